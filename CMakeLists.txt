@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.22)
+project(lamina VERSION 0.1.0 LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  option(BUILD_SHARED_LIBS "Build a shared library" ON)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()
+
+find_package(CUDAToolkit 12.8 QUIET)
+option(LAMINA_CUDA "Build the GPU backend" ${CUDAToolkit_FOUND})
+option(LAMINA_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(LAMINA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LAMINA_WERROR "Treat warnings as errors" OFF)
+message(STATUS "Lamina: GPU backend ${LAMINA_CUDA}")
+
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# Warnings for one of our targets, and access to private headers. Only quoted includes see the
+# repository root, where cuda/ would shadow the toolkit's <cuda/...>.
+function(lamina_own_target target)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-iquote${lamina_SOURCE_DIR}>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LAMINA_WERROR}>>:-Werror>")
+endfunction()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS framework/*.cpp layers/*.cpp data/*.cpp cpu/*.cpp)
+add_library(lamina ${sources} backends.cpp)
+add_library(lamina::lamina ALIAS lamina)
+lamina_own_target(lamina)
+target_compile_features(lamina PUBLIC cxx_std_20)
+target_include_directories(lamina PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(lamina PRIVATE
+  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
+# Renaming the namespace keeps our Eigen apart from a user's, which may be built with other flags.
+target_compile_definitions(lamina PRIVATE Eigen=LaminaEigen EIGEN_DONT_PARALLELIZE)
+set_target_properties(lamina PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/kernels/*.cpp)
+set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "-march=native;-fno-math-errno;-fno-trapping-math")
+
+if(LAMINA_CUDA)
+  include(cmake/cuda.cmake)
+endif()
+if(LAMINA_EXAMPLES)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
+if(LAMINA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+
+#include <lamina/core/dtype.hpp>
+
+namespace lamina {
+
+/// Where data lives and steps run: the CPU or one GPU. Naming a missing GPU is fine; using it throws.
+class Device {
+ public:
+  static constexpr Device cpu() { return Device(false, 0); }
+  static constexpr Device cuda(int index = 0) { return Device(true, index); }
+  /// The first GPU where there is one, else the CPU.
+  static Device best();
+
+  constexpr bool is_cuda() const { return is_cuda_; }
+  constexpr int index() const { return index_; }
+  bool available() const;
+  /// The hardware's name, such as "NVIDIA H100 80GB HBM3".
+  std::string name() const;
+  /// Whether the hardware has instructions for `precision`. The others still run, without the gain.
+  bool accelerates(Precision precision) const;
+  /// Waits for the steps and copies that Lamina has queued on this device.
+  void synchronize() const;
+
+  friend constexpr bool operator==(Device, Device) = default;
+
+ private:
+  constexpr Device(bool is_cuda, int index) : is_cuda_(is_cuda), index_(index) {}
+
+  bool is_cuda_;
+  int index_;
+};
+
+/// "cpu" or "cuda:0".
+std::string to_string(Device device);
+
+}  // namespace lamina

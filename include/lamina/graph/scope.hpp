@@ -1,0 +1,81 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <lamina/graph/initializers.hpp>
+#include <lamina/graph/value.hpp>
+#include <lamina/graph/variable.hpp>
+
+namespace lamina {
+
+/// Dropout and batch norm behave differently in the two modes.
+enum class Mode : std::uint8_t { train, eval };
+
+namespace detail {
+struct LayerNode;
+struct ModelPass;
+
+/// While alive, ops belong to the layer at `path`, for messages and profiles.
+class Origin {
+ public:
+  explicit Origin(const std::string& path);
+  Origin(const Origin&) = delete;
+  Origin& operator=(const Origin&) = delete;
+  ~Origin();
+
+  /// Throws `error` again, naming the innermost layer once.
+  [[noreturn]] void blame(const Error& error) const;
+
+ private:
+  int outer_;
+};
+}  // namespace detail
+
+/// A layer's own part of a model: its parameters, its state and its sub-layers.
+class Scope {
+ public:
+  Scope(detail::LayerNode& node, detail::ModelPass& pass) : node_(&node), pass_(&pass) {}
+
+  /// A trained tensor. The model creates it when it is built; asking again gives the same one.
+  Value parameter(std::string_view name, const Shape& shape, const Initializer& initializer);
+  /// Makes `name` another path of the parameter that already exists at the model's `path`.
+  Value tie(std::string_view name, std::string_view path);
+  /// A tensor that is saved with the parameters but not trained, such as a running mean.
+  Variable state(std::string_view name, const Tensor& initial);
+
+  /// Runs `layer` one level down. Using a name twice shares its parameters.
+  template <class Layer, class... Inputs>
+  auto apply(std::string_view name, const Layer& layer, const Inputs&... inputs) {
+    Scope inner = child(name);
+    const detail::Origin origin(inner.path());
+    try {
+      return layer(inner, inputs...);
+    } catch (const Error& error) {
+      origin.blame(error);
+    }
+  }
+
+  bool training() const;
+  Precision precision() const;
+  /// The dotted path of this layer, such as "3.body.0".
+  const std::string& path() const;
+  /// Floats uniform in [0, 1), new at every call and step, and fixed by the model's seed.
+  Value rand(const Shape& shape);
+
+ private:
+  Scope child(std::string_view name);
+
+  detail::LayerNode* node_;
+  detail::ModelPass* pass_;
+};
+
+/// A layer that can tell one sample's output shape, at compile time too.
+template <class Layer>
+concept Shaped = requires(const Layer& layer, Shape in) {
+  { layer.output(in) } -> std::same_as<Shape>;
+};
+
+}  // namespace lamina

@@ -1,0 +1,18 @@
+#pragma once
+
+// Everything that training needs.
+
+#include <cstdio>
+
+#include <lamina/data/mnist.hpp>
+#include <lamina/files/npy.hpp>
+#include <lamina/files/safetensors.hpp>
+#include <lamina/graph/ops.hpp>
+#include <lamina/layers/basic.hpp>
+#include <lamina/layers/combinators.hpp>
+#include <lamina/layers/linear.hpp>
+#include <lamina/layers/losses.hpp>
+#include <lamina/layers/normalization.hpp>
+#include <lamina/layers/pooling.hpp>
+#include <lamina/plan/step.hpp>
+#include <lamina/training/fit.hpp>

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <lamina/core/tensor.hpp>
+#include <lamina/graph/invoke.hpp>
+
+namespace lamina {
+
+struct StepOptions {
+  /// By default that of the models, variables or arguments that the step uses, else the CPU.
+  std::optional<Device> device = std::nullopt;
+  /// Runs unfused, op by op, on materialised im2col: slow, but a reference for the fast plan.
+  bool plain = false;
+};
+
+/// What one call of a step returned. Each tensor is the caller's own, on the step's device.
+class Results {
+ public:
+  explicit Results(std::vector<Tensor> tensors) : tensors_(std::move(tensors)) {}
+
+  std::size_t size() const { return tensors_.size(); }
+  Tensor operator[](std::size_t index) const;
+  auto begin() const { return tensors_.begin(); }
+  auto end() const { return tensors_.end(); }
+
+  // For a step with exactly one result.
+  operator Tensor() const;
+  double item() const { return Tensor(*this).item(); }
+  template <Element T>
+  std::vector<T> to_vector() const {
+    return Tensor(*this).to_vector<T>();
+  }
+
+ private:
+  std::vector<Tensor> tensors_;
+};
+
+/// A function of `Value`s, traced and compiled once per set of argument shapes and then replayed. It
+/// returns a `Value`, several (tuple, array or vector) or none. On a GPU, calls return without waiting.
+class Step {
+ public:
+  template <class Function>
+    requires(!std::same_as<Function, Step>)
+  explicit Step(Function function, const StepOptions& options = {})
+      : Step(options, [function = std::move(function)](const std::vector<Value>& arguments) mutable {
+          return detail::invoke(function, arguments);
+        }) {}
+  Step(Step&&) noexcept;
+  Step& operator=(Step&&) noexcept;
+  ~Step();
+
+  template <std::convertible_to<Tensor>... Tensors>
+  Results operator()(const Tensors&... arguments) {
+    return (*this)(std::vector<Tensor>{Tensor(arguments)...});
+  }
+  Results operator()(const std::vector<Tensor>& arguments);
+  /// Runs a step that takes no arguments `count` times, and gives the last results.
+  Results repeat(std::int64_t count);
+
+ private:
+  using Traced = std::function<std::vector<Value>(const std::vector<Value>&)>;
+  struct State;
+  Step(const StepOptions& options, Traced function);
+  Results run(const std::vector<Tensor>& arguments, std::int64_t count);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lamina

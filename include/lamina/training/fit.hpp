@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include <lamina/training/dataset.hpp>
+#include <lamina/training/model.hpp>
+#include <lamina/training/optimizer.hpp>
+
+namespace lamina {
+
+/// The mean loss of a batch, as one element.
+using Loss = std::function<Value(Value output, Value target)>;
+
+struct Metrics {
+  /// The mean over all samples.
+  double loss = 0;
+  /// The share of integer targets that equal the output's largest class; NaN for other targets.
+  float accuracy = 0;
+};
+
+struct Epoch {
+  /// Measured in training mode while the weights moved.
+  Metrics train = {};
+  std::optional<Metrics> validation = std::nullopt;
+  /// Time spent in this epoch's training steps. The first epoch's includes compiling them.
+  double seconds = 0;
+};
+
+struct FitOptions {
+  int epochs = 1;
+  std::int64_t batch = 32;
+  bool shuffle = true;
+  /// Evaluated after every epoch.
+  std::optional<Dataset> validation = std::nullopt;
+  /// Prints a line for each epoch on standard output, and a bar while it runs if that is a terminal.
+  bool progress = true;
+};
+
+/// Trains `model` on every sample in every epoch: the last batch may be short. Returns the history.
+std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, const UpdateRule& rule,
+                       const FitOptions& options = {});
+/// The same with an optimizer whose state carries over between calls.
+std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Optimizer& optimizer,
+                       const FitOptions& options = {});
+
+struct EvaluateOptions {
+  std::int64_t batch = 500;
+};
+
+/// Measures `model` in evaluation mode on every sample.
+Metrics evaluate(const Model& model, const Dataset& data, const Loss& loss,
+                 const EvaluateOptions& options = {});
+
+}  // namespace lamina

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lamina/graph/network.hpp>
+
+namespace lamina {
+
+struct ModelOptions {
+  /// By default the GPU where there is one.
+  std::optional<Device> device = std::nullopt;
+  Precision precision = Precision::f32;
+  /// Fixes the initial weights, dropout and `fit`'s shuffling. By default the next of a fixed sequence.
+  std::optional<std::uint64_t> seed = std::nullopt;
+};
+
+struct NamedVariable {
+  std::string path;
+  Variable variable;
+};
+
+namespace detail {
+struct ModelState;
+using Forward = std::function<std::vector<Value>(Scope&, const std::vector<Value>&)>;
+
+template <class Layers>
+Forward forward_of(const Network<Layers>& network) {
+  return [layers = network.layers](Scope& self, const std::vector<Value>& in) {
+    Numbering numbering;
+    return collect([&] { return run_flat(self, numbering, layers, in[0]); });
+  };
+}
+template <std::size_t Count, class Layer>
+Forward forward_of(Layer layer) {
+  return [layer = std::move(layer)](Scope& self, const std::vector<Value>& in) {
+    return invoke_with<Count>(layer, in, self);
+  };
+}
+}  // namespace detail
+
+/// A network brought to life: a tree that mirrors its combinators, each node owning its buffers.
+class Model {
+ public:
+  template <class Layers>
+  explicit Model(const Network<Layers>& network, const ModelOptions& options = {})
+      : Model(options, {network.input}, detail::forward_of(network)) {}
+  /// A model of any layer or function `(Scope&, Value...)`, with one value for each of `inputs(...)`.
+  template <std::size_t Count, class Layer>
+  Model(const std::array<Input, Count>& inputs, Layer layer, const ModelOptions& options = {})
+      : Model(options, {inputs.begin(), inputs.end()}, detail::forward_of<Count>(std::move(layer))) {}
+
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  Model(Model&& other) noexcept;
+  Model& operator=(Model&& other) noexcept;
+  ~Model();
+
+  /// Inside a step: the output for a batch of each input, in training mode unless `Mode::eval` follows.
+  template <class... Arguments>
+  Value operator()(const Arguments&... arguments) const {
+    std::vector<Value> values;
+    Mode mode = Mode::train;
+    (take(arguments, values, mode), ...);
+    return only(outputs(values, mode));
+  }
+  /// The same for a model with several outputs.
+  std::vector<Value> outputs(const std::vector<Value>& inputs, Mode mode = Mode::train) const;
+
+  /// The output for a batch of each input, in evaluation mode, on the model's device.
+  template <std::convertible_to<Tensor>... Tensors>
+  Tensor predict(const Tensors&... inputs) const {
+    return only(predict_outputs({Tensor(inputs)...}));
+  }
+  /// The same for a model with several outputs.
+  std::vector<Tensor> predict_outputs(const std::vector<Tensor>& inputs) const;
+
+  Device device() const;
+  Precision precision() const;
+  /// The inputs that the model was built for.
+  std::vector<Input> inputs() const;
+  /// The parameter or state at `path`, such as "0.weight" or "1.running_mean".
+  Variable parameter(std::string_view path) const;
+  /// The trained parameters in order of creation, each once.
+  std::vector<NamedVariable> parameters() const;
+  /// What `save` writes: parameters and state under all of their paths, like PyTorch's `state_dict`.
+  std::vector<NamedVariable> state() const;
+
+  /// Writes safetensors with PyTorch's names and layouts.
+  void save(const std::filesystem::path& path) const;
+  /// Reads such a file. If any key is missing, extra or misshapen it throws and changes nothing.
+  void load(const std::filesystem::path& path);
+
+ private:
+  friend struct detail::ModelState;
+  Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward);
+  detail::ModelState& self() const;
+
+  static void take(Value value, std::vector<Value>& values, Mode& /*mode*/) { values.push_back(value); }
+  static void take(Mode given, std::vector<Value>& /*values*/, Mode& mode) { mode = given; }
+  static void check_one_output(std::size_t count);
+  template <class T>
+  static T only(const std::vector<T>& outputs) {
+    check_one_output(outputs.size());
+    return outputs[0];
+  }
+
+  std::shared_ptr<detail::ModelState> owned_;
+  // Outlives a move, so that a step which captured the old object can still trace new shapes.
+  std::weak_ptr<detail::ModelState> state_;
+};
+
+}  // namespace lamina

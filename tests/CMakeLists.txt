@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
+if(NOT LAMINA_CUDA)
+  file(GLOB_RECURSE cuda_tests CONFIGURE_DEPENDS cuda/*_test.cpp)
+  list(REMOVE_ITEM test_sources "" ${cuda_tests})
+endif()
+
+add_executable(tests support.cpp ${test_sources})
+lamina_own_target(tests)
+target_compile_options(tests PRIVATE -O0)
+target_compile_definitions(tests PRIVATE LAMINA_SOURCE_DIR="${lamina_SOURCE_DIR}")
+target_link_libraries(tests PRIVATE lamina::lamina GTest::gtest_main fmt::fmt ZLIB::ZLIB)
+# clang-tidy can't read GCC's precompiled headers: configure for it with
+# -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON.
+target_precompile_headers(tests PRIVATE support.hpp)
+
+# The tests find their fixtures from the working directory.
+add_test(NAME tests COMMAND tests WORKING_DIRECTORY ${lamina_SOURCE_DIR})
+
+include(design/design.cmake OPTIONAL)
+include(programs/programs.cmake OPTIONAL)

@@ -16,3 +16,4 @@
 #include <lamina/layers/pooling.hpp>
 #include <lamina/plan/step.hpp>
 #include <lamina/training/fit.hpp>
+#include <lamina/training/gradient_check.hpp>

@@ -18,5 +18,5 @@ target_precompile_headers(tests PRIVATE support.hpp)
 # The tests find their fixtures from the working directory.
 add_test(NAME tests COMMAND tests WORKING_DIRECTORY ${lamina_SOURCE_DIR})
 
-include(design/design.cmake OPTIONAL)
+include(design/design.cmake)
 include(programs/programs.cmake OPTIONAL)

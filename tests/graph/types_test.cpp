@@ -1,0 +1,76 @@
+#include "tests/support.hpp"
+
+namespace lamina::test {
+namespace {
+
+TEST(Types, PromoteAsInPyTorch) {
+  const Variable number(0.5);
+  const auto check = [&] {
+    const auto of = [](DType dtype) { return full({2}, 1, dtype); };
+    for (const DType real : {DType::bf16, DType::f32, DType::f64}) {
+      EXPECT_EQ((of(real) * 0.1).dtype(), real);
+      EXPECT_EQ((2 - of(real)).dtype(), real);
+      EXPECT_EQ((number * of(real)).dtype(), real);
+      EXPECT_EQ(((1 - number) * of(real)).dtype(), real);
+      EXPECT_EQ((of(DType::i64) + of(real)).dtype(), real);
+      EXPECT_EQ(where(of(DType::boolean), of(real), 0.0).dtype(), real);
+      EXPECT_EQ(mean(of(real)).dtype(), real);
+    }
+    EXPECT_EQ((of(DType::bf16) + of(DType::f32)).dtype(), DType::f32);
+    EXPECT_EQ((of(DType::f32) + of(DType::f64)).dtype(), DType::f64);
+    EXPECT_EQ((of(DType::u8) + of(DType::i32)).dtype(), DType::i32);
+    EXPECT_EQ((of(DType::i32) + 1).dtype(), DType::i32);
+    EXPECT_EQ((of(DType::i32) * 0.5).dtype(), DType::f32);
+    EXPECT_EQ((of(DType::i32) / of(DType::i32)).dtype(), DType::f32);
+    EXPECT_EQ(exp(of(DType::i32)).dtype(), DType::f32);
+  };
+  run_once(Device::cpu(), check);
+}
+
+DEVICE_TEST(Types, NumbersKeepTheirDigitsBesideDoubles) {
+  const Variable number(0.1);
+  const auto both = [&](Value x) { return cat({x * 0.1, x * number}, 0); };
+  EXPECT_TRUE(same(run_once(device, both, list_of({1})), list_of({0.1, 0.1})));
+}
+
+DEVICE_TEST(Types, IntegersAreExact) {
+  constexpr std::int64_t large = (std::int64_t{1} << 60) + 1;
+  const Tensor x(Shape{2}, std::vector<std::int64_t>{large, -7});
+  const Results results = run_once(device, [](Value v) { return std::tuple(abs(v) * 2 + large, sum(v)); }, x);
+  EXPECT_EQ(results[0].to_vector<std::int64_t>(), (std::vector<std::int64_t>{3 * large, large + 14}));
+  EXPECT_EQ(results[1].to_vector<std::int64_t>(), std::vector<std::int64_t>{large - 7});
+}
+
+DEVICE_TEST(Types, IntegerDivisionIsTrue) {
+  EXPECT_TRUE(same(
+      run_once(device, [](Value x) { return x / 2; }, list_of({7, -1}, DType::i32)), list_of({3.5, -0.5})));
+}
+
+DEVICE_TEST(Types, SumsOfFlagsAndBytesDoNotWrap) {
+  const auto sums = [](Value x) { return std::tuple(sum(x), sum(x > 0)); };
+  const Results results = run_once(device, sums, Tensor::full({300}, 200, DType::u8));
+  EXPECT_EQ(results[0].item(), 60000);
+  EXPECT_EQ(results[1].item(), 300);
+}
+
+DEVICE_TEST(Types, CastsRoundAsInPyTorch) {
+  // The last two lie halfway between neighbours in bf16, and go to the even one.
+  const Tensor x = list_of({-2.75, 0, 0.5, 1 + 0x1p-8, 1 + 3 * 0x1p-8}, DType::f32);
+  const auto casts = [](Value v) {
+    return std::tuple(cast(v, DType::i32), cast(v, DType::boolean), cast(cast(v, DType::bf16), DType::f64));
+  };
+  const Results results = run_once(device, casts, x);
+  EXPECT_TRUE(same(results[0], list_of({-2, 0, 0, 1, 1})));
+  EXPECT_TRUE(same(results[1], list_of({1, 0, 1, 1, 1})));
+  EXPECT_TRUE(same(results[2], list_of({-2.75, 0, 0.5, 1, 1 + 0x1p-6})));
+}
+
+DEVICE_TEST(Types, AGradientHasTheTypeOfItsSource) {
+  const auto slope = [](Value x) { return gradient(sum(square(cast(x, DType::f64))), x); };
+  const Tensor result = run_once(device, slope, list_of({1, -3}, DType::f32));
+  EXPECT_EQ(result.dtype(), DType::f32);
+  EXPECT_TRUE(same(result, list_of({2, -6})));
+}
+
+}  // namespace
+}  // namespace lamina::test

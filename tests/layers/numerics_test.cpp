@@ -1,0 +1,133 @@
+// Small inputs on which other frameworks have gone wrong.
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/support.hpp"
+
+namespace lamina::test {
+namespace {
+
+DEVICE_TEST(Numerics, CrossEntropyOfExtremeLogits) {
+  const auto both = [](Value logits, Value labels) {
+    const Value loss = cross_entropy(logits, labels);
+    return std::pair(loss, gradient(loss, logits));
+  };
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Results results =
+        run_once(device, both, tensor_of({1, 3}, {-431, 279, 427}, dtype), list_of({0}, DType::i32));
+    EXPECT_EQ(results[0].item(), 858);
+    EXPECT_TRUE(near(results[1], tensor_of({1, 3}, {-1, 0, 1})));
+  }
+}
+
+DEVICE_TEST(Numerics, CrossEntropyIgnoresAMaskedClass) {
+  const auto loss = [](Value logits, Value labels) { return cross_entropy(logits, labels); };
+  EXPECT_DOUBLE_EQ(
+      run_once(device, loss, tensor_of({1, 3}, {0, -HUGE_VAL, 0}), list_of({0}, DType::u8)).item(),
+      std::log(2));
+}
+
+DEVICE_TEST(Numerics, RunningVarianceIsUnbiased) {
+  const Model model(input(1) | batch_norm(), {.device = device});
+  run_once(device, [&](Value x) { return model(x); }, tensor_of({4, 1}, {1, 2, 3, 4}));
+  EXPECT_FLOAT_EQ(model.parameter("0.running_mean").item(), 0.25);
+  EXPECT_FLOAT_EQ(model.parameter("0.running_var").item(), 0.9 + 0.1 * 5 / 3);
+  EXPECT_EQ(model.parameter("0.num_batches_tracked").item(), 1);
+}
+
+DEVICE_TEST(Numerics, BatchNormOfAConstantChannelIsZero) {
+  const Model model(input(1, 7, 9) | batch_norm(), {.device = device});
+  const Results y = run_once(device, [&](Value x) { return model(x); }, Tensor::full({5, 1, 7, 9}, 100));
+  for (const double value : y.to_vector<double>()) ASSERT_NEAR(value, 0, 2e-4);
+}
+
+DEVICE_TEST(Numerics, BatchNormKeepsASmallVarianceBesideALargeMean) {
+  const Model model(input(1) | batch_norm(), {.device = device});
+  const Results y = run_once(device, [&](Value x) { return model(x); }, tensor_of({2, 1}, {9999, 10001}));
+  const double scaled = 1 / std::sqrt(1 + 1e-5);
+  EXPECT_TRUE(near(y, tensor_of({2, 1}, {-scaled, scaled}), tolerance_of(Precision::f32)));
+}
+
+DEVICE_TEST(Numerics, BatchNormOfOneRowUsesTheRunningStatistics) {
+  const Model model(input(2) | batch_norm({.epsilon = 0}), {.device = device});
+  model.parameter("0.running_mean").set(1);
+  model.parameter("0.running_var").set(4);
+  const Snapshot before = snapshot(model);
+  const Results y = run_once(device, [&](Value x) { return model(x); }, tensor_of({1, 2}, {3, 7}));
+  EXPECT_TRUE(near(y, tensor_of({1, 2}, {1, 3}), tolerance_of(Precision::f32)));
+  EXPECT_TRUE(same(snapshot(model), before));
+}
+
+DEVICE_TEST(Numerics, BatchNormSurvivesALastBatchOfOne) {
+  Model model(input(3) | batch_norm() | linear(1), {.device = device});
+  const Dataset data(random_tensor({101, 3}, 1), random_tensor({101, 1}, 2));
+  fit(model, data, mse(), Sgd{.rate = 0.01}, {.batch = 10, .progress = false});
+  EXPECT_EQ(model.parameter("0.num_batches_tracked").item(), 10);
+  for (const auto& [path, tensor] : snapshot(model)) {
+    for (const double value : tensor.to_vector<double>()) EXPECT_TRUE(std::isfinite(value)) << path;
+  }
+}
+
+DEVICE_TEST(Numerics, TheFirstTieInAPoolGetsTheGradient) {
+  const auto slope = [](Value x) { return gradient(sum(max_pool(x, 2)), x); };
+  EXPECT_TRUE(same(run_once(device, slope, tensor_of({1, 1, 2, 2}, {1, 2, 2, 2})),
+                   tensor_of({1, 1, 2, 2}, {0, 1, 0, 0})));
+}
+
+DEVICE_TEST(Numerics, AnEvenKernelOverPaddingAtTheEnd) {
+  const auto convolve = [](Value x) {
+    return convolution(pad(pad(x, 2, 0, 1), 3, 0, 1), full({1, 1, 2, 2}, 1, DType::f64));
+  };
+  EXPECT_TRUE(same(run_once(device, convolve, tensor_of({1, 1, 2, 2}, {1, 2, 3, 4})),
+                   tensor_of({1, 1, 2, 2}, {10, 6, 7, 4})));
+}
+
+DEVICE_TEST(Numerics, AStridedGradientZeroesTheRemainder) {
+  const auto slope = [](Value x) {
+    return gradient(sum(convolution(x, full({1, 1, 3, 3}, 1), {.stride = 2})), x);
+  };
+  const std::array reads{1, 1, 2, 1, 1, 0};
+  std::vector<double> expected(36);
+  for (int i = 0; i < 36; ++i) expected[i] = reads.at(i / 6) * reads.at(i % 6);
+  EXPECT_TRUE(
+      same(run_once(device, slope, Tensor::full({1, 1, 6, 6}, 1)), tensor_of({1, 1, 6, 6}, expected)));
+}
+
+DEVICE_TEST(Numerics, AStridedGradientAddsOverlaps) {
+  const auto slope = [](Value x, Value weight, Value upstream) {
+    return gradient(sum(convolution(x, weight, {.stride = 2}) * upstream), x);
+  };
+  EXPECT_TRUE(same(run_once(device, slope, random_tensor({1, 1, 5}, 1), tensor_of({1, 1, 3}, {1, 2, 3}),
+                            list_of({10, 100})),
+                   tensor_of({1, 1, 5}, {10, 20, 130, 200, 300})));
+}
+
+DEVICE_TEST(Numerics, AWeightUsedTwiceIsUpdatedOnce) {
+  const auto twice = [](Scope& self, Value x) {
+    return self.apply("a", linear(1, {.bias = false}), self.apply("a", linear(1, {.bias = false}), x));
+  };
+  const Model model(inputs(input(1)), twice, {.device = device});
+  ASSERT_EQ(model.parameters().size(), 1);
+  const Variable weight = model.parameter("a.weight");
+  weight.set(3);
+  Optimizer sgd(Sgd{.rate = 0.125, .momentum = 0.5}, model);
+  Step step([&](Value x) { sgd.minimize(sum(model(x))); });
+  step(Tensor::full({1, 1}, 2));
+  EXPECT_EQ(weight.item(), 3 - 0.125 * 12);
+  step(Tensor::full({1, 1}, 2));
+  EXPECT_EQ(weight.item(), 1.5 - 0.125 * (0.5 * 12 + 6));
+}
+
+DEVICE_TEST(Numerics, AdamsFirstStepIsTheRateInEveryTensor) {
+  const std::vector weights{Variable(Tensor::full({3}, 0)), Variable(Tensor::full({2, 2}, 0)),
+                            Variable(Tensor::full({}, 0))};
+  Optimizer adam(Adam{}, weights);
+  run_once(device, [&] { adam.minimize(sum(weights[0]) + sum(weights[1]) + weights[2]); });
+  for (const Variable& weight : weights) {
+    EXPECT_TRUE(near(weight.tensor(), Tensor::full(weight.shape(), -0.001), tolerance_of(Precision::f32)));
+  }
+}
+
+}  // namespace
+}  // namespace lamina::test

@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "tests/fixtures/fixture.hpp"
+#include "tests/support.hpp"
+
+namespace lamina::test {
+namespace {
+
+constexpr auto small_cnn = input(1, 4, 5) | conv2d(3, 3, {.padding = 1, .bias = false}) | batch_norm() |
+                           relu() | max_pool2d(2) | flatten() | linear(3);
+
+void expect_pytorch_run(Device device, Precision precision) {
+  const Fixture fixture("training", "fit");
+  const Dataset data(fixture["input"], fixture["target"]);
+  Model model(small_cnn, {.device = device, .precision = precision});
+  fixture.load(model, "before");
+  const std::vector<Epoch> history =
+      fit(model, data, cross_entropy(), Sgd{.rate = 0.05, .momentum = 0.9},
+          {.epochs = 2, .batch = 4, .shuffle = false, .validation = data, .progress = false});
+  ASSERT_EQ(history.size(), 2);
+
+  const double tolerance = tolerance_of(precision);
+  const auto expect_metrics = [&](const Metrics& metrics, int row) {
+    const std::vector<double> expected = fixture["metrics"].rows(row, 1).to_vector<double>();
+    EXPECT_NEAR(metrics.loss, expected[0], tolerance * expected[0]) << "row " << row;
+    EXPECT_FLOAT_EQ(metrics.accuracy, expected[1]) << "row " << row;
+  };
+  expect_metrics(history[0].train, 0);
+  expect_metrics(history[1].train, 1);
+  expect_metrics(history[1].validation.value(), 2);
+  expect_metrics(evaluate(model, data, cross_entropy(), {.batch = 4}), 2);
+  EXPECT_TRUE(near(model.predict(fixture["input"]), fixture["output"], tolerance));
+  EXPECT_TRUE(near(snapshot(model), fixture.group("after"), tolerance));
+}
+
+DEVICE_TEST(Fit, MatchesPyTorchInDouble) { expect_pytorch_run(device, Precision::f64); }
+DEVICE_TEST(Fit, MatchesPyTorchInFloat) { expect_pytorch_run(device, Precision::f32); }
+
+DEVICE_TEST(Fit, ShowsEverySampleOncePerEpoch) {
+  const auto tally = [](Scope& self, Value x) {
+    const Variable seen = self.state("seen", Tensor::full({23}, 0));
+    seen.assign(seen + sum(cast(x == arange(23), DType::f32), 0));
+    return self.apply("head", linear(1), x);
+  };
+  std::vector<double> numbers(23);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Tensor x = tensor_of({23, 1}, numbers);
+  for (const int batch : {5, 23, 100}) {
+    Model model(inputs(input(1)), tally, {.device = device});
+    fit(model, Dataset(x, x), mse(), Sgd{}, {.epochs = 3, .batch = batch, .progress = false});
+    EXPECT_TRUE(same(model.parameter("seen").tensor(), Tensor::full({23}, 3))) << "batch " << batch;
+  }
+}
+
+void expect_repeatable(Device device, Precision precision) {
+  const Dataset data(random_tensor({300, 1, 4, 5}, 1), random_integers({300}, 0, 2, 2));
+  const auto trained = [&](std::uint64_t seed) {
+    Model model(small_cnn | dropout(0.1), {.device = device, .precision = precision, .seed = seed});
+    fit(model, data, cross_entropy(), Adam{}, {.epochs = 2, .batch = 100, .progress = false});
+    return snapshot(model);
+  };
+  const Snapshot first = trained(1);
+  EXPECT_TRUE(same(trained(1), first));
+  EXPECT_FALSE(same(trained(2), first));
+}
+
+DEVICE_TEST(Fit, OneSeedGivesTheSameBitsInFloat) { expect_repeatable(device, Precision::f32); }
+DEVICE_TEST(Fit, OneSeedGivesTheSameBitsInBf16) { expect_repeatable(device, Precision::bf16); }
+
+DEVICE_TEST(Fit, TwoCallsWithOneOptimizerEqualOne) {
+  const Dataset data(random_tensor({12, 3}, 1), random_tensor({12, 2}, 2));
+  const auto trained = [&](int calls, int epochs) {
+    Model model(input(3) | linear(2), {.device = device, .seed = 1});
+    Optimizer adam(Adam{.rate = 0.1}, model);
+    for (int i = 0; i < calls; ++i) {
+      fit(model, data, mse(), adam, {.epochs = epochs, .batch = 4, .shuffle = false, .progress = false});
+    }
+    return snapshot(model);
+  };
+  EXPECT_TRUE(same(trained(2, 1), trained(1, 2)));
+}
+
+DEVICE_TEST(Fit, EvaluationWeighsSamplesNotBatches) {
+  const Model model(input(1) | identity(), {.device = device});
+  const Dataset data(tensor_of({3, 1}, {1, 1, 4}), tensor_of({3, 1}, {0, 0, 0}));
+  const Metrics metrics = evaluate(model, data, mse(), {.batch = 2});
+  EXPECT_EQ(metrics.loss, 6);
+  EXPECT_TRUE(std::isnan(metrics.accuracy));
+}
+
+DEVICE_TEST(Fit, ABadLabelThrows) {
+  Model model(input(2) | linear(3), {.device = device});
+  const Snapshot before = snapshot(model);
+  const Dataset data(random_tensor({4, 2}, 1), list_of({0, 1, 7, 2}, DType::i32));
+  EXPECT_TRUE(throws([&] { fit(model, data, cross_entropy(), Sgd{}, {.progress = false}); }, {"label", "7"}));
+  EXPECT_TRUE(throws([&] { evaluate(model, data, cross_entropy()); }, {"label", "7"}));
+  EXPECT_TRUE(same(snapshot(model), before));
+}
+
+TEST(Fit, RefusesWhatItCannotTrainOn) {
+  Model model(input(2) | linear(1), {.device = Device::cpu()});
+  const Snapshot before = snapshot(model);
+  const Tensor x = random_tensor({4, 2}, 1);
+  const Tensor y = random_tensor({4, 1}, 2);
+  const auto train = [&](const Dataset& data, const FitOptions& options) {
+    return [=, &model] { fit(model, data, mse(), Sgd{}, options); };
+  };
+  EXPECT_TRUE(throws(train(Dataset(x), {}), {"field"}));
+  EXPECT_TRUE(throws(train(Dataset(x.rows(0, 0), y.rows(0, 0)), {}), {"sample"}));
+  EXPECT_TRUE(throws(train(Dataset(x, y), {.epochs = -1}), {"epochs"}));
+  EXPECT_TRUE(throws(train(Dataset(x, y), {.batch = 0}), {"batch"}));
+  EXPECT_TRUE(throws(train(Dataset(x, x), {}), {"mse", "[4, 1]", "[4, 2]"}));
+  EXPECT_TRUE(same(snapshot(model), before));
+}
+
+TEST(Fit, PrintsPlainLinesOffATerminal) {
+  Model model(input(2) | linear(1), {.device = Device::cpu()});
+  const Dataset data(random_tensor({4, 2}, 1), random_tensor({4, 1}, 2));
+  const auto printed = [&](bool progress) {
+    testing::internal::CaptureStdout();
+    fit(model, data, mse(), Sgd{}, {.epochs = 3, .progress = progress});
+    return testing::internal::GetCapturedStdout();
+  };
+  const std::string text = printed(true);
+  EXPECT_EQ(std::ranges::count(text, '\n'), 3) << text;
+  EXPECT_EQ(text.find_first_of("\r\033"), std::string::npos) << text;
+  EXPECT_EQ(printed(false), "");
+}
+
+}  // namespace
+}  // namespace lamina::test

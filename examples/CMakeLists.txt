@@ -1,0 +1,14 @@
+find_package(CLI11 REQUIRED)
+
+# What the examples and the benchmark share. It isn't optimised: it runs once, and compiles slowly.
+add_library(lamina_program_support OBJECT support/classifier.cpp support/flags.cpp support/json_line.cpp)
+lamina_own_target(lamina_program_support)
+target_compile_options(lamina_program_support PRIVATE -O0)
+target_link_libraries(lamina_program_support
+  PUBLIC lamina::lamina fmt::fmt Threads::Threads
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+add_executable(mnist mnist.cpp)
+lamina_own_target(mnist)
+target_compile_definitions(mnist PRIVATE LAMINA_DATA_DIR="${lamina_SOURCE_DIR}/data")
+target_link_libraries(mnist PRIVATE lamina_program_support)

@@ -1,0 +1,58 @@
+// Trains a network on handwritten digits.
+
+#include <lamina/lamina.hpp>
+
+#include <map>
+
+#include "examples/networks.hpp"
+#include "examples/support/classifier.hpp"
+
+using namespace lamina;
+
+namespace {
+
+struct Recipe {
+  networks::Builder build;
+  double peak_rate;
+};
+
+const std::map<std::string, Recipe> recipes{
+    {"mlp", {networks::build<networks::mlp>, 3e-3}},
+    {"lenet", {networks::build<networks::lenet>, 5e-3}},
+    {"mnist-cnn", {networks::build<networks::mnist_cnn>, 3e-3}},
+};
+
+std::string default_data() {
+  constexpr const char* full_set = LAMINA_DATA_DIR "/downloads/mnist";
+  if (std::filesystem::exists(full_set)) return full_set;
+  std::puts("Using the bundled sample of 5,000 digits; `scripts/get-data mnist` downloads all 70,000.");
+  return LAMINA_DATA_DIR "/mnist-sample";
+}
+
+void train(support::Settings settings) {
+  std::future<ModelOptions> options = support::start_device(settings);
+  if (settings.data.empty()) settings.data = default_data();
+  const TrainAndTest data = read_mnist(settings.data);
+
+  const Recipe& recipe = recipes.at(settings.model);
+  Model model = recipe.build(options.get());
+  support::begin_run(settings, model, data);
+
+  const std::int64_t steps_per_epoch = (data.train.size() + settings.batch - 1) / settings.batch;
+  const Adam adam{.rate = recipe.peak_rate, .schedule = warmup_decay(settings.epochs * steps_per_epoch)};
+  const std::vector<Epoch> history =
+      fit(model, data.train, cross_entropy(), adam,
+          {.epochs = static_cast<int>(settings.epochs), .batch = settings.batch, .validation = data.test});
+  support::end_run(settings, model, history);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  support::Settings settings{.model = "lenet"};
+  support::Flags flags(
+      "Trains a network on MNIST: the full set once `scripts/get-data mnist` has run, else a bundled "
+      "sample.");
+  support::add_flags(flags, settings, support::keys_of(recipes));
+  return flags.run(argc, argv, [&] { train(settings); });
+}

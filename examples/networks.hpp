@@ -1,0 +1,56 @@
+#pragma once
+
+// The networks of the examples and the benchmark. bench/peers/workloads.py describes their twins.
+
+#include <lamina/lamina.hpp>
+
+namespace networks {
+
+using namespace lamina;
+
+// clang-format off
+constexpr auto mlp = input(1, 28, 28)
+    | flatten() | linear(256) | relu() | linear(128) | relu() | linear(10);
+
+constexpr auto lenet = input(1, 28, 28)
+    | conv2d(6, 5, {.padding = 2}) | relu() | max_pool2d(2)
+    | conv2d(16, 5) | relu() | max_pool2d(2)
+    | flatten() | linear(120) | relu() | linear(84) | relu() | linear(10);
+
+constexpr auto mnist_cnn = input(1, 28, 28)
+    | conv2d(32, 3) | relu() | conv2d(64, 3) | relu() | max_pool2d(2) | dropout(0.25)
+    | flatten() | linear(128) | relu() | dropout(0.5) | linear(10);
+
+constexpr auto conv_bn(int width, int kernel = 3, int stride = 1) {
+  return conv2d(width, kernel, {.stride = stride, .padding = kernel / 2, .bias = false}) | batch_norm();
+}
+constexpr auto block(int width) {
+  return residual(conv_bn(width) | relu() | conv_bn(width)) | relu();
+}
+constexpr auto halving_block(int width) {
+  return residual(conv_bn(width, 3, 2) | relu() | conv_bn(width), conv_bn(width, 1, 2)) | relu();
+}
+constexpr auto resnet20 = input(3, 32, 32)
+    | conv_bn(16) | relu()
+    | block(16) | block(16) | block(16)
+    | halving_block(32) | block(32) | block(32)
+    | halving_block(64) | block(64) | block(64)
+    | global_avg_pool() | linear(10);
+
+constexpr auto conv_bn_relu(int width) { return conv_bn(width) | relu(); }
+constexpr auto resnet9 = input(3, 32, 32)
+    | conv_bn_relu(64)
+    | conv_bn_relu(128) | max_pool2d(2) | residual(conv_bn_relu(128) | conv_bn_relu(128))
+    | conv_bn_relu(256) | max_pool2d(2)
+    | conv_bn_relu(512) | max_pool2d(2) | residual(conv_bn_relu(512) | conv_bn_relu(512))
+    | max_pool2d(4) | flatten() | linear(10);
+// clang-format on
+
+/// Every network has its own type, but `build<lenet>` and `build<mlp>` fit in one table.
+template <const auto& network>
+Model build(const ModelOptions& options) {
+  return Model(network, options);
+}
+using Builder = Model (*)(const ModelOptions&);
+
+}  // namespace networks

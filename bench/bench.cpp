@@ -1,0 +1,123 @@
+// Times one training step of each workload, by the method of peers/torch_step.py.
+
+#include <lamina/lamina.hpp>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <iostream>
+#include <map>
+#include <random>
+
+#include "examples/networks.hpp"
+#include "examples/support/classifier.hpp"
+#include "examples/support/json_line.hpp"
+
+using namespace lamina;
+using support::rounded;
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Workload {
+  networks::Builder build;
+  std::int64_t batch;
+  UpdateRule rule;
+};
+
+const Adam adam{.rate = 1e-3};
+const Sgd sgd{.rate = 0.01, .momentum = 0.9, .weight_decay = 5e-4, .nesterov = true};
+const std::map<std::string, Workload> workloads{
+    {"mlp", {networks::build<networks::mlp>, 128, adam}},
+    {"lenet", {networks::build<networks::lenet>, 128, adam}},
+    {"mnist-cnn", {networks::build<networks::mnist_cnn>, 128, adam}},
+    {"resnet20", {networks::build<networks::resnet20>, 128, sgd}},
+    {"resnet9", {networks::build<networks::resnet9>, 512, sgd}},
+};
+
+struct Settings {
+  support::Choices workloads = {"mlp", "lenet", "mnist-cnn", "resnet20", "resnet9"};
+  std::string device = "cuda";
+  std::string precision = "bf16";
+  bool wait = false;
+};
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+Dataset random_images(const Shape& image) {
+  constexpr std::int64_t samples = 10'240;
+  std::mt19937 random(0);
+  std::vector<std::uint8_t> pixels(samples * image.size());
+  std::vector<int> labels(samples);
+  std::ranges::generate(pixels, [&] { return static_cast<std::uint8_t>(random()); });
+  std::ranges::generate(labels, [&] { return static_cast<int>(random() % 10); });
+  return Dataset(Tensor(image.inserted(0, samples), pixels), Tensor(Shape{samples}, labels));
+}
+
+void wait_for_turn() {
+  std::cout << "ready\n" << std::flush;
+  std::string line;
+  std::getline(std::cin, line);
+}
+
+void measure(const std::string& name, const Settings& settings) {
+  const Workload& work = workloads.at(name);
+  const Device device = settings.device == "cuda" ? Device::cuda() : Device::cpu();
+  const Precision precision = support::precision_named(settings.precision);
+  const DType real = precision == Precision::f64 ? DType::f64 : DType::f32;
+
+  const Clock::time_point started = Clock::now();
+  const Model model = work.build({.device = device, .precision = precision, .seed = 0});
+  Batches batches(random_images(model.inputs()[0].shape), {.batch = work.batch, .device = device});
+  Optimizer optimizer(work.rule, model);
+  Step step([&] {
+    const std::vector<Value> batch = batches.next();
+    const Value loss = cross_entropy(model(cast(batch[0], real) / 64.0 - 2.0), batch[1]);
+    optimizer.minimize(loss);
+    return loss;
+  });
+  Tensor loss;
+  const auto seconds_per_step = [&](std::int64_t steps) {
+    const Clock::time_point start = Clock::now();
+    loss = step.repeat(steps);
+    device.synchronize();
+    return seconds_since(start) / steps;
+  };
+  seconds_per_step(3);
+  const double ready = seconds_since(started);
+  if (settings.wait) wait_for_turn();
+
+  const auto steps = std::max<std::int64_t>(1, 0.15 / seconds_per_step(device.is_cuda() ? 5 : 1));
+  std::array<double, 5> microseconds{};
+  for (double& time : microseconds) time = seconds_per_step(steps) * 1e6;
+  std::ranges::sort(microseconds);
+  support::print_json({{"peer", "lamina"},
+                       {"workload", name},
+                       {"device", settings.device},
+                       {"precision", settings.precision},
+                       {"step_us", rounded(microseconds[microseconds.size() / 2], 1)},
+                       {"min_us", rounded(microseconds.front(), 1)},
+                       {"max_us", rounded(microseconds.back(), 1)},
+                       {"ready_s", rounded(ready, 1)},
+                       {"parameters", support::count_parameters(model)},
+                       {"loss", rounded(loss.item(), 3)}});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Settings settings;
+  support::Flags flags("Times one training step of each workload; prints a JSON line per workload.");
+  flags.some_of("--workloads", settings.workloads, "The networks to time", support::keys_of(workloads));
+  flags.one_of("--device", settings.device, "Where they run", {"cpu", "cuda"});
+  flags.one_of("--precision", settings.precision, "How they compute", support::precision_names());
+  flags.toggle("--wait", settings.wait, "Take turns with other processes, as bench/compare asks");
+  return flags.run(argc, argv, [&] {
+    for (const std::string& name : settings.workloads) measure(name, settings);
+    // Exiting keeps the device busy, so it waits until the others have had their turns.
+    if (settings.wait) std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+  });
+}

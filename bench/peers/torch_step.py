@@ -1,0 +1,144 @@
+"""Times one PyTorch training step of each workload; prints a JSON line per workload and mode.
+
+eager: channels-last, cuDNN autotuning, fused optimizer. graph: that step replayed as one CUDA
+graph. compiled: torch.compile as well, which is the fastest that PyTorch gets.
+"""
+
+import argparse
+import json
+import statistics
+import time
+
+import torch
+import turns
+from torch import nn
+from workloads import WORKLOADS
+
+SAMPLES = 10_240
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, shortcut
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.body(x) + self.shortcut(x)
+
+
+def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
+    net = nn.Sequential()
+    for layer in layers:
+        match layer:
+            case ("conv", out, kernel, stride, padding, bias):
+                module = nn.Conv2d(x.shape[1], out, kernel, stride, padding, bias=bias)
+            case ("linear", out):
+                module = nn.Linear(x.shape[1], out)
+            case ("batch_norm",):
+                module = nn.BatchNorm2d(x.shape[1])
+            case ("relu",):
+                module = nn.ReLU(inplace=True)
+            case ("max_pool", size):
+                module = nn.MaxPool2d(size)
+            case ("global_avg_pool",):
+                module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+            case ("dropout", rate):
+                module = nn.Dropout(rate)
+            case ("flatten",):
+                module = nn.Flatten()
+            case ("residual", body, shortcut):
+                module = Residual(build(body, x), build(shortcut, x))
+        with torch.no_grad():
+            x = module(x)
+        net.append(module)
+    return net
+
+
+def measure(name: str, mode: str, device: str, precision: str, take_turns: bool) -> dict:
+    work, cuda = WORKLOADS[name], device == "cuda"
+    started = time.perf_counter()
+    net = build(work.layers, torch.randn(2, *work.input))
+    net = net.to(device, memory_format=torch.channels_last)
+    images = torch.randint(256, (SAMPLES, *work.input), dtype=torch.uint8, device=device)
+    images = images.contiguous(memory_format=torch.channels_last)
+    labels = torch.randint(10, (SAMPLES,), device=device)
+    order = torch.randperm(SAMPLES, device=device)
+    cursor = torch.arange(work.batch, device=device)
+    if work.optimizer == "adam":
+        optimizer = torch.optim.Adam(net.parameters(), 1e-3, fused=True, capturable=cuda)
+    else:
+        optimizer = torch.optim.SGD(
+            net.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True, fused=True
+        )
+
+    def loss_of_next_batch() -> torch.Tensor:
+        rows = order[cursor]
+        cursor.copy_((cursor + work.batch) % SAMPLES)
+        x = (images[rows] / 64.0 - 2.0).contiguous(memory_format=torch.channels_last)
+        with torch.autocast(device, torch.bfloat16, precision == "bf16", cache_enabled=False):
+            return nn.functional.cross_entropy(net(x), labels[rows])
+
+    loss_fn = torch.compile(loss_of_next_batch) if mode == "compiled" else loss_of_next_batch
+    last = {}
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss = loss_fn()
+        loss.backward()
+        optimizer.step()
+        last["loss"] = loss.detach()
+
+    wait = torch.cuda.synchronize if cuda else lambda: None
+    run = step
+    if cuda and mode != "eager":
+        with torch.cuda.stream(torch.cuda.Stream()):
+            wait()
+            for _ in range(3):
+                step()
+        wait()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            step()
+        run = graph.replay
+    for _ in range(3):
+        run()
+    wait()
+    ready = time.perf_counter() - started
+    if take_turns:
+        turns.wait_for_turn()
+
+    def seconds_per_step(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            run()
+        wait()
+        return (time.perf_counter() - start) / steps
+
+    steps = max(1, int(0.15 / seconds_per_step(5 if cuda else 1)))
+    times = [seconds_per_step(steps) * 1e6 for _ in range(5)]
+    return {
+        "peer": f"torch-{mode}", "workload": name, "device": device, "precision": precision,
+        "step_us": round(statistics.median(times), 1), "min_us": round(min(times), 1),
+        "max_us": round(max(times), 1), "ready_s": round(ready, 1),
+        "parameters": sum(p.numel() for p in net.parameters()),
+        "loss": round(last["loss"].item(), 3),
+    }  # fmt: skip
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=WORKLOADS)
+    parser.add_argument("--modes", nargs="+", default=["eager", "graph", "compiled"])
+    parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
+    parser.add_argument("--precision", default="bf16", choices=["f32", "tf32", "bf16"])
+    parser.add_argument("--wait", action="store_true", help=turns.HELP)
+    args = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = args.precision != "f32"
+    torch.backends.cuda.matmul.allow_tf32 = args.precision != "f32"
+    for workload in args.workloads:
+        for how in args.modes:
+            torch.compiler.reset()
+            print(json.dumps(measure(workload, how, args.device, args.precision, args.wait)), flush=True)
+    if args.wait:
+        turns.wait_for_the_others()

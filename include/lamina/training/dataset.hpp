@@ -71,6 +71,7 @@ class Batches {
 
  private:
   struct State;
+  State& self() const;
   std::unique_ptr<State> state_;
 };
 

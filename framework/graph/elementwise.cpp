@@ -1,0 +1,209 @@
+#include <algorithm>
+#include <optional>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+
+namespace lamina {
+namespace detail {
+namespace {
+
+bool is_weak(Value x) { return node_of(x).weak; }
+DType default_real() { return Trace::current().real.value_or(DType::f32); }
+
+/// The widest type among `operands`. A number only decides between booleans, integers and reals,
+/// unless there is nothing but numbers.
+DType common_type(const std::vector<Value>& operands, bool among_numbers) {
+  DType widest = DType::boolean;
+  DType widest_number = DType::boolean;
+  for (const Value x : operands) {
+    DType& dtype = is_weak(x) ? widest_number : widest;
+    dtype = std::max(dtype, x.dtype());
+  }
+  if (among_numbers) return widest_number;
+  if (is_real(widest_number) && !is_real(widest)) return default_real();
+  return widest == DType::boolean && widest_number != DType::boolean ? DType::i32 : widest;
+}
+
+Value convert(Value x, DType dtype, bool weak) {
+  const Node& node = node_of(x);
+  if (node.dtype == dtype && node.weak == weak) return x;
+  return Trace::current().add({.op = Op::elementwise,
+                               .dtype = dtype,
+                               .shape = node.shape,
+                               .attribute = Fn::cast,
+                               .backward = [](Value g, Value, int) { return g; },
+                               .weak = weak},
+                              {x});
+}
+
+/// Numbers beside bf16 stay float, as in PyTorch: bf16 arithmetic runs in float anyway.
+Value operand_as(Value x, DType dtype) {
+  return convert(x, is_weak(x) && dtype == DType::bf16 ? DType::f32 : dtype, is_weak(x));
+}
+
+Value arithmetic(Fn function, std::vector<Value> inputs, Backward backward) {
+  DType dtype = common_type(inputs, std::ranges::all_of(inputs, is_weak));
+  if (dtype == DType::boolean && function != Fn::maximum && function != Fn::minimum) dtype = DType::i32;
+  for (Value& x : inputs) x = operand_as(x, dtype);
+  return elementwise(function, dtype, std::move(inputs), std::move(backward));
+}
+
+Value real_arithmetic(Fn function, std::vector<Value> inputs, Backward backward) {
+  if (std::ranges::none_of(inputs, [](Value x) { return is_real(x.dtype()); })) {
+    for (Value& x : inputs) x = is_weak(x) ? convert(x, DType::f64, true) : as_real(x);
+  }
+  return arithmetic(function, std::move(inputs), std::move(backward));
+}
+
+Value comparison(Fn function, Value a, Value b) {
+  DType dtype = common_type({a, b}, is_weak(a) && is_weak(b));
+  if (dtype == DType::u8) dtype = DType::i32;  // so that a number past 255 doesn't wrap
+  return elementwise(function, DType::boolean, {operand_as(a, dtype), operand_as(b, dtype)});
+}
+
+Value truth(Value x) { return convert(x, DType::boolean, is_weak(x)); }
+
+/// The gradient of the larger of `mine` and `other`; a tie halves it.
+Value share(Value g, Value mine, Value other) {
+  return where(mine == other, g * 0.5, where(mine < other, 0, g));
+}
+
+}  // namespace
+
+Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
+  Shape result = a.rank() >= b.rank() ? a : b;
+  for (int axis = -1; axis >= -std::min(a.rank(), b.rank()); --axis) {
+    if (a[axis] != b[axis] && a[axis] != 1 && b[axis] != 1)
+      fail("{}: shapes {} and {} don't broadcast", op, a, b);
+    result[axis] = std::max(a[axis], b[axis]);
+  }
+  return result;
+}
+
+Value elementwise(Fn function, DType dtype, std::vector<Value> inputs, Backward backward) {
+  const bool weak = std::ranges::all_of(inputs, is_weak);
+  Shape shape;
+  for (const Value x : inputs) shape = broadcast_shapes(info(function).name, shape, x.shape());
+  for (Value& x : inputs) x = broadcast_to(x, shape);
+  return Trace::current().add({Op::elementwise, dtype, shape, {}, function, std::move(backward), weak},
+                              inputs);
+}
+
+Value as_real(Value x) { return is_real(x.dtype()) ? x : cast(x, default_real()); }
+Value widened(Value x) { return x.dtype() == DType::bf16 ? cast(x, DType::f32) : x; }
+
+Value quotient(Value a, std::int64_t divisor) { return arithmetic(Fn::divide, {a, divisor}, {}); }
+Value mix(Value key, Value counter) { return elementwise(Fn::mix, DType::i64, {key, counter}); }
+Value shuffle(Value index, std::int64_t count, Value key) {
+  return elementwise(Fn::shuffle, DType::i64, {index, count, key});
+}
+Value uniform(Value key, const Shape& shape) {
+  return elementwise(Fn::uniform, DType::f32, {key, reshape(arange(shape.size(), DType::i64), shape)});
+}
+
+}  // namespace detail
+
+using detail::arithmetic;
+using detail::comparison;
+using detail::elementwise;
+using detail::Fn;
+using detail::real_arithmetic;
+using detail::share;
+using detail::truth;
+
+Value cast(Value x, DType dtype) { return detail::convert(x, dtype, false); }
+Value detach(Value x) { return elementwise(Fn::cast, x.dtype(), {x}); }
+
+Value operator+(Value a, Value b) {
+  return arithmetic(Fn::add, {a, b}, [](Value g, Value, int) { return g; });
+}
+Value operator-(Value a, Value b) {
+  return arithmetic(Fn::subtract, {a, b}, [](Value g, Value, int which) { return which == 0 ? g : -g; });
+}
+Value operator*(Value a, Value b) {
+  return arithmetic(Fn::multiply, {a, b},
+                    [=](Value g, Value, int which) { return g * (which == 0 ? b : a); });
+}
+Value operator/(Value a, Value b) {
+  return real_arithmetic(Fn::divide, {a, b},
+                         [=](Value g, Value y, int which) { return which == 0 ? g / b : -(g * y) / b; });
+}
+Value operator-(Value x) {
+  return arithmetic(Fn::negate, {x}, [](Value g, Value, int) { return -g; });
+}
+
+Value operator<(Value a, Value b) { return comparison(Fn::less, a, b); }
+Value operator<=(Value a, Value b) { return comparison(Fn::less_equal, a, b); }
+Value operator>(Value a, Value b) { return b < a; }
+Value operator>=(Value a, Value b) { return b <= a; }
+Value operator==(Value a, Value b) { return comparison(Fn::equal, a, b); }
+Value operator!=(Value a, Value b) { return comparison(Fn::not_equal, a, b); }
+Value operator&&(Value a, Value b) { return elementwise(Fn::both, DType::boolean, {truth(a), truth(b)}); }
+Value operator||(Value a, Value b) { return elementwise(Fn::either, DType::boolean, {truth(a), truth(b)}); }
+Value operator!(Value x) { return x == 0; }
+
+Value where(Value condition, Value a, Value b) {
+  const DType dtype =
+      detail::common_type({a, b}, std::ranges::all_of(std::array{condition, a, b}, detail::is_weak));
+  return elementwise(Fn::where, dtype,
+                     {truth(condition), detail::operand_as(a, dtype), detail::operand_as(b, dtype)},
+                     [=](Value g, Value, int which) {
+                       return which == 1 ? where(condition, g, 0) : where(condition, 0, g);
+                     });
+}
+Value maximum(Value a, Value b) {
+  return arithmetic(Fn::maximum, {a, b},
+                    [=](Value g, Value, int which) { return which == 0 ? share(g, a, b) : share(g, b, a); });
+}
+Value minimum(Value a, Value b) {
+  return arithmetic(Fn::minimum, {a, b},
+                    [=](Value g, Value, int which) { return which == 0 ? share(g, b, a) : share(g, a, b); });
+}
+Value pow(Value base, Value exponent) {
+  return real_arithmetic(Fn::pow, {base, exponent}, [=](Value g, Value y, int which) {
+    if (which == 0) return where(exponent == 0, 0, g * exponent * pow(base, exponent - 1));
+    return where(base == 0 && exponent >= 0, 0, g * y * log(base));
+  });
+}
+
+Value square(Value x) {
+  return arithmetic(Fn::square, {x}, [=](Value g, Value, int) { return g * (x + x); });
+}
+Value sqrt(Value x) {
+  return real_arithmetic(Fn::sqrt, {x}, [](Value g, Value y, int) { return g / (y + y); });
+}
+Value rsqrt(Value x) {
+  return real_arithmetic(Fn::rsqrt, {x}, [](Value g, Value y, int) { return g * (-0.5 * y * square(y)); });
+}
+Value exp(Value x) {
+  return real_arithmetic(Fn::exp, {x}, [](Value g, Value y, int) { return g * y; });
+}
+Value log(Value x) {
+  return real_arithmetic(Fn::log, {x}, [=](Value g, Value, int) { return g / x; });
+}
+Value log1p(Value x) {
+  return real_arithmetic(Fn::log1p, {x}, [=](Value g, Value, int) { return g / (x + 1); });
+}
+Value sin(Value x) {
+  return real_arithmetic(Fn::sin, {x}, [=](Value g, Value, int) { return g * cos(x); });
+}
+Value cos(Value x) {
+  return real_arithmetic(Fn::cos, {x}, [=](Value g, Value, int) { return -(g * sin(x)); });
+}
+Value tanh(Value x) {
+  return real_arithmetic(Fn::tanh, {x},
+                         [](Value g, Value y, int) { return g * (1 - square(detail::widened(y))); });
+}
+Value abs(Value x) {
+  return arithmetic(Fn::abs, {x}, [=](Value g, Value, int) { return where(x < 0, -g, where(x > 0, g, 0)); });
+}
+Value relu(Value x) {
+  return arithmetic(Fn::relu, {x}, [](Value g, Value y, int) { return where(y <= 0, 0, g); });
+}
+Value sigmoid(Value x) {
+  return real_arithmetic(Fn::sigmoid, {x},
+                         [](Value g, Value y, int) { return g * (y * (1 - detail::widened(y))); });
+}
+
+}  // namespace lamina

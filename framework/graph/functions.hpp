@@ -1,0 +1,191 @@
+#pragma once
+
+// The element-wise functions, written once for the CPU and for NVRTC, which can include nothing.
+
+#ifdef __CUDACC_RTC__
+#define LAMINA_SHARED __device__ __forceinline__
+#else
+#include <math.h>  // NOLINT(modernize-deprecated-headers): the float overloads, under CUDA's names
+#define LAMINA_SHARED [[gnu::always_inline]] inline
+#endif
+
+// Each function's name, number of arguments and rough cost in instructions.
+#define LAMINA_FUNCTIONS(X)                                                                                  \
+  X(cast, 1, 0)                                                                                              \
+  X(negate, 1, 1) X(abs, 1, 1) X(square, 1, 1) X(sqrt, 1, 8) X(rsqrt, 1, 12) X(exp, 1, 8) X(log, 1, 16)      \
+      X(log1p, 1, 20) X(sin, 1, 20) X(cos, 1, 20) X(tanh, 1, 16) X(relu, 1, 1) X(sigmoid, 1, 16)             \
+          X(add, 2, 1) X(subtract, 2, 1) X(multiply, 2, 1) X(divide, 2, 6) X(maximum, 2, 1) X(minimum, 2, 1) \
+              X(pow, 2, 60) X(less, 2, 1) X(less_equal, 2, 1) X(equal, 2, 1) X(not_equal, 2, 1)              \
+                  X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1)               \
+                      X(shuffle, 3, 40)
+
+namespace lamina::fn {
+
+// A product is never fused into a sum, so that a value has the same bits in every kernel that
+// recomputes it: the gradients of max and relu compare such values.
+template <class T>
+LAMINA_SHARED T multiply(T a, T b) {
+  return a * b;
+}
+#ifdef __CUDACC_RTC__
+LAMINA_SHARED float multiply(float a, float b) { return __fmul_rn(a, b); }
+LAMINA_SHARED double multiply(double a, double b) { return __dmul_rn(a, b); }
+#endif
+
+template <class T>
+LAMINA_SHARED T cast(T x) {
+  return x;
+}
+template <class T>
+LAMINA_SHARED T negate(T x) {
+  return -x;
+}
+template <class T>
+LAMINA_SHARED T abs(T x) {
+  return x <= 0 ? T(0) - x : x;
+}
+template <class T>
+LAMINA_SHARED T square(T x) {
+  return multiply(x, x);
+}
+template <class T>
+LAMINA_SHARED T sqrt(T x) {
+  return ::sqrt(x);
+}
+template <class T>
+LAMINA_SHARED T rsqrt(T x) {
+  return 1 / ::sqrt(x);
+}
+template <class T>
+LAMINA_SHARED T exp(T x) {
+  return ::exp(x);
+}
+template <class T>
+LAMINA_SHARED T log(T x) {
+  return ::log(x);
+}
+template <class T>
+LAMINA_SHARED T log1p(T x) {
+  return ::log1p(x);
+}
+template <class T>
+LAMINA_SHARED T sin(T x) {
+  return ::sin(x);
+}
+template <class T>
+LAMINA_SHARED T cos(T x) {
+  return ::cos(x);
+}
+template <class T>
+LAMINA_SHARED T tanh(T x) {
+  return ::tanh(x);
+}
+template <class T>
+LAMINA_SHARED T sigmoid(T x) {
+  return 1 / (1 + ::exp(-x));
+}
+template <class T>
+LAMINA_SHARED T add(T a, T b) {
+  return a + b;
+}
+template <class T>
+LAMINA_SHARED T subtract(T a, T b) {
+  return a - b;
+}
+/// Truncates integers; only the library divides those, and never by zero.
+template <class T>
+LAMINA_SHARED T divide(T a, T b) {
+  return a / b;
+}
+// These three pass NaN on.
+template <class T>
+LAMINA_SHARED T relu(T x) {
+  return x <= 0 ? T(0) : x;
+}
+template <class T>
+LAMINA_SHARED T maximum(T a, T b) {
+  return (a > b) | (a != a) ? a : b;
+}
+template <class T>
+LAMINA_SHARED T minimum(T a, T b) {
+  return (a < b) | (a != a) ? a : b;
+}
+template <class T>
+LAMINA_SHARED T pow(T a, T b) {
+  return ::pow(a, b);
+}
+template <class T>
+LAMINA_SHARED bool less(T a, T b) {
+  return a < b;
+}
+template <class T>
+LAMINA_SHARED bool less_equal(T a, T b) {
+  return a <= b;
+}
+template <class T>
+LAMINA_SHARED bool equal(T a, T b) {
+  return a == b;
+}
+template <class T>
+LAMINA_SHARED bool not_equal(T a, T b) {
+  return a != b;
+}
+template <class T>
+LAMINA_SHARED bool both(T a, T b) {
+  return (a != 0) & (b != 0);
+}
+template <class T>
+LAMINA_SHARED bool either(T a, T b) {
+  return (a != 0) | (b != 0);
+}
+template <class C, class T>
+LAMINA_SHARED T where(C condition, T a, T b) {
+  return condition ? a : b;
+}
+
+/// A new random key from a key and a counter (the SplitMix64 finaliser).
+LAMINA_SHARED long long mix(long long key, long long counter) {
+  using Word = unsigned long long;
+  Word x = Word(key) + (Word(counter) + 1) * 0x9e3779b97f4a7c15ULL;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
+  return static_cast<long long>(x ^ x >> 31);
+}
+
+LAMINA_SHARED unsigned scramble(unsigned x) {
+  x = (x ^ x >> 16) * 0x21f0aaadU;
+  x = (x ^ x >> 15) * 0x735a2d97U;
+  return x ^ x >> 15;
+}
+
+LAMINA_SHARED unsigned random_bits(long long key, long long index) {
+  return scramble(scramble(unsigned(index) ^ unsigned(key)) + unsigned(key >> 32) + unsigned(index >> 32));
+}
+
+/// The `index`-th number of the stream `key`, in [0, 1).
+LAMINA_SHARED float uniform(long long key, long long index) {
+  return float(int(random_bits(key, index) >> 8)) * 0x1p-24F;
+}
+
+/// Where the permutation `key` of `count` things sends `index`. A Feistel network permutes the next
+/// power of two, and is applied until it lands in range, so a shuffle needs no table and no host.
+LAMINA_SHARED long long shuffle(long long index, long long count, long long key) {
+  if (index < 0 || index >= count) return 0;  // its cycle might never come in range
+  int bits = 6;                               // narrower halves would mix poorly
+  while (count > 1LL << bits) ++bits;
+  const int low_bits = bits / 2;
+  const unsigned low_mask = (1U << low_bits) - 1;
+  const unsigned high_mask = (1U << (bits - low_bits)) - 1;
+  do {
+    unsigned low = unsigned(index) & low_mask;
+    auto high = unsigned(index >> low_bits);
+    for (unsigned round = 1; round <= 3; ++round) {
+      high ^= scramble(low + unsigned(key) * round + round * 0x9e3779b9U) & high_mask;
+      low ^= scramble(high + unsigned(key >> 32) * round + round * 0x7f4a7c15U) & low_mask;
+    }
+    index = static_cast<long long>(high) << low_bits | low;
+  } while (index >= count);
+  return index;
+}
+
+}  // namespace lamina::fn

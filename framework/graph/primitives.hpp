@@ -1,0 +1,42 @@
+#pragma once
+
+// Ops that the library's own layers need but users don't.
+
+#include <string>
+#include <vector>
+
+#include <lamina/graph/ops.hpp>
+
+#include "framework/graph/trace.hpp"
+
+namespace lamina::detail {
+
+/// Applies `function` after broadcasting. The inputs already have the types that it takes.
+Value elementwise(Fn function, DType dtype, std::vector<Value> inputs, Backward backward = {});
+Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b);
+/// `x`, with integers converted to the step's real type.
+Value as_real(Value x);
+/// `x` as float if it is bf16, for sums and other arithmetic that needs the digits.
+Value widened(Value x);
+
+Value reduce(Fn combine, Value x, const Axes& axes, Backward backward = {});
+/// Along `axes`, which stay as size 1: the row-major position of the first element equal to `largest`.
+Value first_match(Value x, Value largest, const Axes& axes, DType dtype);
+/// The row-major position over `axes` of `shape`; the other axes have size 1.
+Value positions(const Shape& shape, const Axes& axes, DType dtype);
+
+/// `count` windows along `window.axis`.
+Value unfold(Value x, const Window& window, std::int64_t count);
+/// `index_select` for indices that are known to be in range.
+Value gather(Value x, int axis, Value indices);
+/// Makes the step fail, naming `what`, unless every index is at least 0 and below `limit`.
+void check_indices(Value indices, std::int64_t limit, const std::string& what);
+
+// On i64 values.
+Value quotient(Value a, std::int64_t divisor);
+Value mix(Value key, Value counter);
+Value shuffle(Value index, std::int64_t count, Value key);
+/// Floats in [0, 1) from the stream `key`, in row-major order.
+Value uniform(Value key, const Shape& shape);
+
+}  // namespace lamina::detail

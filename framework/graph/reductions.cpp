@@ -1,0 +1,106 @@
+#include <numeric>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+
+namespace lamina {
+namespace detail {
+namespace {
+
+unsigned mask_of(const Shape& shape, const Axes& axes) {
+  unsigned mask = 0;
+  for (const int axis : axes.list) {
+    const unsigned bit = 1U << shape.position(axis);
+    if ((mask & bit) != 0) fail("axis {} of shape {} is named twice", axis, shape);
+    mask |= bit;
+  }
+  return mask;
+}
+
+Axes all_axes(Value x) {
+  std::vector<int> axes(x.shape().rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Value drop_unless(bool keep, Value reduced, const Axes& axes) {
+  if (keep) return reduced;
+  Shape shape = reduced.shape();
+  const unsigned mask = mask_of(shape, axes);
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    if ((mask >> axis & 1U) != 0) shape = shape.erased(axis);
+  }
+  return reshape(reduced, shape);
+}
+
+Value extreme(Fn combine, Value x, const Axes& axes, bool keep) {
+  const Value found = reduce(combine, x, axes, [=](Value g, Value y, int) {
+    const Value ties = cast(x == y, widened(g).dtype());
+    return ties * (g / sum(ties, axes, true));
+  });
+  return drop_unless(keep, found, axes);
+}
+
+}  // namespace
+
+Value reduce(Fn combine, Value x, const Axes& axes, Backward backward) {
+  Shape shape = x.shape();
+  const Reduction reduction{combine, mask_of(shape, axes)};
+  for (const int axis : axes.list) shape[axis] = 1;
+  return Trace::current().add({Op::reduce, x.dtype(), shape, {}, reduction, std::move(backward)}, {x});
+}
+
+Value positions(const Shape& shape, const Axes& axes, DType dtype) {
+  const unsigned mask = mask_of(shape, axes);
+  Shape counted = shape;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if ((mask >> axis & 1U) == 0) counted[axis] = 1;
+  }
+  return reshape(arange(counted.size(), dtype), counted);
+}
+
+Value first_match(Value x, Value largest, const Axes& axes, DType dtype) {
+  const Value position = positions(x.shape(), axes, dtype);
+  const Value is_nan = x != x;  // NOLINT(misc-redundant-expression)
+  return reduce(Fn::minimum, where(x == largest || is_nan, position, position.shape().size() - 1), axes);
+}
+
+}  // namespace detail
+
+using detail::Fn;
+
+Value sum(Value x, const Axes& axes, bool keep) {
+  const Value terms = is_real(x.dtype()) ? detail::widened(x) : cast(x, DType::i64);
+  const Value total =
+      detail::reduce(Fn::add, terms, axes, [=](Value g, Value, int) { return broadcast_to(g, x.shape()); });
+  return detail::drop_unless(keep, is_real(x.dtype()) ? cast(total, x.dtype()) : total, axes);
+}
+Value sum(Value x) { return sum(x, detail::all_axes(x)); }
+
+Value mean(Value x, const Axes& axes, bool keep) {
+  const Value real = detail::as_real(x);
+  const Value total = sum(detail::widened(real), axes, keep);
+  return cast(total / (x.shape().size() / total.shape().size()), real.dtype());
+}
+Value mean(Value x) { return mean(x, detail::all_axes(x)); }
+
+Value amax(Value x, const Axes& axes, bool keep) { return detail::extreme(Fn::maximum, x, axes, keep); }
+Value amin(Value x, const Axes& axes, bool keep) { return detail::extreme(Fn::minimum, x, axes, keep); }
+
+Value argmax(Value x, int axis, bool keep) {
+  return detail::drop_unless(keep, detail::first_match(x, amax(x, axis, true), axis, DType::i64), axis);
+}
+
+Value log_softmax(Value x, int axis) {
+  const Value wide = detail::widened(detail::as_real(x));
+  const Value shifted = wide - detach(amax(wide, axis, true));
+  return shifted - log(sum(exp(shifted), axis, true));
+}
+
+Value softmax(Value x, int axis) {
+  const Value wide = detail::widened(detail::as_real(x));
+  const Value weights = exp(wide - detach(amax(wide, axis, true)));
+  return weights / sum(weights, axis, true);
+}
+
+}  // namespace lamina

@@ -1,0 +1,121 @@
+#include <algorithm>
+
+#include <lamina/graph/network.hpp>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/layer_tree.hpp"
+#include "framework/graph/primitives.hpp"
+
+namespace lamina {
+namespace detail {
+namespace {
+
+/// An error that already names its layer.
+class LayerError : public Error {
+ public:
+  using Error::Error;
+};
+
+void check_name(std::string_view name) {
+  if (name.empty() || name.find('.') != std::string_view::npos) {
+    fail("the name \"{}\" must not be empty or hold a dot", name);
+  }
+}
+
+/// The entry `name` of `node`. While the model is built, a missing one comes from `make`.
+template <class Make>
+Variable entry(LayerNode& node, const ModelPass& pass, std::string_view name, const Shape& shape,
+               bool trained, Make make) {
+  check_name(name);
+  const LayerNode::Entry* found = node.find(name);
+  if (found == nullptr) {
+    if (!pass.building) fail("\"{}\" didn't exist when the model was built", name);
+    found = &node.entries.emplace_back(LayerNode::Entry{std::string(name), make(), trained});
+  }
+  if (found->variable.shape() != shape) {
+    fail("this input needs \"{}\" to be {}, but the model's is {}", name, shape, found->variable.shape());
+  }
+  return found->variable;
+}
+
+Variable on_device(const Tensor& initial, const ModelPass& pass) {
+  const DType dtype = is_real(initial.dtype()) ? weight_type(pass.precision) : initial.dtype();
+  const Tensor own = Tensor::empty(initial.shape(), dtype, pass.device);
+  own.copy_from(initial);
+  return VariableState::adopt(own);
+}
+
+}  // namespace
+
+Origin::Origin(const std::string& path) : outer_(Trace::current().enter(path)) {}
+Origin::~Origin() { Trace::current().set_origin(outer_); }
+
+void Origin::blame(const Error& error) const {
+  if (dynamic_cast<const LayerError*>(&error) != nullptr) throw LayerError(error.what());
+  const Trace& trace = Trace::current();
+  throw LayerError(fmt::format("layer {}: {}", trace.graph().origins[trace.origin()], error.what()));
+}
+
+std::string Numbering::claim(std::string name) {
+  if (std::ranges::count(taken_, name) > 0) fail("two layers side by side are named \"{}\"", name);
+  return taken_.emplace_back(std::move(name));
+}
+
+std::string LayerNode::path_of(std::string_view name) const {
+  return path.empty() ? std::string(name) : fmt::format("{}.{}", path, name);
+}
+
+const LayerNode::Entry* LayerNode::find(std::string_view below) const {
+  const std::size_t dot = below.find('.');
+  if (dot == std::string_view::npos) {
+    const auto found = std::ranges::find(entries, below, &Entry::name);
+    return found == entries.end() ? nullptr : &*found;
+  }
+  const auto child = std::ranges::find(children, path_of(below.substr(0, dot)), &LayerNode::path);
+  return child == children.end() ? nullptr : child->find(below.substr(dot + 1));
+}
+
+}  // namespace detail
+
+using detail::fail;
+
+Value Scope::parameter(std::string_view name, const Shape& shape, const Initializer& initializer) {
+  return detail::entry(*node_, *pass_, name, shape, true, [&] {
+    std::int64_t seed = pass_->seed;
+    for (const char letter : node_->path_of(name)) seed = fn::mix(seed, static_cast<unsigned char>(letter));
+    return detail::on_device(initializer(shape, seed).to(detail::weight_type(pass_->precision)), *pass_);
+  });
+}
+
+Value Scope::tie(std::string_view name, std::string_view path) {
+  const detail::LayerNode::Entry* source = pass_->root.find(path);
+  if (source == nullptr) fail("tie: the model has no parameter \"{}\" before this layer", path);
+  const Variable shared = source->variable;
+  return detail::entry(*node_, *pass_, name, shared.shape(), source->trained,
+                       [&] { return Variable(shared); });
+}
+
+Variable Scope::state(std::string_view name, const Tensor& initial) {
+  return detail::entry(*node_, *pass_, name, initial.shape(), false,
+                       [&] { return detail::on_device(initial, *pass_); });
+}
+
+Scope Scope::child(std::string_view name) {
+  detail::check_name(name);
+  const std::string path = node_->path_of(name);
+  const auto found = std::ranges::find(node_->children, path, &detail::LayerNode::path);
+  return {found != node_->children.end() ? *found : node_->children.emplace_back(detail::LayerNode{path}),
+          *pass_};
+}
+
+bool Scope::training() const { return pass_->mode == Mode::train; }
+Precision Scope::precision() const { return pass_->precision; }
+const std::string& Scope::path() const { return node_->path; }
+
+Value Scope::rand(const Shape& shape) {
+  const Value key = detail::mix(pass_->random_key, 0);
+  pass_->random_key.assign(key);
+  return detail::uniform(key, shape);
+}
+
+}  // namespace lamina

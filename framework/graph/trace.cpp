@@ -1,0 +1,163 @@
+#include "framework/graph/trace.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include <lamina/graph/invoke.hpp>
+#include <lamina/graph/ops.hpp>
+
+#include "framework/core/fail.hpp"
+
+namespace lamina {
+namespace detail {
+namespace {
+
+thread_local Trace* innermost = nullptr;
+std::atomic<std::uint64_t> traces_begun = 0;
+
+}  // namespace
+
+Trace::Trace() : outer_(std::exchange(innermost, this)), serial_(++traces_begun) {}
+Trace::~Trace() { innermost = outer_; }
+
+Trace& Trace::current() {
+  if (innermost == nullptr) {
+    fail("a Value exists only while its step is traced; use it inside the function given to Step");
+  }
+  return *innermost;
+}
+
+Value Trace::add(Node node, const std::vector<Value>& inputs) {
+  if (node.shape.size() == 0) fail("a step can't hold an empty tensor, but one has shape {}", node.shape);
+  for (const Value input : inputs) node.inputs.push_back(id(input));
+  node.origin = origin_;
+  graph_.nodes.push_back(std::move(node));
+  return value(graph_.size() - 1);
+}
+
+NodeId Trace::id(Value value) const {
+  if (value.trace_ == 0) fail("this Value was never given a value");
+  if (value.trace_ != serial_)
+    fail("this Value belongs to another trace; pass it on as a result or in a Variable");
+  return value.node_;
+}
+
+Value Trace::value(NodeId id) const {
+  Value value;
+  value.trace_ = serial_;
+  value.node_ = id;
+  return value;
+}
+
+int Trace::position_of(const Variable& variable) {
+  const auto [entry, is_new] = positions_.emplace(&VariableState::of(variable), positions_.size());
+  if (is_new) {
+    graph_.variables.push_back(variable);
+    histories_.emplace_back();
+  }
+  return entry->second;
+}
+
+Value Trace::initial(int position) {
+  std::optional<Value>& initial = histories_[position].initial;
+  if (!initial) {
+    const VariableState& state = VariableState::of(graph_.variables[position]);
+    initial = add({.op = Op::variable,
+                   .dtype = state.tensor.dtype(),
+                   .shape = state.tensor.shape(),
+                   .attribute = Position{position},
+                   .weak = state.weak});
+    histories_[position].versions.push_back(*initial);
+  }
+  return *initial;
+}
+
+Value Trace::read(const Variable& variable) {
+  const int position = position_of(variable);
+  const std::optional<Value> assigned = histories_[position].assigned;
+  return assigned ? *assigned : initial(position);
+}
+
+void Trace::assign(const Variable& variable, Value value) {
+  const VariableState& state = VariableState::of(variable);
+  if (value.shape() != variable.shape()) {
+    fail("assign: the variable has shape {}, but the value has {}", variable.shape(), value.shape());
+  }
+  const Value version = detach(cast(value, variable.dtype()));
+  graph_.nodes[id(version)].weak = state.weak;
+  History& history = histories_[position_of(variable)];
+  history.versions.push_back(version);
+  history.assigned = version;
+}
+
+std::vector<Value> Trace::versions(const Variable& variable) const {
+  const auto entry = positions_.find(&VariableState::of(variable));
+  return entry == positions_.end() ? std::vector<Value>() : histories_[entry->second].versions;
+}
+
+void Trace::discard_assignments() {
+  for (History& history : histories_) history.assigned.reset();
+}
+
+void Trace::guard(Value fault) { fault_ = fault_ ? maximum(*fault_, fault) : fault; }
+
+Graph Trace::finish(const std::vector<Value>& results) {
+  for (int index = 0; index < std::ssize(results); ++index) {
+    graph_.outputs.push_back({Output::Kind::result, id(results[index]), index});
+  }
+  if (fault_) graph_.outputs.push_back({Output::Kind::fault, id(*fault_)});
+  for (int position = 0; position < std::ssize(histories_); ++position) {
+    std::optional<Value> next = histories_[position].assigned;
+    if (!next) continue;
+    origin_ = graph_[id(*next)].origin;
+    const DType dtype = next->dtype();
+    if (fault_) next = where(*fault_ == 0, cast(*next, dtype), cast(initial(position), dtype));
+    graph_.outputs.push_back({Output::Kind::assignment, id(*next), position});
+  }
+  return std::move(graph_);
+}
+
+void Trace::meet(Device model_device, DType weights) {
+  if (device && *device != model_device) {
+    fail("a step runs on one device, but this one uses {} and {}", *device, model_device);
+  }
+  device = model_device;
+  real = std::max(real.value_or(weights), weights);
+}
+
+int Trace::enter(const std::string& origin) {
+  const auto position = std::ranges::find(graph_.origins, origin) - graph_.origins.begin();
+  if (position == std::ssize(graph_.origins)) graph_.origins.push_back(origin);
+  return std::exchange(origin_, static_cast<int>(position));
+}
+
+void check_arity(std::size_t expected, std::size_t given) {
+  if (expected != given) fail("the function takes {} values, but was given {}", expected, given);
+}
+
+}  // namespace detail
+
+using detail::Op;
+using detail::Trace;
+
+Value::Value(const Variable& variable) : Value(Trace::current().read(variable)) {}
+Shape Value::shape() const { return detail::node_of(*this).shape; }
+DType Value::dtype() const { return detail::node_of(*this).dtype; }
+
+Value Value::real(double number) {
+  return Trace::current().add({.op = Op::constant,
+                               .dtype = DType::f64,
+                               .shape = {},
+                               .attribute = detail::Number{.real = number},
+                               .weak = true});
+}
+
+Value Value::integer(std::int64_t number) {
+  return Trace::current().add({.op = Op::constant,
+                               .dtype = DType::i64,
+                               .shape = {},
+                               .attribute = detail::Number{.integer = number},
+                               .weak = true});
+}
+
+}  // namespace lamina

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "framework/graph/graph.hpp"
+
+namespace lamina::detail {
+
+struct VariableState {
+  Tensor tensor;
+  bool weak = false;
+  /// Set once a model or a compiled step relies on its address.
+  bool placed = false;
+
+  static VariableState& of(const Variable& variable);
+  /// A variable over `tensor` itself, which stays on its device.
+  static Variable adopt(const Tensor& tensor, bool weak = false);
+  /// Moves it to `device` for good, or throws if it lives elsewhere.
+  void place(Device device);
+};
+
+/// While alive, records the ops that this thread runs.
+class Trace {
+ public:
+  Trace();
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  /// Throws outside a step.
+  static Trace& current();
+
+  Value add(Node node, const std::vector<Value>& inputs = {});
+  NodeId id(Value value) const;
+  Value value(NodeId id) const;
+  const Graph& graph() const { return graph_; }
+
+  Value read(const Variable& variable);
+  void assign(const Variable& variable, Value value);
+  /// Every state of `variable` that has been read so far.
+  std::vector<Value> versions(const Variable& variable) const;
+  void discard_assignments();
+  /// If `fault` isn't zero, the step reports it and assigns nothing.
+  void guard(Value fault);
+  Graph finish(const std::vector<Value>& results);
+
+  /// Notes that the step uses a model on `model_device` whose weights are `weights`.
+  void meet(Device model_device, DType weights);
+  /// Ops belong to `origin` from now on. Returns what `set_origin` needs to restore the last one.
+  int enter(const std::string& origin);
+  void set_origin(int origin) { origin_ = origin; }
+  int origin() const { return origin_; }
+
+  std::optional<Device> device;
+  /// The widest weight type among the step's models.
+  std::optional<DType> real;
+  /// That of the model being traced.
+  Precision precision = Precision::f32;
+  /// The axis of one sample that a loss took for the classes, so that metrics can agree with it.
+  std::optional<int> class_axis;
+
+ private:
+  struct History {
+    std::vector<Value> versions;
+    std::optional<Value> initial;
+    std::optional<Value> assigned;
+  };
+  int position_of(const Variable& variable);
+  Value initial(int position);
+
+  Trace* outer_;
+  std::uint64_t serial_;
+  Graph graph_;
+  int origin_ = 0;
+  std::map<const VariableState*, int> positions_;
+  std::deque<History> histories_;
+  std::optional<Value> fault_;
+};
+
+inline const Node& node_of(Value value) {
+  const Trace& trace = Trace::current();
+  return trace.graph()[trace.id(value)];
+}
+
+/// Drops every assignment made so far in this trace, random counters included.
+inline void discard_assignments() { Trace::current().discard_assignments(); }
+
+}  // namespace lamina::detail

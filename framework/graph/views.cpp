@@ -1,0 +1,181 @@
+// Ops that move elements without changing them.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "framework/core/bytes.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/runtime.hpp"
+#include "framework/graph/primitives.hpp"
+
+namespace lamina {
+namespace detail {
+namespace {
+
+Value view(Op op, Value x, const Shape& shape, Attribute attribute, Backward backward) {
+  return Trace::current().add({op, x.dtype(), shape, {}, std::move(attribute), std::move(backward)}, {x});
+}
+
+Value fold(Value x, Window window, std::int64_t size) {
+  window.fill = 0;
+  Shape shape = x.shape().erased(-1);
+  const std::int64_t count = std::exchange(shape[window.axis], size);
+  return view(Op::fold, x, shape, window, [=](Value g, Value, int) { return unfold(g, window, count); });
+}
+
+Value single_tap(Value x, const Window& window, std::int64_t count) {
+  const Value windows = unfold(x, window, count);
+  return reshape(windows, windows.shape().erased(-1));
+}
+
+}  // namespace
+
+Value unfold(Value x, const Window& window, std::int64_t count) {
+  Shape shape = x.shape();
+  const std::int64_t size = std::exchange(shape[window.axis], count);
+  shape.push_back(window.kernel);
+  return view(Op::unfold, x, shape, window, [=](Value g, Value, int) { return fold(g, window, size); });
+}
+
+Value gather(Value x, int axis, Value indices) {
+  Shape shape = x.shape();
+  const std::int64_t size = std::exchange(shape[axis], indices.shape()[0]);
+  // Each entry sums the gradients that name it, in a fixed order.
+  const auto backward = [=](Value g, Value, int) {
+    const Value spread = reshape(g, shape.inserted(axis + 1, 1));
+    const Shape pairs = shape.inserted(axis + 1, size);
+    const Value entry = positions(pairs, axis + 1, DType::i64);
+    const Value index = reshape(indices, positions(pairs, axis, DType::i64).shape());
+    return sum(where(index == entry, spread, 0), axis);
+  };
+  return Trace::current().add({Op::gather, x.dtype(), shape, {}, Position{axis}, backward}, {x, indices});
+}
+
+void check_indices(Value indices, std::int64_t limit, const std::string& what) {
+  if (is_real(indices.dtype())) fail("each {} must be an integer, not {}", what, indices.dtype());
+  constexpr std::int64_t half = std::int64_t{1} << 31;
+  const Value index = reshape(cast(indices, DType::i64), {-1});
+  const Value report = minimum(maximum(index, -half), half - 1) + ((fault_code(what, limit) << 32) + half);
+  Trace::current().guard(amax(where(index < 0 || index >= limit, report, 0), 0));
+}
+
+}  // namespace detail
+
+using detail::fail;
+using detail::Op;
+using detail::Trace;
+
+Value full(const Shape& shape, double value, DType dtype) {
+  return broadcast_to(Trace::current().add({Op::constant, dtype, {}, {}, detail::Number::of(value, dtype)}),
+                      shape);
+}
+
+Value arange(std::int64_t count, DType dtype) {
+  return cast(Trace::current().add({Op::iota, count >> 31 == 0 ? DType::i32 : DType::i64, {count}}), dtype);
+}
+
+Value reshape(Value x, const Shape& shape) {
+  const Shape from = x.shape();
+  Shape to = shape;
+  if (const auto* open = std::ranges::find(shape, -1); open != shape.end()) {
+    const int axis = static_cast<int>(open - shape.begin());
+    to[axis] = from.size() / std::max<std::int64_t>(1, shape.erased(axis).size());
+  }
+  if (to.size() != from.size()) fail("reshape: {} doesn't fit {}", from, shape);
+  if (to == from) return x;
+  return detail::view(Op::reshape, x, to, {}, [=](Value g, Value, int) { return reshape(g, from); });
+}
+
+Value permute(Value x, const Axes& order) {
+  const Shape from = x.shape();
+  Shape to;
+  std::vector<int> positions;
+  std::vector<int> inverse(from.rank(), -1);
+  for (const int axis : order.list) {
+    inverse[from.position(axis)] = to.rank();
+    positions.push_back(from.position(axis));
+    to.push_back(from[axis]);
+  }
+  if (to.rank() != from.rank() || std::ranges::count(inverse, -1) > 0) {
+    fail("permute: {} doesn't name each axis of {} once", order.list, from);
+  }
+  return detail::view(Op::permute, x, to, positions,
+                      [=](Value g, Value, int) { return permute(g, inverse); });
+}
+
+Value transpose(Value x, int axis_a, int axis_b) {
+  std::vector<int> order(x.shape().rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[x.shape().position(axis_a)], order[x.shape().position(axis_b)]);
+  return permute(x, order);
+}
+
+Value broadcast_to(Value x, const Shape& shape) {
+  Shape from = x.shape();
+  if (from == shape) return x;
+  if (detail::broadcast_shapes("broadcast_to", from, shape) != shape) {
+    fail("broadcast_to: {} can't become {}", from, shape);
+  }
+  while (from.rank() < shape.rank()) from = from.inserted(0, 1);
+  std::vector<int> spread;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (from[axis] != shape[axis]) spread.push_back(axis);
+  }
+  if (spread.empty()) return reshape(x, shape);
+  return detail::view(Op::broadcast, reshape(x, from), shape, {},
+                      [=](Value g, Value, int) { return sum(g, spread, true); });
+}
+
+Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step) {
+  const std::int64_t size = x.shape()[axis];
+  const auto resolve = [=](std::int64_t at) {
+    return std::clamp<std::int64_t>(at < 0 ? at + size : at, 0, size);
+  };
+  if (step < 1 || resolve(begin) >= resolve(end)) {
+    fail("slice: {} to {} in steps of {} selects nothing of axis {} of {}", begin, end, step, axis,
+         x.shape());
+  }
+  return detail::single_tap(x, {.axis = x.shape().position(axis), .stride = step, .before = -resolve(begin)},
+                            detail::divide_up(resolve(end) - resolve(begin), step));
+}
+
+Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double fill) {
+  const std::int64_t count = x.shape()[axis] + before + after;
+  if (count < 1) fail("pad: {} and {} leave nothing of axis {} of {}", before, after, axis, x.shape());
+  return detail::single_tap(x, {.axis = x.shape().position(axis), .before = before, .fill = fill}, count);
+}
+
+Value cat(const std::vector<Value>& parts, int axis) {
+  if (parts.empty()) fail("cat: needs at least one part");
+  Shape shape = parts[0].shape();
+  axis = shape.position(axis);
+  DType dtype = DType::boolean;
+  std::vector<std::int64_t> starts{0};
+  for (const Value part : parts) {
+    if (part.shape().rank() != shape.rank() || part.shape().erased(axis) != shape.erased(axis)) {
+      fail("cat: {} and {} differ in more than axis {}", shape, part.shape(), axis);
+    }
+    dtype = std::max(dtype, part.dtype());
+    starts.push_back(starts.back() + part.shape()[axis]);
+  }
+  shape[axis] = starts.back();
+  std::vector<Value> converted = parts;
+  for (Value& part : converted) part = cast(part, dtype);
+  const auto backward = [=](Value g, Value, int which) {
+    return slice(g, axis, starts[which], starts[which + 1]);
+  };
+  return Trace::current().add({Op::concat, dtype, shape, {}, detail::Position{axis}, backward}, converted);
+}
+
+Value index_select(Value x, int axis, Value indices) {
+  if (indices.shape().rank() != 1)
+    fail("index_select: the indices need one axis, but have shape {}", indices.shape());
+  const std::int64_t size = x.shape()[axis];
+  detail::check_indices(indices, size, "index");
+  return detail::gather(x, x.shape().position(axis),
+                        minimum(maximum(cast(indices, DType::i64), 0), size - 1));
+}
+
+}  // namespace lamina

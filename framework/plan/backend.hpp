@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include <lamina/plan/step.hpp>
+
+#include "framework/plan/plan.hpp"
+
+namespace lamina::detail {
+
+/// What the plan asks of the hardware. It needs no device, so tests can plan for any GPU.
+class Target {
+ public:
+  struct Costs {
+    /// Instructions, over all elements, that are cheaper to repeat than to give a kernel of their own.
+    std::int64_t spare_work;
+    /// Reductions up to this long become straight-line code.
+    int unroll;
+    /// Launches that may overlap, and so shouldn't share memory.
+    int overlap;
+  };
+
+  virtual ~Target() = default;
+  virtual Costs costs() const = 0;
+  virtual Engine engine(const Contraction& op, DType result, const StepOptions& options) const = 0;
+  /// Into how many pieces an accumulating task is cut to occupy the device.
+  virtual std::int64_t parts(const Task& task) const = 0;
+};
+
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  /// Queues the plan `count` times.
+  virtual void run(std::int64_t count) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual const Target& target() const = 0;
+  /// `plan` outlives the result. `addresses` has one for each slot; `arena` is not yet zeroed.
+  virtual std::unique_ptr<Executable> compile(const Plan& plan, std::vector<std::byte*> addresses,
+                                              std::byte* arena) = 0;
+};
+
+/// Defined where the backends are named.
+Backend& backend(Device device);
+
+Plan make_plan(const Graph& graph, const Target& target, const StepOptions& options);
+
+}  // namespace lamina::detail

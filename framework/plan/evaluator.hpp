@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "framework/plan/assembler.hpp"
+#include "framework/plan/passes.hpp"
+
+namespace lamina::detail {
+
+/// The nodes that are in memory so far.
+struct Memory {
+  struct Place {
+    SlotId slot;
+    Strides strides;
+  };
+  std::vector<Slot> slots;
+  std::map<NodeId, Place> places;
+};
+
+/// Turns an element of a node into instructions. Every op but contractions and looped reductions is a
+/// rule for the coordinates at which its inputs are needed, so any chain of them fuses.
+class Evaluator {
+ public:
+  Evaluator(const Graph& graph, const Memory& memory, const Group& group, Assembler& code)
+      : graph_(graph), memory_(memory), group_(group), code_(code) {}
+
+  /// `at` may be out of range where `guard` fails.
+  Register element(NodeId id, const Coordinates& at, Register guard = none);
+  Index offset(const Strides& strides, const Coordinates& at) const;
+
+ private:
+  Register compute(const Node& node, Coordinates at, Register guard);
+  Register unfold(const Node& node, Coordinates at, Register guard);
+  Register fold(const Node& node, Coordinates at, Register guard);
+  Register concat(const Node& node, Coordinates at, Register guard);
+  Register unrolled(const Node& node, Coordinates at, Register guard);
+
+  const Graph& graph_;
+  const Memory& memory_;
+  const Group& group_;
+  Assembler& code_;
+  std::map<std::tuple<NodeId, Register, Coordinates>, Register> known_;
+};
+
+}  // namespace lamina::detail

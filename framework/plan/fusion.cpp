@@ -1,0 +1,162 @@
+// Gathers stored nodes into kernels. A node joins the kernel that produces what it reads, or one that
+// reads the same tensor, if both walk the same elements and no cycle results.
+
+#include <algorithm>
+#include <optional>
+
+#include "framework/plan/passes.hpp"
+
+namespace lamina::detail {
+namespace {
+
+/// The axes longer than 1, negated where `axes` folds them.
+std::vector<std::int64_t> outline(const Shape& shape, unsigned axes = 0) {
+  std::vector<std::int64_t> sizes;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1) sizes.push_back((axes >> axis & 1U) != 0 ? -shape[axis] : shape[axis]);
+  }
+  return sizes;
+}
+
+/// The axes of `shape` that `folded`, an outline of it, folds.
+unsigned folded_axes(const Shape& shape, const std::vector<std::int64_t>& folded) {
+  unsigned axes = 0;
+  auto size = folded.begin();
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1 && *size++ < 0) axes |= 1U << axis;
+  }
+  return axes;
+}
+
+class Fuser {
+ public:
+  Fuser(const Lowered& lowered, const Storage& storage, bool plain)
+      : lowered_(lowered),
+        graph_(lowered.graph),
+        storage_(storage),
+        plain_(plain),
+        group_of_(graph_.size(), none),
+        readers_(graph_.size()) {
+    fusion_.escapes.resize(graph_.size());
+  }
+
+  Fusion run() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Op op = graph_[id].op;
+      if (storage_.stored[id] && op != Op::argument && op != Op::variable) place(id);
+    }
+    for (const Output& output : graph_.outputs) fusion_.escapes[output.node] = true;
+    return std::move(fusion_);
+  }
+
+ private:
+  int open(Group group) {
+    fusion_.groups.push_back(std::move(group));
+    return fusion_.precedence.add();
+  }
+
+  /// The elements that computing `id` walks.
+  const Shape& domain(NodeId id) const {
+    return graph_[storage_.looped[id] ? graph_[id].inputs[0] : id].shape;
+  }
+  std::vector<std::int64_t> fold_outline(NodeId id) const {
+    return outline(domain(id), graph_[id].as<Reduction>().axes);
+  }
+
+  void place(NodeId id) {
+    const bool is_product = graph_[id].op == Op::contract;
+    const std::optional<int> host = is_product || plain_ ? std::nullopt : find_host(id);
+    const int at = host ? *host : open({.domain = domain(id)});
+    for (const Storage::Read& read : storage_.reads[id]) {
+      readers_[read.node].push_back(at);
+      if (group_of_[read.node] == none || group_of_[read.node] == at) continue;
+      fusion_.precedence.require(group_of_[read.node], at);
+      fusion_.escapes[read.node] = true;
+    }
+    group_of_[id] = storage_.looped[id] ? add_reduction(id, at) : at;
+    Group& group = fusion_.groups[group_of_[id]];
+    if (is_product || storage_.looped[id]) group.given.push_back(id);
+    group.members.push_back(id);
+  }
+
+  /// Returns the group that holds the total.
+  int add_reduction(NodeId id, int at) {
+    if (fusion_.groups[at].finish == none) {
+      Shape kept = fusion_.groups[at].domain;
+      const unsigned axes = folded_axes(kept, fold_outline(id));
+      for (int axis = 0; axis < kept.rank(); ++axis) {
+        if ((axes >> axis & 1U) != 0) kept[axis] = 1;
+      }
+      const int finish = open({.domain = kept, .source = at});
+      fusion_.precedence.require(at, finish);
+      fusion_.groups[at].finish = finish;
+      fusion_.groups[at].folded_axes = axes;
+    }
+    fusion_.groups[at].reductions.push_back(id);
+    return fusion_.groups[at].finish;
+  }
+
+  std::optional<int> find_host(NodeId id) const {
+    std::set<int, std::greater<>> producers;
+    std::set<int, std::greater<>> siblings;
+    for (const Storage::Read& read : storage_.reads[id]) {
+      if (read.aligned && group_of_[read.node] != none) producers.insert(group_of_[read.node]);
+      if (graph_[read.node].shape.size() < domain(id).size()) continue;
+      for (const int reader : readers_[read.node]) {
+        const Group& group = fusion_.groups[reader];
+        if (!product_of(group) && outline(group.domain) == outline(domain(id))) siblings.insert(reader);
+      }
+    }
+    for (const auto& candidates : {producers, siblings}) {
+      for (const int candidate : candidates) {
+        if (accepts(fusion_.groups[candidate], id) && can_wait(candidate, id)) return candidate;
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<NodeId> product_of(const Group& group) const {
+    return group.source == none && !group.given.empty() ? std::optional(group.given[0]) : std::nullopt;
+  }
+
+  bool accepts(const Group& group, NodeId id) const {
+    constexpr std::size_t most_members = 32;
+    if (group.members.size() + group.reductions.size() >= most_members) return false;
+    const std::optional<NodeId> product = product_of(group);
+    if (product && !lowered_.engines.at(*product).fuses) return false;
+    if (!storage_.looped[id]) return true;
+    if (group.source != none) return false;
+    if (product) {
+      const bool sums = lowered_.engines.at(*product).sum_parts > 0 &&
+                        graph_[id].as<Reduction>().combine == Fn::add && graph_[id].dtype == DType::f32;
+      return sums && fold_outline(id) == outline(group.domain, ~(1U << lowered_.channel_axis(*product)));
+    }
+    if (group.finish != none) return fold_outline(id) == outline(group.domain, group.folded_axes);
+    return outline(group.domain) == outline(domain(id));
+  }
+
+  /// Whether all that `id` reads can be ready when the group runs.
+  bool can_wait(int group, NodeId id) const {
+    return std::ranges::all_of(storage_.reads[id], [&](const Storage::Read& read) {
+      const int producer = group_of_[read.node];
+      return producer == group ? read.aligned
+                               : producer == none || !fusion_.precedence.follows(producer, group);
+    });
+  }
+
+  const Lowered& lowered_;
+  const Graph& graph_;
+  const Storage& storage_;
+  bool plain_;
+  std::vector<int> group_of_;
+  std::vector<std::vector<int>> readers_;
+  Fusion fusion_;
+};
+
+}  // namespace
+
+Fusion fuse(const Lowered& lowered, const Storage& storage, bool plain) {
+  return Fuser(lowered, storage, plain).run();
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <numeric>
+
+#include "framework/core/bytes.hpp"
+#include "framework/plan/passes.hpp"
+
+namespace lamina::detail {
+namespace {
+
+std::vector<SlotId> distinct(std::vector<SlotId> slots) {
+  std::erase(slots, none);
+  std::ranges::sort(slots);
+  slots.erase(std::unique(slots.begin(), slots.end()), slots.end());
+  return slots;
+}
+
+}  // namespace
+
+std::vector<SlotId> Task::reads() const {
+  std::vector<SlotId> slots;
+  if (product) slots.assign(product->operands.begin(), product->operands.end());
+  for (const Program* program : {&body, &finish}) {
+    for (const Instruction& instruction : program->code) slots.push_back(instruction.access.slot);
+  }
+  return distinct(std::move(slots));
+}
+
+std::vector<SlotId> Task::writes() const {
+  std::vector<SlotId> slots;
+  if (product) slots = {product->result, product->workspace};
+  for (const Program* program : {&body, &finish}) {
+    for (const Store& store : program->stores) slots.push_back(store.access.slot);
+  }
+  return distinct(std::move(slots));
+}
+
+Layout Layout::ordered(const Shape& shape, const std::vector<int>& order, int multiple) {
+  Layout layout{Strides(shape.rank()), 1};
+  for (int at = shape.rank() - 1; at >= 0; --at) {
+    const int axis = order[at];
+    if (shape[axis] > 1) layout.strides[axis] = layout.elements;
+    layout.elements *= at == shape.rank() - 1 ? round_up(shape[axis], multiple) : shape[axis];
+  }
+  return layout;
+}
+
+Layout Layout::row_major(const Shape& shape) {
+  std::vector<int> order(shape.rank());
+  std::iota(order.begin(), order.end(), 0);
+  return ordered(shape, order);
+}
+
+Layout Layout::channels_last(const Shape& shape, int channel_axis, int multiple) {
+  std::vector<int> order(shape.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + channel_axis, order.begin() + channel_axis + 1, order.end());
+  return ordered(shape, order, multiple);
+}
+
+int Precedence::add() {
+  needs_.emplace_back();
+  return static_cast<int>(needs_.size()) - 1;
+}
+
+void Precedence::require(int before, int after) {
+  if (before != after) needs_[after].insert(before);
+}
+
+bool Precedence::follows(int after, int before) const {
+  std::vector<bool> seen(needs_.size());
+  for (std::vector<int> pending{after}; !pending.empty();) {
+    const int node = pending.back();
+    pending.pop_back();
+    if (node == before) return true;
+    for (const int needed : needs_[node]) {
+      if (!seen[needed]) pending.push_back(needed);
+      seen[needed] = true;
+    }
+  }
+  return false;
+}
+
+std::vector<int> Precedence::levels() const {
+  // Nodes are added nearly in order, so few sweeps are needed.
+  std::vector<int> level(needs_.size());
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (std::size_t node = 0; node < needs_.size(); ++node) {
+      for (const int needed : needs_[node]) {
+        if (level[node] > level[needed]) continue;
+        level[node] = level[needed] + 1;
+        changed = true;
+      }
+    }
+  }
+  return level;
+}
+
+Plan make_plan(const Graph& graph, const Target& target, const StepOptions& options) {
+  const Lowered lowered = lower(graph, target, options);
+  const Storage storage = choose_storage(lowered, target.costs(), options.plain);
+  Plan plan =
+      schedule(write_kernels(lowered, storage, fuse(lowered, storage, options.plain), target), options.plain);
+  place_memory(plan, target.costs().overlap);
+  return plan;
+}
+
+}  // namespace lamina::detail

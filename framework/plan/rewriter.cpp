@@ -1,0 +1,88 @@
+#include "framework/plan/rewriter.hpp"
+
+namespace lamina::detail {
+
+NodeId Rewriter::add(Node node) {
+  if (const std::optional<NodeId> simpler = simplify(node)) return *simpler;
+  std::vector<NodeId>& candidates = by_inputs_[node.inputs];
+  for (const NodeId id : candidates) {
+    const Node& old = graph[id];
+    if (old.op == node.op && old.dtype == node.dtype && old.shape == node.shape &&
+        old.attribute == node.attribute)
+      return id;
+  }
+  node.origin = origin;
+  graph.nodes.push_back(std::move(node));
+  return candidates.emplace_back(graph.size() - 1);
+}
+
+std::optional<NodeId> Rewriter::simplify(const Node& node) {
+  if (node.op == Op::elementwise) return simplify_elementwise(node);
+  if (node.op == Op::reduce) return simplify_reduction(node);
+  if (node.op != Op::reshape && node.op != Op::broadcast && node.op != Op::permute) return std::nullopt;
+  const Node& x = graph[node.inputs[0]];
+  if (x.op == Op::constant) return add({Op::constant, x.dtype, node.shape, {}, x.attribute});
+  if (node.op != Op::permute && x.shape == node.shape) return node.inputs[0];
+  if (node.op != Op::permute && x.op == node.op) return add({node.op, node.dtype, node.shape, x.inputs});
+  return std::nullopt;
+}
+
+std::optional<NodeId> Rewriter::simplify_elementwise(const Node& node) {
+  const Node& x = graph[node.inputs[0]];
+  if (node.is(Fn::cast)) {
+    if (x.dtype == node.dtype) return node.inputs[0];
+    if (x.op == Op::constant) {
+      return add({Op::constant, node.dtype, node.shape, {}, x.as<Number>().converted(x.dtype, node.dtype)});
+    }
+    const bool widened =
+        x.is(Fn::cast) && is_real(graph[x.inputs[0]].dtype) && x.dtype > graph[x.inputs[0]].dtype;
+    if (widened) return cast(x.inputs[0], node.dtype);
+  }
+  for (const int side : {0, 1}) {
+    if (!node.is(Fn::multiply) && !(node.is(Fn::divide) && side == 1)) continue;
+    const Node& factor = graph[node.inputs[side]];
+    if (factor.op == Op::constant && factor.as<Number>() == Number::of(1, factor.dtype)) {
+      return cast(node.inputs[1 - side], node.dtype);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<NodeId> Rewriter::simplify_reduction(const Node& node) {
+  const Node& terms = graph[node.inputs[0]];
+  if (terms.shape == node.shape) return node.inputs[0];
+  const auto& reduction = node.as<Reduction>();
+  if (plain_ || reduction.combine != Fn::add) return std::nullopt;
+
+  // A factor that all terms share leaves the sum, which then often equals another: a normalisation's
+  // backward pass needs two sums, not three.
+  const auto sum = [&](NodeId x) { return add({Op::reduce, node.dtype, node.shape, {x}, reduction}); };
+  if (terms.is(Fn::negate))
+    return add({Op::elementwise, node.dtype, node.shape, {sum(terms.inputs[0])}, Fn::negate});
+  if (!terms.is(Fn::multiply)) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Node& factor = graph[terms.inputs[side]];
+    if (factor.op != Op::broadcast) continue;
+    bool shared = true;
+    for (int axis = 0; axis < node.shape.rank(); ++axis) {
+      shared = shared && (!reduction.reduces(axis) || graph[factor.inputs[0]].shape[axis] == 1);
+    }
+    if (!shared) continue;
+    const NodeId outside = add({Op::broadcast, factor.dtype, node.shape, factor.inputs});
+    return add(
+        {Op::elementwise, node.dtype, node.shape, {sum(terms.inputs[1 - side]), outside}, Fn::multiply});
+  }
+  return std::nullopt;
+}
+
+std::vector<bool> live_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.size());
+  for (const Output& output : graph.outputs) live[output.node] = true;
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!live[id]) continue;
+    for (const NodeId input : graph[id].inputs) live[input] = true;
+  }
+  return live;
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,168 @@
+#include <lamina/plan/step.hpp>
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "framework/core/bytes.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/runtime.hpp"
+#include "framework/graph/trace.hpp"
+#include "framework/plan/backend.hpp"
+
+namespace lamina {
+namespace detail {
+namespace {
+
+struct TensorType {
+  Shape shape;
+  DType dtype;
+  bool operator==(const TensorType&) const = default;
+};
+
+/// A step for one set of argument types, with its memory.
+class Compiled {
+ public:
+  Compiled(std::vector<TensorType> signature, const Graph& graph, Device device, const StepOptions& options)
+      : signature_(std::move(signature)),
+        variables_(graph.variables),
+        device_(device),
+        plan_(make_plan(graph, backend(device).target(), options)),
+        arena_(device, plan_.arena_bytes) {
+    for (const Variable& variable : variables_) VariableState::of(variable).place(device);
+    std::vector<std::byte*> addresses;
+    for (const Slot& slot : plan_.slots) addresses.push_back(address(slot));
+    for (const Output& output : graph.outputs) {
+      if (output.kind == Output::Kind::result)
+        results_.push_back({graph[output.node].shape, graph[output.node].dtype});
+    }
+    executable_ = backend(device).compile(plan_, std::move(addresses), arena_.data());
+  }
+
+  const std::vector<TensorType>& signature() const { return signature_; }
+
+  Results run(const std::vector<Tensor>& arguments, std::int64_t count) {
+    throw_if_faulted(runtime(device_));
+    for (const Slot& slot : plan_.slots) {
+      if (slot.kind != Slot::Kind::argument) continue;
+      const Tensor argument = arguments[slot.index].to(slot.dtype);
+      copy_bytes(device_, address(slot), argument.device(), address_of(argument), slot.bytes());
+    }
+    executable_->run(count);
+    throw_if_faulted(runtime(device_));
+
+    std::vector<Tensor> results;
+    results.reserve(results_.size());
+    for (const TensorType& type : results_) results.push_back(Tensor::empty(type.shape, type.dtype, device_));
+    for (const Slot& slot : plan_.slots) {
+      if (slot.kind == Slot::Kind::result)
+        copy_bytes(device_, address_of(results[slot.index]), device_, address(slot), slot.bytes());
+    }
+    return Results(std::move(results));
+  }
+
+ private:
+  std::byte* address(const Slot& slot) {
+    if (slot.in_arena()) return arena_.data() + slot.offset;
+    if (slot.kind == Slot::Kind::variable) return address_of(variables_[slot.index].tensor());
+    return reinterpret_cast<std::byte*>(runtime(device_).fault_word());
+  }
+
+  std::vector<TensorType> signature_;
+  std::vector<TensorType> results_;
+  std::vector<Variable> variables_;
+  Device device_;
+  Plan plan_;
+  Buffer<std::byte> arena_;
+  std::unique_ptr<Executable> executable_;
+};
+
+Device choose_device(const Trace& trace, const std::vector<Tensor>& arguments, const StepOptions& options) {
+  if (options.device && trace.device && *options.device != *trace.device) {
+    fail("the step is to run on {}, but uses a model on {}", *options.device, *trace.device);
+  }
+  if (options.device) return *options.device;
+  if (trace.device) return *trace.device;
+  for (const Variable& variable : trace.graph().variables) {
+    const VariableState& state = VariableState::of(variable);
+    if (state.placed || state.tensor.device().is_cuda()) return state.tensor.device();
+  }
+  const auto on_gpu = std::ranges::find_if(arguments, &Device::is_cuda, &Tensor::device);
+  return on_gpu == arguments.end() ? Device::cpu() : on_gpu->device();
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::fail;
+using detail::TensorType;
+
+struct Step::State {
+  Traced function;
+  StepOptions options;
+  /// The type that real arguments are converted to, once a trace has met a model.
+  std::optional<DType> real = std::nullopt;
+  std::list<detail::Compiled> compiled = {};
+  std::mutex mutex = {};
+
+  std::vector<TensorType> signature(const std::vector<Tensor>& arguments) const {
+    std::vector<TensorType> types;
+    types.reserve(arguments.size());
+    for (const Tensor& argument : arguments) {
+      types.push_back(
+          {argument.shape(), is_real(argument.dtype()) ? real.value_or(argument.dtype()) : argument.dtype()});
+    }
+    return types;
+  }
+
+  detail::Compiled& find(const std::vector<Tensor>& arguments) {
+    const std::vector<TensorType> types = signature(arguments);
+    const auto found = std::ranges::find(compiled, types, &detail::Compiled::signature);
+    if (found != compiled.end()) return *found;
+
+    detail::Trace trace;
+    std::vector<Value> values;
+    for (const auto& [shape, dtype] : types) {
+      values.push_back(trace.add(
+          {detail::Op::argument, dtype, shape, {}, detail::Position{static_cast<int>(values.size())}}));
+    }
+    const std::vector<Value> results = function(values);
+    // Only the trace can tell the models' precision, so arguments of another type need a second one.
+    if (!real && trace.real) {
+      real = trace.real;
+      if (signature(arguments) != types) return find(arguments);
+    }
+    const Device device = detail::choose_device(trace, arguments, options);
+    return compiled.emplace_back(types, trace.finish(results), device, options);
+  }
+};
+
+Step::Step(const StepOptions& options, Traced function) : state_(new State{std::move(function), options}) {}
+Step::Step(Step&&) noexcept = default;
+Step& Step::operator=(Step&&) noexcept = default;
+Step::~Step() = default;
+
+Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
+  if (!state_) fail("this step has been moved from");
+  const std::scoped_lock lock(state_->mutex);
+  return state_->find(arguments).run(arguments, count);
+}
+
+Results Step::operator()(const std::vector<Tensor>& arguments) { return run(arguments, 1); }
+
+Results Step::repeat(std::int64_t count) {
+  if (count < 1) fail("repeat: the count must be positive, not {}", count);
+  return run({}, count);
+}
+
+Tensor Results::operator[](std::size_t index) const {
+  if (index >= size()) fail("the step has {} result(s), so there is no result {}", size(), index);
+  return tensors_[index];
+}
+
+Results::operator Tensor() const {
+  if (size() != 1) fail("the step has {} results, not one", size());
+  return tensors_[0];
+}
+
+}  // namespace lamina

@@ -1,0 +1,147 @@
+#include <lamina/training/fit.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+#include "framework/training/model_state.hpp"
+#include "framework/training/progress.hpp"
+
+namespace lamina {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using detail::fail;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// The axis of `output` that integer targets index, if there is one.
+std::optional<int> class_axis(Value output, Value target, std::optional<int> stated) {
+  const Shape shape = output.shape();
+  if (is_real(target.dtype()) || shape.rank() < 2) return std::nullopt;
+  const int axis = shape.erased(0).position(stated.value_or(0)) + 1;
+  if (shape.erased(axis) == target.shape()) return axis;
+  return shape.erased(-1) == target.shape() ? std::optional(-1) : std::nullopt;
+}
+
+/// One sweep over a data set, with or without updates. Its sums stay on the device until the end.
+class Sweep {
+ public:
+  Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
+        const BatchOptions& options)
+      : model_(&model),
+        loss_(&loss),
+        optimizer_(optimizer),
+        samples_(data.size()),
+        batches_(data, options),
+        batch_(std::min(options.batch, samples_)),
+        full_([this] { trace(batch_); }),
+        short_([this] { trace(samples_ % batch_); }) {
+    if (data.fields().size() != model.inputs().size() + 1) {
+      fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
+           model.inputs().size(), data.fields().size());
+    }
+  }
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+
+  Metrics run(const detail::Progress* progress = nullptr, int epoch = 0) {
+    loss_sum_.set(0);
+    accuracy_sum_.set(0);
+    const std::int64_t steps = samples_ / batch_;
+    const bool live = progress != nullptr && progress->live();
+    for (std::int64_t done = 0; done < steps;) {
+      if (live) progress->show(epoch, static_cast<double>(done) / static_cast<double>(steps));
+      const std::int64_t count = live ? std::min(steps_per_frame_, steps - done) : steps;
+      const auto start = Clock::now();
+      full_.repeat(count);
+      done += count;
+      if (!live) continue;
+      model_->device().synchronize();
+      if (count == steps_per_frame_ && seconds_since(start) < 0.05) steps_per_frame_ *= 2;
+    }
+    if (samples_ % batch_ != 0) short_();
+    const auto samples = static_cast<double>(samples_);
+    const double accuracy =
+        classifies_ ? accuracy_sum_.item() / samples : std::numeric_limits<double>::quiet_NaN();
+    return {loss_sum_.item() / samples, static_cast<float>(accuracy)};
+  }
+
+ private:
+  void trace(std::int64_t count) {
+    std::vector<Value> fields = batches_.next(count);
+    const Value target = fields.back();
+    fields.pop_back();
+    const std::vector<Value> outputs =
+        model_->outputs(fields, optimizer_ != nullptr ? Mode::train : Mode::eval);
+    if (outputs.size() != 1) fail("fit and evaluate need a model with one output, not {}", outputs.size());
+
+    const detail::Origin origin("loss");
+    const Value loss = (*loss_)(outputs[0], target);
+    if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
+    if (optimizer_ != nullptr) optimizer_->minimize(loss);
+    loss_sum_.assign(loss_sum_ + cast(reshape(loss, {}), DType::f64) * count);
+    if (const std::optional<int> axis = class_axis(outputs[0], target, detail::Trace::current().class_axis)) {
+      classifies_ = true;
+      const Value correct = cast(sum(argmax(outputs[0], *axis) == target), DType::f64);
+      accuracy_sum_.assign(accuracy_sum_ + correct / target.shape().erased(0).size());
+    }
+  }
+
+  const Model* model_;
+  const Loss* loss_;
+  Optimizer* optimizer_;
+  std::int64_t samples_;
+  Batches batches_;
+  std::int64_t batch_;
+  Variable loss_sum_{0.0};
+  Variable accuracy_sum_{0.0};
+  bool classifies_ = false;
+  std::int64_t steps_per_frame_ = 1;
+  Step full_;
+  Step short_;
+};
+
+BatchOptions in_order(const Model& model, std::int64_t batch) {
+  return {.batch = batch, .shuffle = false, .device = model.device()};
+}
+
+}  // namespace
+
+std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, const UpdateRule& rule,
+                       const FitOptions& options) {
+  Optimizer optimizer(rule, model);
+  return fit(model, data, loss, optimizer, options);
+}
+
+std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Optimizer& optimizer,
+                       const FitOptions& options) {
+  if (options.epochs < 0) fail("fit: the number of epochs can't be negative, but is {}", options.epochs);
+  const std::uint64_t seed = options.shuffle ? detail::ModelState::of(model).draw_seed() : 0;
+  Sweep training(model, data, loss, &optimizer, {options.batch, options.shuffle, seed, model.device()});
+  std::optional<Sweep> validation;
+  if (options.validation)
+    validation.emplace(model, *options.validation, loss, nullptr, in_order(model, options.batch));
+
+  const detail::Progress progress(options.epochs, options.progress);
+  std::vector<Epoch> history(options.epochs);
+  for (int index = 0; index < options.epochs; ++index) {
+    Epoch& epoch = history[index];
+    const auto start = Clock::now();
+    epoch.train = training.run(&progress, index);
+    epoch.seconds = seconds_since(start);
+    if (validation) epoch.validation = validation->run();
+    progress.finish(index, epoch);
+  }
+  return history;
+}
+
+Metrics evaluate(const Model& model, const Dataset& data, const Loss& loss, const EvaluateOptions& options) {
+  return Sweep(model, data, loss, nullptr, in_order(model, options.batch)).run();
+}
+
+}  // namespace lamina

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include <lamina/plan/step.hpp>
+#include <lamina/training/model.hpp>
+
+#include "framework/graph/layer_tree.hpp"
+
+namespace lamina::detail {
+
+struct ModelState {
+  ModelState(const ModelOptions& options, std::vector<Input> inputs, Forward forward);
+  static ModelState& of(const Model& model) { return model.self(); }
+
+  std::vector<Value> run(const std::vector<Value>& values, Mode mode, bool building = false);
+  /// A seed for the host's own use, taken from the model's random sequence.
+  std::uint64_t draw_seed() const;
+
+  Device device;
+  Precision precision;
+  std::int64_t seed;
+  std::vector<Input> inputs;
+  Forward forward;
+  LayerNode root;
+  Variable random_key;
+  /// Held while tracing, which may add empty nodes to the tree.
+  std::recursive_mutex tracing;
+  Step prediction;
+};
+
+}  // namespace lamina::detail

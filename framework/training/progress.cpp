@@ -1,0 +1,42 @@
+#include "framework/training/progress.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+
+namespace lamina::detail {
+namespace {
+
+std::string describe(const Metrics& metrics) {
+  const std::string loss = fmt::format("loss {:.4f}", metrics.loss);
+  return std::isnan(metrics.accuracy) ? loss
+                                      : fmt::format("{}, accuracy {:.2f}%", loss, 100 * metrics.accuracy);
+}
+
+// A closed or full output must not stop the training.
+void print(const std::string& text) {
+  std::fputs(text.c_str(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+Progress::Progress(int epochs, bool enabled)
+    : epochs_(epochs), enabled_(enabled), live_(enabled && isatty(STDOUT_FILENO) != 0) {}
+
+void Progress::show(int epoch, double done) const {
+  constexpr int width = 30;
+  const std::string bar(static_cast<std::size_t>(done * width), '#');
+  print(fmt::format("\repoch {}/{} [{:.<{}}] {:3.0f}%", epoch + 1, epochs_, bar, width, 100 * done));
+}
+
+void Progress::finish(int epoch, const Epoch& result) const {
+  if (!enabled_) return;
+  const std::string validation = result.validation ? "; validation " + describe(*result.validation) : "";
+  print(fmt::format("{}epoch {}/{}: {}{}; {:.2f} s\n", live_ ? "\r\033[K" : "", epoch + 1, epochs_,
+                    describe(result.train), validation, result.seconds));
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,51 @@
+#include <lamina/layers/normalization.hpp>
+
+#include "framework/graph/primitives.hpp"
+#include "layers/channels.hpp"
+
+namespace lamina {
+namespace {
+
+/// The biased variance of `x`, whose mean over `axes` is `average`.
+Value variance_of(Value x, Value average, const Axes& axes) {
+  // Float sums hold all that bf16 data can say, so one pass will do.
+  if (x.dtype() == DType::bf16) return relu(mean(square(detail::widened(x)), axes, true) - square(average));
+  // The identity holds for any constant shift, to every order of derivative. This one avoids
+  // cancellation, and detaching it saves the backward pass a second sweep.
+  const Value shift = detach(average);
+  return mean(square(x - shift), axes, true) - square(average - shift);
+}
+
+}  // namespace
+
+Value BatchNorm::operator()(Scope& self, Value x) const {
+  output(x.shape().erased(0));
+  x = detail::as_real(x);
+  const Shape channels{x.shape()[1]};
+  const Value weight =
+      options.affine ? detail::per_channel(self.parameter("weight", channels, ones()), x) : 1;
+  const Value bias = options.affine ? detail::per_channel(self.parameter("bias", channels, zeros()), x) : 0;
+  const Variable running_mean = self.state("running_mean", Tensor::full(channels, 0));
+  const Variable running_var = self.state("running_var", Tensor::full(channels, 1));
+  const Variable batches = self.state("num_batches_tracked", Tensor::full({}, 0, DType::i64));
+
+  const Value wide = detail::widened(x);
+  Value average = detail::per_channel(running_mean, x);
+  Value variance = detail::per_channel(running_var, x);
+  const auto count = static_cast<double>(x.shape().erased(1).size());
+  if (self.training() && count > 1) {
+    std::vector<int> axes = detail::spatial_axes(x);
+    axes.push_back(0);
+    average = mean(wide, axes, true);
+    variance = variance_of(x, average, axes);
+    const auto blend = [&](const Variable& running, Value seen) {
+      running.assign((1 - options.momentum) * running + options.momentum * reshape(seen, channels));
+    };
+    blend(running_mean, average);
+    blend(running_var, variance * (count / (count - 1)));
+    batches.assign(batches + 1);
+  }
+  return cast((wide - average) * (weight * rsqrt(variance + options.epsilon)) + bias, x.dtype());
+}
+
+}  // namespace lamina

@@ -42,8 +42,8 @@ void train(support::Settings settings) {
   const Adam adam{.rate = recipe.peak_rate, .schedule = warmup_decay(settings.epochs * steps_per_epoch)};
   const std::vector<Epoch> history =
       fit(model, data.train, cross_entropy(), adam,
-          {.epochs = static_cast<int>(settings.epochs), .batch = settings.batch, .validation = data.test});
-  support::end_run(settings, model, history);
+          {.epochs = static_cast<int>(settings.epochs), .batch = settings.batch});
+  support::end_run(settings, model, history, evaluate(model, data.test, cross_entropy()));
 }
 
 }  // namespace

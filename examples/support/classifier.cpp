@@ -63,14 +63,14 @@ void begin_run(const Settings& settings, const Model& model, const TrainAndTest&
   std::fflush(stdout);
 }
 
-void end_run(const Settings& settings, const Model& model, const std::vector<Epoch>& history) {
+void end_run(const Settings& settings, const Model& model, const std::vector<Epoch>& history,
+             const Metrics& test) {
   if (!settings.save.empty()) {
     model.save(settings.save);
     fmt::print("saved {}\n", settings.save);
   }
   double seconds = 0;
   for (const Epoch& epoch : history) seconds += epoch.seconds;
-  const Metrics test = history.back().validation.value();
   fmt::print("test accuracy: {:.2f}% after {:.2f} s of training\n", 100 * test.accuracy, seconds);
   if (!settings.json) return;
   print_json({{"test_accuracy", rounded(test.accuracy, 4)},

@@ -34,8 +34,9 @@ std::future<lamina::ModelOptions> start_device(const Settings& settings);
 
 /// Says what is about to be trained, on what and where. Throws now if `--save` would fail afterwards.
 void begin_run(const Settings& settings, const lamina::Model& model, const lamina::TrainAndTest& data);
-/// Saves the model if asked, and reports the last epoch's validation as the test accuracy.
-void end_run(const Settings& settings, const lamina::Model& model, const std::vector<lamina::Epoch>& history);
+/// Saves the model if asked, and reports the results.
+void end_run(const Settings& settings, const lamina::Model& model, const std::vector<lamina::Epoch>& history,
+             const lamina::Metrics& test);
 
 std::int64_t count_parameters(const lamina::Model& model);
 

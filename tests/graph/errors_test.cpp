@@ -28,7 +28,7 @@ TEST(OpErrors, BadAxesAndRanges) {
   EXPECT_TRUE(refused([] { sum(of({2, 3}), 2); }, {"[2, 3]", "axis"}));
   EXPECT_TRUE(refused([] { softmax(of({2, 3}), -3); }, {"[2, 3]", "axis"}));
   EXPECT_TRUE(refused([] { sum(of({2, 3}), {1, -1}); }, {"[2, 3]"}));
-  EXPECT_TRUE(refused([] { amax(of({2, 0}), 1); }, {"[2, 0]"}));
+  EXPECT_TRUE(refused([] { of({2, 0}); }, {"empty", "[2, 0]"}));
   EXPECT_TRUE(refused([] { permute(of({2, 3}), {0, 0}); }, {"permute", "[2, 3]"}));
   EXPECT_TRUE(refused([] { permute(of({2, 3}), 0); }, {"permute", "[2, 3]"}));
   EXPECT_TRUE(refused([] { slice(of({2, 3}), 1, 0, 2, 0); }, {"slice"}));
@@ -36,7 +36,7 @@ TEST(OpErrors, BadAxesAndRanges) {
   EXPECT_TRUE(refused([] { cat({}, 0); }, {"cat"}));
   EXPECT_TRUE(refused([] { arange(-1); }, {"-1"}));
   EXPECT_TRUE(refused([] { full({2, -3}, 0); }, {"[2, -3]"}));
-  EXPECT_TRUE(refused([] { index_select(of({2, 3}), 0, of({2})); }, {"index_select", "f32"}));
+  EXPECT_TRUE(refused([] { index_select(of({2, 3}), 0, of({2})); }, {"index", "integer", "f32"}));
   EXPECT_TRUE(
       refused([] { index_select(of({2, 3}), 0, of({1, 2}, DType::i32)); }, {"index_select", "[1, 2]"}));
 }
@@ -51,7 +51,7 @@ TEST(OpErrors, WindowsThatDoNotFit) {
   EXPECT_TRUE(refused(convolve({2, 4, 3, 3}, {.stride = 0}), {"convolution", "stride"}));
   EXPECT_TRUE(refused(convolve({2, 4, 3, 3}, {.padding = -1}), {"convolution", "padding"}));
   EXPECT_TRUE(refused(convolve({3, 2, 3, 3}, {.groups = 2}), {"convolution", "groups"}));
-  EXPECT_TRUE(refused(convolve({2, 4, 3, 3}, {.groups = 0}), {"convolution", "groups"}));
+  EXPECT_TRUE(refused(convolve({2, 4, 3, 3}, {.groups = 0}), {"convolution", "0 group"}));
   EXPECT_TRUE(refused([] { max_pool(of({1, 1, 4, 4}), 2, {.padding = 2}); }, {"max_pool", "padding"}));
   EXPECT_TRUE(refused([] { max_pool(of({4, 4}), 2); }, {"max_pool", "4]"}));
   EXPECT_TRUE(refused([] { max_pool(of({1, 1, 2, 2, 2, 2}), 2); }, {"max_pool", "2, 2, 2, 2]"}));
@@ -72,7 +72,7 @@ TEST(OpErrors, ValuesLiveOnlyInTheirStep) {
   Value escaped;
   EXPECT_TRUE(refused([&] { exp(escaped); }, {"Value"}));
   run_once(Device::cpu(), [&] { escaped = of({2}); });
-  EXPECT_TRUE(throws([&] { exp(escaped); }, {"Step"}));
+  EXPECT_TRUE(throws([&] { exp(escaped); }, {"Value", "Step"}));
   EXPECT_TRUE(refused([&] { exp(escaped); }, {"Value"}));
   EXPECT_TRUE(throws([] { of({2}); }, {"Step"}));
 }

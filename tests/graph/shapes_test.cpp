@@ -19,8 +19,8 @@ void add(const std::string& name, const std::function<Value(Value)>& op, const S
     for (const Index& index : indices_of(shape)) expected.push_back(formula(read, index));
     EXPECT_TRUE(same(run_once(device, op, x), tensor_of(shape, expected)));
 
-    const auto layer = [&](Scope&, Value v) { return op(v); };
-    const GradientReport report = check_gradients(input(4, 5) | layer, {.device = device, .batch = 3});
+    const auto layer = [&](Scope& self, Value) { return op(self.parameter("x", x.shape(), uniform(-1, 1))); };
+    const GradientReport report = check_gradients(input(1) | layer, {.device = device});
     EXPECT_TRUE(report) << report;
   });
 }
@@ -78,15 +78,6 @@ DEVICE_TEST(ShapeOps, MakeValuesFromNothing) {
   EXPECT_EQ(results[1].dtype(), DType::i32);
   EXPECT_TRUE(same(results[2], list_of({0, 1})));
   EXPECT_EQ(results[2].dtype(), DType::f32);
-}
-
-DEVICE_TEST(ShapeOps, EmptyTensorsPassThrough) {
-  const auto all = [](Value none, Value x) { return std::array{exp(none), sum(none, 0), cat({none, x}, 0)}; };
-  const Tensor x = tensor_of({1, 2}, {3, 4});
-  const Results results = run_once(device, all, tensor_of({0, 2}, {}), x);
-  EXPECT_EQ(results[0].shape(), (Shape{0, 2}));
-  EXPECT_TRUE(same(results[1], list_of({0, 0})));
-  EXPECT_TRUE(same(results[2], x));
 }
 
 }  // namespace

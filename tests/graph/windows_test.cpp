@@ -173,5 +173,11 @@ DEVICE_TEST(Pooling, NaNIsNotSwallowed) {
       run_once(device, [](Value v) { return max_pool(v, 2); }, x), tensor_of({1, 1, 3}, {nan, nan, lowest})));
 }
 
+DEVICE_TEST(Pooling, PaddingNeverTakesTheGradient) {
+  const auto slope = [](Value x) { return gradient(sum(max_pool(x, 2, {.padding = 1})), x); };
+  const Tensor x = Tensor::full({1, 1, 2}, -std::numeric_limits<double>::infinity());
+  EXPECT_TRUE(same(run_once(device, slope, x), tensor_of({1, 1, 2}, {1, 1})));
+}
+
 }  // namespace
 }  // namespace lamina::test

@@ -40,7 +40,7 @@ TEST(Misfit, CrossEntropyChecksItsLabelsAndOptions) {
       run_once(Device::cpu(), [&] { cross_entropy(full({2, 3}, 0), full({2}, 0, labels), options); });
     };
   };
-  EXPECT_TRUE(throws(loss(DType::f32, {}), {"cross_entropy", "f32"}));
+  EXPECT_TRUE(throws(loss(DType::f32, {}), {"label", "integer", "f32"}));
   EXPECT_TRUE(throws(loss(DType::i32, {.label_smoothing = 1.5}), {"cross_entropy", "smoothing"}));
   EXPECT_TRUE(throws(loss(DType::i32, {.axis = 1}), {"axis"}));
 }

@@ -50,9 +50,9 @@ DEVICE_TEST(Numerics, BatchNormKeepsASmallVarianceBesideALargeMean) {
 }
 
 DEVICE_TEST(Numerics, BatchNormOfOneRowUsesTheRunningStatistics) {
-  const Model model(input(2) | batch_norm({.epsilon = 0}), {.device = device});
+  const Model model(input(2) | batch_norm({.epsilon = 1}), {.device = device});
   model.parameter("0.running_mean").set(1);
-  model.parameter("0.running_var").set(4);
+  model.parameter("0.running_var").set(3);
   const Snapshot before = snapshot(model);
   const Results y = run_once(device, [&](Value x) { return model(x); }, tensor_of({1, 2}, {3, 7}));
   EXPECT_TRUE(near(y, tensor_of({1, 2}, {1, 3}), tolerance_of(Precision::f32)));

@@ -108,7 +108,7 @@ TEST(Fit, RefusesWhatItCannotTrainOn) {
     return [=, &model] { fit(model, data, mse(), Sgd{}, options); };
   };
   EXPECT_TRUE(throws(train(Dataset(x), {}), {"field"}));
-  EXPECT_TRUE(throws(train(Dataset(x.rows(0, 0), y.rows(0, 0)), {}), {"sample"}));
+  EXPECT_TRUE(throws(train(Dataset(x.rows(0, 0), y.rows(0, 0)), {}), {"empty"}));
   EXPECT_TRUE(throws(train(Dataset(x, y), {.epochs = -1}), {"epochs"}));
   EXPECT_TRUE(throws(train(Dataset(x, y), {.batch = 0}), {"batch"}));
   EXPECT_TRUE(throws(train(Dataset(x, x), {}), {"mse", "[4, 1]", "[4, 2]"}));

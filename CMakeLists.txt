@@ -14,7 +14,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()
 
-find_package(CUDAToolkit 12.8 QUIET)
+find_package(CUDAToolkit 13.0 QUIET)
 option(LAMINA_CUDA "Build the GPU backend" ${CUDAToolkit_FOUND})
 option(LAMINA_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(LAMINA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -61,8 +61,7 @@ class Sequence final : public Executable {
 class HostBackend final : public Backend {
  public:
   const Target& target() const override { return target_; }
-  std::unique_ptr<Executable> compile(const Plan& plan, std::vector<std::byte*> addresses,
-                                      std::byte* /*arena*/) override {
+  std::unique_ptr<Executable> compile(const Plan& plan, std::vector<std::byte*> addresses) override {
     return std::make_unique<Sequence>(plan, addresses);
   }
 

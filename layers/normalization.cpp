@@ -1,5 +1,6 @@
 #include <lamina/layers/normalization.hpp>
 
+#include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 #include "layers/channels.hpp"
 
@@ -20,6 +21,10 @@ Value variance_of(Value x, Value average, const Axes& axes) {
 
 Value BatchNorm::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
+  const bool valid = options.epsilon > 0 && options.momentum >= 0 && options.momentum <= 1;
+  if (!valid)
+    detail::fail("batch_norm: epsilon must be positive and momentum from 0 to 1, but they are {} and {}",
+                 options.epsilon, options.momentum);
   x = detail::as_real(x);
   const Shape channels{x.shape()[1]};
   const Value weight =

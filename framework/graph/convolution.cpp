@@ -83,8 +83,7 @@ Value matmul(Value a, Value b) {
   }
 
   // Each pair of matrices is one group of a convolution; a lone right matrix serves all rows at once.
-  const Shape batch =
-      detail::broadcast_shapes("matmul", left.erased(-1).erased(-1), right.erased(-1).erased(-1));
+  const Shape batch = detail::broadcast_shapes("matmul", left, right, 2).erased(-1).erased(-1);
   const auto with = [&](std::int64_t rows, std::int64_t columns) {
     return batch.inserted(batch.rank(), rows).inserted(batch.rank() + 1, columns);
   };
@@ -127,21 +126,23 @@ Value max_pool(Value x, PerAxis kernel, const PoolOptions& options) {
   const Shape out =
       detail::pooled("max_pool", in.erased(0), in.rank() - 2, kernel, options).inserted(0, in[0]);
   Value windows = detail::as_real(x);
+  Value inside = full(in, 1, DType::boolean);
   std::vector<int> taps;
   for (int axis = 0; axis < in.rank() - 2; ++axis) {
-    const detail::Window window{.axis = axis + 2,
-                                .kernel = kernel[axis],
-                                .stride = detail::pool_stride(kernel, options)[axis],
-                                .before = options.padding[axis],
-                                .fill = -std::numeric_limits<double>::infinity()};
+    detail::Window window{.axis = axis + 2,
+                          .kernel = kernel[axis],
+                          .stride = detail::pool_stride(kernel, options)[axis],
+                          .before = options.padding[axis],
+                          .fill = -std::numeric_limits<double>::infinity()};
     windows = detail::unfold(windows, window, out[axis + 2]);
+    window.fill = 0;
+    inside = detail::unfold(inside, window, out[axis + 2]);
     taps.push_back(in.rank() + axis);
   }
   const auto backward = [=](Value g, Value largest, int) {
     const DType dtype = windows.shape().size() / out.size() <= 256 ? DType::u8 : DType::i32;
-    return where(
-        detail::positions(windows.shape(), taps, dtype) == detail::first_match(windows, largest, taps, dtype),
-        g, 0);
+    const Value winner = detail::first_true(inside && detail::attains(windows, largest), taps, dtype);
+    return where(detail::positions(windows.shape(), taps, dtype) == winner, g, 0);
   };
   return reshape(detail::reduce(detail::Fn::maximum, windows, taps, backward), out);
 }

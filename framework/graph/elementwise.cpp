@@ -58,7 +58,7 @@ Value real_arithmetic(Fn function, std::vector<Value> inputs, Backward backward)
 
 Value comparison(Fn function, Value a, Value b) {
   DType dtype = common_type({a, b}, is_weak(a) && is_weak(b));
-  if (dtype == DType::u8) dtype = DType::i32;  // so that a number past 255 doesn't wrap
+  if (dtype == DType::u8 && (is_weak(a) || is_weak(b))) dtype = DType::i32;  // a number past 255 mustn't wrap
   return elementwise(function, DType::boolean, {operand_as(a, dtype), operand_as(b, dtype)});
 }
 
@@ -71,9 +71,9 @@ Value share(Value g, Value mine, Value other) {
 
 }  // namespace
 
-Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
+Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b, int exempt) {
   Shape result = a.rank() >= b.rank() ? a : b;
-  for (int axis = -1; axis >= -std::min(a.rank(), b.rank()); --axis) {
+  for (int axis = -1 - exempt; axis >= -std::min(a.rank(), b.rank()); --axis) {
     if (a[axis] != b[axis] && a[axis] != 1 && b[axis] != 1)
       fail("{}: shapes {} and {} don't broadcast", op, a, b);
     result[axis] = std::max(a[axis], b[axis]);

@@ -13,15 +13,18 @@ namespace lamina::detail {
 
 /// Applies `function` after broadcasting. The inputs already have the types that it takes.
 Value elementwise(Fn function, DType dtype, std::vector<Value> inputs, Backward backward = {});
-Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b);
+/// The last `exempt` axes needn't agree.
+Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b, int exempt = 0);
 /// `x`, with integers converted to the step's real type.
 Value as_real(Value x);
 /// `x` as float if it is bf16, for sums and other arithmetic that needs the digits.
 Value widened(Value x);
 
 Value reduce(Fn combine, Value x, const Axes& axes, Backward backward = {});
-/// Along `axes`, which stay as size 1: the row-major position of the first element equal to `largest`.
-Value first_match(Value x, Value largest, const Axes& axes, DType dtype);
+/// Which elements of `x` are the maximum `largest`.
+Value attains(Value x, Value largest);
+/// Along `axes`, which stay as size 1: the row-major position of the first true element.
+Value first_true(Value mask, const Axes& axes, DType dtype);
 /// The row-major position over `axes` of `shape`; the other axes have size 1.
 Value positions(const Shape& shape, const Axes& axes, DType dtype);
 

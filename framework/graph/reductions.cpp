@@ -59,10 +59,13 @@ Value positions(const Shape& shape, const Axes& axes, DType dtype) {
   return reshape(arange(counted.size(), dtype), counted);
 }
 
-Value first_match(Value x, Value largest, const Axes& axes, DType dtype) {
-  const Value position = positions(x.shape(), axes, dtype);
-  const Value is_nan = x != x;  // NOLINT(misc-redundant-expression)
-  return reduce(Fn::minimum, where(x == largest || is_nan, position, position.shape().size() - 1), axes);
+Value attains(Value x, Value largest) {
+  return x == largest || x != x;  // NOLINT(misc-redundant-expression): NaN is the largest
+}
+
+Value first_true(Value mask, const Axes& axes, DType dtype) {
+  const Value position = positions(mask.shape(), axes, dtype);
+  return reduce(Fn::minimum, where(mask, position, position.shape().size() - 1), axes);
 }
 
 }  // namespace detail
@@ -88,7 +91,8 @@ Value amax(Value x, const Axes& axes, bool keep) { return detail::extreme(Fn::ma
 Value amin(Value x, const Axes& axes, bool keep) { return detail::extreme(Fn::minimum, x, axes, keep); }
 
 Value argmax(Value x, int axis, bool keep) {
-  return detail::drop_unless(keep, detail::first_match(x, amax(x, axis, true), axis, DType::i64), axis);
+  return detail::drop_unless(
+      keep, detail::first_true(detail::attains(x, amax(x, axis, true)), axis, DType::i64), axis);
 }
 
 Value log_softmax(Value x, int axis) {

@@ -78,6 +78,10 @@ Value arange(std::int64_t count, DType dtype) {
 
 Value reshape(Value x, const Shape& shape) {
   const Shape from = x.shape();
+  if (std::ranges::count(shape, -1) > 1 ||
+      std::ranges::any_of(shape, [](std::int64_t size) { return size < -1; })) {
+    fail("reshape: {} can't become {}: only one size may be negative, and it must be -1", from, shape);
+  }
   Shape to = shape;
   if (const auto* open = std::ranges::find(shape, -1); open != shape.end()) {
     const int axis = static_cast<int>(open - shape.begin());

@@ -40,9 +40,8 @@ class Backend {
  public:
   virtual ~Backend() = default;
   virtual const Target& target() const = 0;
-  /// `plan` outlives the result. `addresses` has one for each slot; `arena` is not yet zeroed.
-  virtual std::unique_ptr<Executable> compile(const Plan& plan, std::vector<std::byte*> addresses,
-                                              std::byte* arena) = 0;
+  /// `plan` outlives the result. `addresses` has one for each slot, whose padding is not yet zeroed.
+  virtual std::unique_ptr<Executable> compile(const Plan& plan, std::vector<std::byte*> addresses) = 0;
 };
 
 /// Defined where the backends are named.

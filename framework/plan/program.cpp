@@ -11,6 +11,20 @@ void Program::reorder(const std::vector<int>& order) {
   each_access(*this, [&](Access& access) { rearrange(access.strides); });
 }
 
+void Program::merge_loops() {
+  for (int inner = loops() - 1; inner > 0; --inner) {
+    bool joins = inner != row_loops;
+    each_access(*this, [&](const Access& access) {
+      joins = joins && access.strides[inner - 1] == access.strides[inner] * extents[inner];
+    });
+    if (!joins) continue;
+    each_access(*this, [&](Access& access) { access.strides.erase(access.strides.begin() + inner - 1); });
+    extents[inner] *= extents[inner - 1];
+    extents.erase(extents.begin() + inner - 1);
+    if (inner < row_loops) --row_loops;
+  }
+}
+
 void Program::prune() {
   std::vector<bool> needed(code.size());
   const auto each_root = [&](auto visit) {

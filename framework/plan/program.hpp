@@ -91,6 +91,8 @@ struct Program {
   }
   /// Loop `i` becomes the old loop `order[i]`.
   void reorder(const std::vector<int>& order);
+  /// Joins neighbouring loops that every access walks with one stride. The order of elements stays.
+  void merge_loops();
   /// Drops instructions whose values go nowhere.
   void prune();
 };

@@ -36,7 +36,7 @@ class Compiled {
       if (output.kind == Output::Kind::result)
         results_.push_back({graph[output.node].shape, graph[output.node].dtype});
     }
-    executable_ = backend(device).compile(plan_, std::move(addresses), arena_.data());
+    executable_ = backend(device).compile(plan_, std::move(addresses));
   }
 
   const std::vector<TensorType>& signature() const { return signature_; }

@@ -199,8 +199,9 @@ class Chooser {
       return true;
     if (cost.arithmetic == 0) return false;
     const std::vector<NodeId>& users = users_[id];
+    const Node& user = graph_[users.empty() ? id : users[0]];
     const bool passes_on =
-        users.size() == 1 && (graph_[users[0]].is(Fn::cast) || graph_[users[0]].op == Op::reshape);
+        users.size() == 1 && (user.is(Fn::cast) || user.op == Op::reshape) && user.bytes() <= node.bytes();
     if (const Spread& spread = spread_[id]; spread.size > 0 && !passes_on) {
       // What is ready at the start of the step shares the first launch.
       if (cost.rides || (spread.late && !late_[id]) || spread.size * cost.arithmetic > costs_.spare_work)

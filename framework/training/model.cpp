@@ -75,10 +75,7 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
   std::vector<Value> converted;
   for (const Input& input : inputs) {
     const Value x = values[converted.size()];
-    if (x.shape().rank() == 0 || x.shape() == input.shape) {
-      fail("the model takes a batch of samples {}, but got {}: the batch axis is missing", input.shape,
-           x.shape());
-    }
+    if (x.shape().rank() == 0) fail("the model takes a batch of samples {}, but got a scalar", input.shape);
     if (input.indices && is_real(x.dtype()))
       fail("the model's input takes indices, but was given {}", x.dtype());
     converted.push_back(input.indices ? x : cast(x, weight_type(precision)));

@@ -39,6 +39,7 @@ Value operator!(Value x);
 Value where(Value condition, Value a, Value b);
 Value maximum(Value a, Value b);
 Value minimum(Value a, Value b);
+/// Integers give a real result.
 Value pow(Value base, Value exponent);
 Value square(Value x);
 Value sqrt(Value x);

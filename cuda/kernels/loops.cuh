@@ -1,0 +1,122 @@
+#pragma once
+
+// Maps and reductions around generated programs. A program covers `lanes` neighbouring columns of one
+// row: `fetch` makes its loads, so that several can be in flight, and `apply` does the rest.
+
+#include "cuda/kernels/elements.cuh"
+
+namespace lamina {
+
+constexpr int loop_threads = 256;
+
+template <class Body>
+LAMINA_SHARED void map(void* const* slots, unsigned block) {
+  using Counter = typename Body::Counter;
+  const Counter column = (Counter(block) * loop_threads + threadIdx.x) * Body::lanes;
+  Nothing nothing;
+  if (column < Body::columns) Body::apply(slots, 0, column, Body::fetch(slots, 0, column), nothing, nothing);
+}
+
+template <class T>
+LAMINA_SHARED T from_lane(T value, int flipped_bits) {
+  if constexpr (sizeof(T) < 4) {
+    return T(__shfl_xor_sync(~0U, int(value), flipped_bits));
+  } else {
+    return __shfl_xor_sync(~0U, value, flipped_bits);
+  }
+}
+
+/// Runs `Body` at every `Step`-th position from `first` up to `End`, four at a time.
+template <class Body, auto Step, auto End, class Counter, class Place, class Totals>
+LAMINA_SHARED void sweep(void* const* slots, Counter first, Place place, Totals& totals) {
+  constexpr int most = sizeof(typename Body::Fetched) > 128 ? 2 : sizeof(typename Body::Fetched) > 16 ? 4 : 8;
+  constexpr int batch = (End + Step - 1) / Step < most ? (End + Step - 1) / Step : most;
+  for (Counter base = first; base < End; base += batch * Step) {
+    typename Body::Fetched fetched[batch];
+    UNROLL for (int i = 0; i < batch; ++i) {
+      const auto [row, column] = place(base + i * Step < End ? base + i * Step : base);
+      fetched[i] = Body::fetch(slots, row, column);
+    }
+    UNROLL for (int i = 0; i < batch; ++i) {
+      const auto [row, column] = place(base + i * Step);
+      if (base + i * Step < End) Body::apply(slots, row, column, fetched[i], Nothing{}, totals);
+    }
+  }
+}
+
+template <class Counter>
+struct Place {
+  Counter row, column;
+};
+
+/// A total for each column. A block takes `Across` packs of columns, and every `Parts`-th band of rows.
+template <class Body, class Finish, int Across, int Parts>
+LAMINA_SHARED void fold_rows(void* const* slots, unsigned block) {
+  using Counter = typename Body::Counter;
+  constexpr int down = loop_threads / Across, width = Across * Body::lanes, warps = loop_threads / 32;
+  const unsigned part = block % Parts, lane = threadIdx.x % 32;
+  const Counter left = Counter(block / Parts) * width, column = left + threadIdx.x % Across * Body::lanes;
+  const bool finishes = threadIdx.x < width && left + threadIdx.x < Body::columns;
+  typename Finish::Fetched fetched;
+  if (finishes) fetched = Finish::fetch(slots, part, left + threadIdx.x);
+
+  typename Body::template Totals<Body::lanes> totals;
+  if (column < Body::columns) {
+    const auto place = [&](Counter row) { return Place<Counter>{row, column}; };
+    sweep<Body, Parts * down, Body::rows>(slots, Counter(part * down + threadIdx.x / Across), place, totals);
+  }
+
+  typename Body::template Totals<1> result;
+  totals.each(result, [&]<class T>(T* own, T* out, auto combine) {
+    T* board = reinterpret_cast<T*>(shared);
+    UNROLL for (int l = 0; l < Body::lanes; ++l) {
+      UNROLL for (int bit = Across; bit < 32; bit *= 2) own[l] = combine(own[l], from_lane(own[l], bit));
+      if (lane < Across) board[threadIdx.x / 32 * width + lane * Body::lanes + l] = own[l];
+    }
+    __syncthreads();
+    UNROLL for (int warp = 0; warp < warps; ++warp) {
+      if (finishes) *out = combine(*out, board[warp * width + threadIdx.x]);
+    }
+    __syncthreads();
+  });
+  Nothing nothing;
+  if (finishes) Finish::apply(slots, part, left + threadIdx.x, fetched, result, nothing);
+}
+
+/// A total for each row. `Across` threads share a row, and take every `Parts`-th stretch of it.
+template <class Body, class Finish, int Across, int Parts>
+LAMINA_SHARED void fold_columns(void* const* slots, unsigned block) {
+  using Counter = typename Body::Counter;
+  constexpr int width = Across * Body::lanes;
+  const unsigned part = block % Parts;
+  const Counter row = Counter(block / Parts) * (loop_threads / Across) + threadIdx.x / Across;
+  const bool finishes = threadIdx.x % Across == 0 && row < Body::rows;
+  typename Finish::Fetched fetched;
+  if (finishes) fetched = Finish::fetch(slots, part, row);
+
+  typename Body::template Totals<Body::lanes> totals;
+  if (row < Body::rows) {
+    const auto place = [&](Counter column) { return Place<Counter>{row, column}; };
+    sweep<Body, Parts * width, Body::columns>(
+        slots, Counter(part * width + threadIdx.x % Across * Body::lanes), place, totals);
+  }
+
+  typename Body::template Totals<1> result;
+  totals.each(result, [&]<class T>(T* own, T* out, auto combine) {
+    UNROLL for (int l = 0; l < Body::lanes; ++l)* out = combine(*out, own[l]);
+    UNROLL for (int bit = 1; bit < Across && bit < 32; bit *= 2)* out = combine(*out, from_lane(*out, bit));
+    if constexpr (Across > 32) {
+      T* board = reinterpret_cast<T*>(shared) + threadIdx.x / 32;
+      if (threadIdx.x % 32 == 0) *board = *out;
+      __syncthreads();
+      UNROLL for (int warp = 1; warp < Across / 32; ++warp) {
+        if (finishes) *out = combine(*out, board[warp]);
+      }
+      __syncthreads();
+    }
+  });
+  Nothing nothing;
+  if (finishes) Finish::apply(slots, part, row, fetched, result, nothing);
+}
+
+}  // namespace lamina

@@ -1,0 +1,37 @@
+// NVRTC needs no GPU, so the kernels of whole training steps are compiled for several architectures.
+
+#include <set>
+
+#include "cuda/compiler.hpp"
+#include "cuda/job.hpp"
+#include "tests/cuda/plans.hpp"
+
+namespace lamina::test {
+namespace {
+
+using detail::cuda::Hardware;
+
+void expect_compiles(Precision precision, const Hardware& hardware) {
+  const auto network = input(3, 12, 12) | conv2d(16, 3, {.padding = 1}) | batch_norm() | relu() |
+                       residual(conv2d(16, 3, {.padding = 1, .groups = 2})) | max_pool2d(3, {.stride = 2}) |
+                       concat(conv2d(6, 1, {.stride = 2}), conv2d(64, 3)) | dropout(0.25) | flatten() |
+                       linear(40);
+  const Model model(network, {.device = Device::cpu(), .precision = precision});
+  std::set<std::string> sources;
+  for (const detail::Launch& launch : training_plan(model, Adam{}, 48, hardware).launches) {
+    sources.insert(detail::cuda::make_job(launch, hardware).source);
+  }
+  sources.erase("");
+  ASSERT_FALSE(sources.empty());
+  for (const std::string& source : sources) {
+    EXPECT_TRUE(detail::cuda::compile(source, hardware.architecture).starts_with("\177ELF")) << source;
+  }
+}
+
+TEST(Kernels, CompileForTuring) { expect_compiles(Precision::bf16, turing); }
+TEST(Kernels, CompileForAmpere) { expect_compiles(Precision::f64, ampere); }
+TEST(Kernels, CompileForHopper) { expect_compiles(Precision::bf16, hopper); }
+TEST(Kernels, CompileForBlackwell) { expect_compiles(Precision::tf32, blackwell); }
+
+}  // namespace
+}  // namespace lamina::test

@@ -36,6 +36,10 @@ class Sequence final : public Executable {
   Sequence(const Plan& plan, const std::vector<std::byte*>& addresses) {
     for (const Launch& launch : plan.launches) {
       for (const Task& task : launch.tasks) {
+        if (task.custom) {
+          kernels_.push_back(task.custom->bind(addresses, Stream::main(Device::cpu())));
+          continue;
+        }
         if (!task.product) {
           kernels_.emplace_back(LoopKernel(task, addresses));
           continue;

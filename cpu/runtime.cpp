@@ -1,14 +1,17 @@
+#include <malloc.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <cstring>
 
 #include "cpu/backend.hpp"
 #include "cpu/thread_pool.hpp"
-#include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
 
+/// Its pool is the C library's heap, and its queues run their work at once.
 class HostRuntime final : public Runtime {
  public:
   std::string name() const override { return fmt::format("CPU, {} thread(s)", thread_count()); }
@@ -17,13 +20,24 @@ class HostRuntime final : public Runtime {
   }
 
   std::byte* allocate(std::size_t bytes) override {
-    void* memory = std::aligned_alloc(256, round_up(static_cast<std::int64_t>(bytes), 256));
-    if (memory == nullptr) fail("out of memory on the cpu: asked for {} bytes", bytes);
-    return static_cast<std::byte*>(memory);
+    void* memory = nullptr;
+    return posix_memalign(&memory, 256, bytes) == 0 ? static_cast<std::byte*>(memory) : nullptr;
   }
   void release(std::byte* memory) noexcept override { std::free(memory); }
-  void copy(void* to, const void* from, std::size_t bytes) override { std::memmove(to, from, bytes); }
-  void wait() override {}
+  std::byte* allocate_pinned(std::size_t bytes) override { return allocate(bytes); }
+  void release_pinned(std::byte* memory) noexcept override { release(memory); }
+  std::size_t held_bytes() override { return used_bytes; }
+  std::size_t free_bytes() override { return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+  void trim() override { malloc_trim(0); }
+
+  Queue main_queue() override { return nullptr; }
+  std::shared_ptr<CUstream_st> new_queue() override { return nullptr; }
+  void copy(void* to, const void* from, std::size_t bytes, Queue /*queue*/) override {
+    std::memmove(to, from, bytes);
+  }
+  void set(void* to, int byte, std::size_t bytes, Queue /*queue*/) override { std::memset(to, byte, bytes); }
+  void order(Queue /*first*/, Queue /*second*/) override {}
+  void drain(Queue /*queue*/) override {}
   std::int64_t* fault_word() override { return &fault_; }
 
  private:

@@ -94,7 +94,8 @@ class GraphExecutable final : public Executable {
           needs.insert(needs.end(), ends[before].begin(), ends[before].end());
           awaited[before] = true;
         }
-        jobs_[at].enqueue({modules_[at], addresses_, capture.after(std::move(needs))});
+        jobs_[at].enqueue(
+            {modules_[at], addresses_, Stream::borrow(gpu_.device(), capture.after(std::move(needs)))});
         ends.push_back(capture.latest());
       }
       previous_step.clear();

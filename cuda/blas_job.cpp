@@ -111,7 +111,7 @@ void enqueue(const Product& product, const JobContext& context) {
       call.c = w.from_row(first / call.depth * filters);
       call.accumulate = false;
     }
-    gemm(call, op.precision, workspace, context.stream);
+    gemm(call, op.precision, workspace, context.stream.handle());
     if (op.result == Role::input)
       move(matrix, x, divide_up(rows, sample) * layout.sample_inputs() * layout.channels, first, rows);
   }

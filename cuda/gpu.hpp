@@ -2,7 +2,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <mutex>
 #include <string_view>
+#include <vector>
 
 #include "cuda/hardware.hpp"
 #include "framework/core/runtime.hpp"
@@ -12,32 +14,60 @@ namespace lamina::detail::cuda {
 /// Throws "`action`: CUDA's message" unless `status` is success.
 void check(cudaError_t status, std::string_view action);
 
-/// One GPU, with Lamina's queue and memory pool on it.
+/// One GPU, with Lamina's queues and memory pool on it.
 class Gpu final : public Runtime {
  public:
   static Gpu& get(int index);
+  /// Waits for every queue of every GPU in use.
+  static void drain_all_gpus() noexcept;
 
+  Device device() const { return Device::cuda(index_); }
   const Hardware& hardware() const { return hardware_; }
-  /// Makes this the calling thread's GPU, and gives its queue.
+  /// Makes this the calling thread's GPU, and gives its main queue.
   cudaStream_t use() const;
 
   std::string name() const override { return name_; }
   bool accelerates(Precision precision) const override;
+
   std::byte* allocate(std::size_t bytes) override;
   void release(std::byte* memory) noexcept override;
-  void copy(void* to, const void* from, std::size_t bytes) override;
-  void wait() override;
+  std::byte* allocate_pinned(std::size_t bytes) override;
+  void release_pinned(std::byte* memory) noexcept override;
+  std::size_t held_bytes() override;
+  std::size_t free_bytes() override;
+  void trim() override;
+
+  Queue main_queue() override { return use(); }
+  std::shared_ptr<CUstream_st> new_queue() override;
+  void copy(void* to, const void* from, std::size_t bytes, Queue queue) override;
+  void set(void* to, int byte, std::size_t bytes, Queue queue) override;
+  void order(Queue first, Queue second) override;
+  void drain(Queue queue) override;
   std::int64_t* fault_word() override { return fault_; }
 
  private:
   explicit Gpu(int index);
+  cudaError_t try_allocate(void*& memory, std::size_t bytes);
+  cudaError_t drain_all() noexcept;
+  // The caller of these two holds `mutex_`.
+  cudaError_t link(Queue first, Queue second) noexcept;
+  /// Makes `releases_` wait for all other queues.
+  void gather_queues() noexcept;
 
   int index_;
   std::string name_;
   Hardware hardware_{};
+  std::size_t total_bytes_ = 0;
   cudaStream_t queue_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
   std::int64_t* fault_ = nullptr;
+
+  std::mutex mutex_;
+  std::vector<cudaStream_t> side_queues_;
+  // While there are side queues, memory comes and goes on these two, so that no work waits for another's.
+  cudaStream_t allocations_ = nullptr;
+  cudaStream_t releases_ = nullptr;
+  cudaEvent_t event_ = nullptr;
 };
 
 }  // namespace lamina::detail::cuda

@@ -1,12 +1,14 @@
 #include "cuda/job.hpp"
 
 #include "cuda/blas_job.hpp"
+#include "cuda/custom_job.hpp"
 #include "cuda/loop_job.hpp"
 
 namespace lamina::detail::cuda {
 
 Job make_job(const Launch& launch, const Hardware& hardware) {
   const Task& first = launch.tasks.front();
+  if (first.custom) return custom_job(*first.custom);
   return first.product ? blas_job(*first.product) : loop_job(launch.tasks, hardware);
 }
 

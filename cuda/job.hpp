@@ -17,7 +17,7 @@ struct JobContext {
   /// Absent for a job without source.
   const std::optional<Module>& module;
   std::span<std::byte* const> addresses;
-  CUstream_st* stream;
+  Stream stream;
 };
 
 /// One launch of a plan on a GPU: CUDA source, and how to queue it. Making one needs no GPU.

@@ -48,7 +48,7 @@ void detail::Function::launch(const LaunchConfig& config, const void* const* arg
           action);
   }
   check(cudaLaunchKernel(handle_, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
-                         const_cast<void**>(arguments), shared_bytes, stream),
+                         const_cast<void**>(arguments), shared_bytes, stream.handle()),
         action);
 }
 

@@ -7,33 +7,35 @@
 
 namespace lamina::detail {
 
-std::byte* allocate(Device device, std::size_t count, std::size_t element_bytes) {
+Allocation::Allocation(Device device, Kind kind, std::size_t count, std::size_t element_bytes)
+    : device_(device), kind_(kind), bytes_(count * element_bytes) {
   Runtime& owner = runtime(device);
-  if (count > std::numeric_limits<std::size_t>::max() / 2 / element_bytes) {
-    fail("out of memory on {}: asked for {} elements of {} bytes", device, count, element_bytes);
+  if (count == 0) return;
+  const bool pinned = kind == Kind::pinned;
+  const bool countable = count <= std::numeric_limits<std::size_t>::max() / 2 / element_bytes;
+  if (countable) data_ = pinned ? owner.allocate_pinned(bytes_) : owner.allocate(bytes_);
+  if (data_ == nullptr) {
+    const Device home = pinned ? Device::cpu() : device;
+    fail("out of memory on {}: asked for {} bytes, but {} are free", home,
+         countable ? std::to_string(bytes_) : fmt::format("{} x {}", count, element_bytes),
+         runtime(home).free_bytes());
   }
-  return count == 0 ? nullptr : owner.allocate(count * element_bytes);
+  if (pinned) return;
+  const std::size_t used = owner.used_bytes += bytes_;
+  std::size_t peak = owner.peak_bytes;
+  while (peak < used && !owner.peak_bytes.compare_exchange_weak(peak, used)) {
+  }
 }
 
-void release(Device device, std::byte* memory) noexcept {
-  if (memory != nullptr) runtime(device).release(memory);
-}
-
-void copy_bytes(Device to_device, void* to, Device from_device, const void* from, std::size_t bytes) {
-  if (bytes == 0 || to == from) return;
-  if (!from_device.is_cuda() || from_device == to_device) {
-    runtime(to_device).copy(to, from, bytes);
+Allocation::~Allocation() {
+  if (data_ == nullptr) return;
+  Runtime& owner = runtime(device_);
+  if (kind_ == Kind::pinned) {
+    owner.release_pinned(data_);
     return;
   }
-  if (to_device.is_cuda()) runtime(to_device).wait();
-  runtime(from_device).copy(to, from, bytes);
-  from_device.synchronize();
-}
-
-void check_range(std::size_t offset, std::size_t count, std::size_t size) {
-  if (offset > size || count > size - offset) {
-    fail("{} elements at offset {} don't fit a buffer of {}", count, offset, size);
-  }
+  owner.used_bytes -= bytes_;
+  owner.release(data_);
 }
 
 }  // namespace lamina::detail

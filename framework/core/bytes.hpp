@@ -7,6 +7,10 @@
 
 namespace lamina::detail {
 
+/// Ordered after the work on both devices' main queues, and waits only for data that leaves a GPU. A host
+/// source that isn't pinned may be reused as soon as this returns.
+void copy_bytes(Device to_device, void* to, Device from_device, const void* from, std::size_t bytes);
+
 /// The address of a tensor's first element, on its device.
 std::byte* address_of(const Tensor& tensor);
 inline std::size_t bytes_of(const Tensor& tensor) { return tensor.shape().size() * size_of(tensor.dtype()); }

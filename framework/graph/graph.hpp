@@ -7,10 +7,12 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include <lamina/graph/custom_op.hpp>
 #include <lamina/graph/variable.hpp>
 
 #include "framework/graph/im2col_layout.hpp"
@@ -92,6 +94,14 @@ struct Contraction {
   bool operator==(const Contraction&) const = default;
 };
 
+struct Custom {
+  Custom(CustomOp op, bool poisoned) : op(std::move(op)), poisoned(poisoned) {}
+
+  CustomOp op;
+  /// Whether a real output is filled with NaN before the kernel runs.
+  bool poisoned;
+};
+
 enum class Op : std::uint8_t {
   argument,     // Position
   variable,     // Position
@@ -107,12 +117,13 @@ enum class Op : std::uint8_t {
   gather,    // Position
   reduce,    // Reduction
   contract,  // Contraction
+  custom,    // a shared Custom
   copy,      // Position; made by the plan, for a tensor that is needed in a second place or layout
 };
 
 using NodeId = int;
-using Attribute =
-    std::variant<std::monostate, Fn, Number, Position, Reduction, Window, Contraction, std::vector<int>>;
+using Attribute = std::variant<std::monostate, Fn, Number, Position, Reduction, Window, Contraction,
+                               std::vector<int>, std::shared_ptr<const Custom>>;
 /// Gives the gradient for input `which`, from the node's own value and the gradient that reached it.
 using Backward = std::function<Value(Value upstream, Value result, int which)>;
 

@@ -34,6 +34,7 @@ class Trace {
   static Trace& current();
 
   Value add(Node node, const std::vector<Value>& inputs = {});
+  static bool is_set(Value value) { return value.trace_ != 0; }
   NodeId id(Value value) const;
   Value value(NodeId id) const;
   const Graph& graph() const { return graph_; }
@@ -61,6 +62,9 @@ class Trace {
   Precision precision = Precision::f32;
   /// The axis of one sample that a loss took for the classes, so that metrics can agree with it.
   std::optional<int> class_axis;
+  /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
+  /// skips or adds to shows.
+  bool poisons_custom_outputs = false;
 
  private:
   struct History {

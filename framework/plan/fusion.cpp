@@ -64,7 +64,7 @@ class Fuser {
   }
 
   void place(NodeId id) {
-    const bool is_product = graph_[id].op == Op::contract;
+    const bool is_product = graph_[id].op == Op::contract || graph_[id].op == Op::custom;
     const std::optional<int> host = is_product || plain_ ? std::nullopt : find_host(id);
     const int at = host ? *host : open({.domain = domain(id)});
     for (const Storage::Read& read : storage_.reads[id]) {
@@ -123,7 +123,7 @@ class Fuser {
     constexpr std::size_t most_members = 32;
     if (group.members.size() + group.reductions.size() >= most_members) return false;
     const std::optional<NodeId> product = product_of(group);
-    if (product && !lowered_.engines.at(*product).fuses) return false;
+    if (product && (graph_[*product].op == Op::custom || !lowered_.engines.at(*product).fuses)) return false;
     if (!storage_.looped[id]) return true;
     if (group.source != none) return false;
     if (product) {

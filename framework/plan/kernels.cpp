@@ -144,6 +144,8 @@ class KernelWriter {
         return partition(order, [&](int loop) { return folded(loop) == task.folds_rows; });
       });
       if (task.accumulates()) task.parts = target_.parts(task);
+    } else if (graph_[first].op == Op::custom) {
+      task.custom = custom_of(first);
     } else {
       const Product& product = task.product.emplace(product_of(first));
       const int channels = lowered_.channel_axis(first);
@@ -181,6 +183,16 @@ class KernelWriter {
       memory_.places[id] = {product.result, lowered_.layouts.at(id).strides};
     }
     return product;
+  }
+
+  CustomTask custom_of(NodeId id) {
+    memory_.places[id] = {new_slot(id, lowered_.layouts.at(id)), lowered_.layouts.at(id).strides};
+    const auto operand = [&](NodeId x) {
+      return CustomTask::Operand{memory_.places.at(x).slot, graph_[x].shape, graph_[x].dtype};
+    };
+    CustomTask task{graph_[id].as<std::shared_ptr<const Custom>>(), {}, operand(id)};
+    std::ranges::transform(graph_[id].inputs, std::back_inserter(task.inputs), operand);
+    return task;
   }
 
   /// Puts the group's program behind the reduction that feeds it: in the same kernel if that sees whole

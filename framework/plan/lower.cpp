@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "framework/plan/passes.hpp"
 #include "framework/plan/rewriter.hpp"
 
@@ -18,8 +20,9 @@ class Lowering {
       Node node{old.op, old.dtype, old.shape, old.inputs, old.attribute};
       for (NodeId& input : node.inputs) input = renamed[input];
       out_.origin = old.origin;
+      if (old.op == Op::custom) std::ranges::for_each(node.inputs, [&](NodeId& x) { x = row_major(x); });
       renamed[id] = old.op == Op::contract ? contraction(node) : out_.add(node);
-      if (old.op == Op::argument || old.op == Op::variable)
+      if (old.op == Op::argument || old.op == Op::variable || old.op == Op::custom)
         layouts_.emplace(renamed[id], Layout::row_major(old.shape));
     }
     for (Output output : graph.outputs) {
@@ -39,6 +42,11 @@ class Lowering {
         out_.add({Op::copy, out_.graph[x].dtype, out_.graph[x].shape, {x}, Position{static_cast<int>(tag)}});
     layouts_.emplace(id, layout);
     return id;
+  }
+
+  NodeId row_major(NodeId x) {
+    const Layout wanted = Layout::row_major(out_.graph[x].shape);
+    return layouts_.emplace(x, wanted).first->second == wanted ? x : copy(x, wanted, 0);
   }
 
   NodeId operand(NodeId x, const Contraction& op, const Engine& engine) {

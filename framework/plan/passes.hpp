@@ -69,7 +69,7 @@ class Precedence {
 /// Stored nodes that one kernel computes over one domain.
 struct Group {
   Shape domain;
-  /// What the kernel itself gives: a contraction, or the totals of group `source`.
+  /// What the kernel itself gives: a contraction, a custom op, or the totals of group `source`.
   std::vector<NodeId> given = {};
   int source = none;
   std::vector<NodeId> members = {};

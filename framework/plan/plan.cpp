@@ -19,6 +19,7 @@ std::vector<SlotId> distinct(std::vector<SlotId> slots) {
 std::vector<SlotId> Task::reads() const {
   std::vector<SlotId> slots;
   if (product) slots.assign(product->operands.begin(), product->operands.end());
+  if (custom) std::ranges::transform(custom->inputs, std::back_inserter(slots), &CustomTask::Operand::slot);
   for (const Program* program : {&body, &finish}) {
     for (const Instruction& instruction : program->code) slots.push_back(instruction.access.slot);
   }
@@ -28,6 +29,7 @@ std::vector<SlotId> Task::reads() const {
 std::vector<SlotId> Task::writes() const {
   std::vector<SlotId> slots;
   if (product) slots = {product->result, product->workspace};
+  if (custom) slots = {custom->output.slot};
   for (const Program* program : {&body, &finish}) {
     for (const Store& store : program->stores) slots.push_back(store.access.slot);
   }

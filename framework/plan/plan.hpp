@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "framework/plan/custom_task.hpp"
 #include "framework/plan/program.hpp"
 
 namespace lamina::detail {
@@ -65,6 +66,8 @@ struct Task {
   Program finish;
   /// The layer that it mostly belongs to; a prime marks the backward pass.
   std::string origin;
+  /// If set, it is all that the task does.
+  std::optional<CustomTask> custom = std::nullopt;
 
   bool accumulates() const { return !body.accumulations.empty(); }
   std::int64_t folded() const { return folds_rows ? body.rows() : body.columns(); }
@@ -73,7 +76,7 @@ struct Task {
   std::vector<SlotId> writes() const;
 };
 
-/// Independent tasks that start together. A product is always alone.
+/// Independent tasks that start together. A product or a custom op is always alone.
 struct Launch {
   std::vector<Task> tasks;
   /// Earlier launches that must finish first, with none that another implies.

@@ -108,7 +108,7 @@ class Scheduler {
       std::set<int> after;
       for (const int needed : order_.needs(task)) after.insert(launch_of[needed]);
       const std::set<int> key = level[task] == count ? std::set{none} : after;
-      const bool shares = !plain && !tasks_[task].product;
+      const bool shares = !plain && !tasks_[task].product && !tasks_[task].custom;
       const std::size_t slots = tasks_[task].reads().size() + tasks_[task].writes().size();
       if (shares && open.contains(key) && slots_used[open[key]] + slots <= most_slots) {
         launch_of[task] = open[key];

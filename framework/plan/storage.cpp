@@ -161,7 +161,7 @@ class Chooser {
       total.loads += use.copies;
       total.bytes +=
           std::min(share, static_cast<double>(use.copies)) * static_cast<double>(size_of(node.dtype));
-      total.rides = total.rides || (use.aligned && !is_leaf(node));
+      total.rides = total.rides || (use.aligned && !is_leaf(node) && node.op != Op::custom);
     }
     return total;
   }

@@ -1,79 +1,122 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include <lamina/core/device.hpp>
+#include <lamina/core/buffer_view.hpp>
 
 namespace lamina {
 namespace detail {
 
-std::byte* allocate(Device device, std::size_t count, std::size_t element_bytes);
-void release(Device device, std::byte* memory) noexcept;
-/// Ordered after the work queued on both devices. Host memory may be reused as soon as this returns.
-void copy_bytes(Device to_device, void* to, Device from_device, const void* from, std::size_t bytes);
-void check_range(std::size_t offset, std::size_t count, std::size_t size);
+/// Owned bytes, aligned to 256: a device's own, or host memory that is pinned for it.
+class Allocation {
+ public:
+  enum class Kind : std::uint8_t { pooled, pinned };
+
+  Allocation() = default;
+  Allocation(Device device, Kind kind, std::size_t count, std::size_t element_bytes);
+  Allocation(Allocation&& other) noexcept
+      : device_(other.device_),
+        kind_(other.kind_),
+        data_(std::exchange(other.data_, nullptr)),
+        bytes_(std::exchange(other.bytes_, 0)) {}
+  Allocation& operator=(Allocation other) noexcept {
+    std::swap(device_, other.device_);
+    std::swap(kind_, other.kind_);
+    std::swap(data_, other.data_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Allocation();
+
+  Device device() const { return device_; }
+  std::byte* data() const { return data_; }
+  std::size_t bytes() const { return bytes_; }
+
+ private:
+  Device device_ = Device::cpu();
+  Kind kind_ = Kind::pooled;
+  std::byte* data_ = nullptr;
+  std::size_t bytes_ = 0;
+};
+
+template <class T>
+concept Storable = std::is_trivially_copyable_v<T> && !std::is_const_v<T> && alignof(T) <= 256;
 
 }  // namespace detail
 
-/// Owned, typed, bounds-checked memory on one device.
-template <class T>
-  requires std::is_trivially_copyable_v<T>
+/// Owned, typed, bounds-checked memory on one device. Its copies are those of `BufferView`. It may be
+/// destroyed while work on a `Stream` still uses it.
+template <detail::Storable T>
 class Buffer {
  public:
   Buffer() = default;
   /// `size` elements whose values are unspecified.
   Buffer(Device device, std::size_t size)
-      : device_(device),
-        data_(reinterpret_cast<T*>(detail::allocate(device, size, sizeof(T)))),
-        size_(size) {}
+      : memory_(device, detail::Allocation::Kind::pooled, size, sizeof(T)) {}
+  Buffer(Device device, std::size_t size, const T& value) : Buffer(device, size) { fill(value); }
   Buffer(Device device, std::span<const T> values) : Buffer(device, values.size()) { write(values); }
 
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  Buffer(Buffer&& other) noexcept
-      : device_(other.device_),
-        data_(std::exchange(other.data_, nullptr)),
-        size_(std::exchange(other.size_, 0)) {}
-  Buffer& operator=(Buffer&& other) noexcept {
-    std::swap(device_, other.device_);
-    std::swap(data_, other.data_);
-    std::swap(size_, other.size_);
-    return *this;
-  }
-  ~Buffer() { detail::release(device_, reinterpret_cast<std::byte*>(data_)); }
-
-  Device device() const { return device_; }
-  std::size_t size() const { return size_; }
+  Device device() const { return memory_.device(); }
+  std::size_t size() const { return memory_.bytes() / sizeof(T); }
   /// An address on `device()`.
-  T* data() { return data_; }
-  const T* data() const { return data_; }
+  T* data() { return reinterpret_cast<T*>(memory_.data()); }
+  const T* data() const { return reinterpret_cast<const T*>(memory_.data()); }
 
-  /// Copies host `values` to the elements from `offset` on.
-  void write(std::span<const T> values, std::size_t offset = 0) {
-    detail::check_range(offset, values.size(), size_);
-    detail::copy_bytes(device_, data_ + offset, Device::cpu(), values.data(), values.size_bytes());
+  BufferView<T> view() { return {device(), data(), size()}; }
+  BufferView<const T> view() const { return {device(), data(), size()}; }
+  BufferView<T> view(std::size_t offset, std::size_t count) { return view().view(offset, count); }
+  BufferView<const T> view(std::size_t offset, std::size_t count) const { return view().view(offset, count); }
+  operator BufferView<const T>() const { return view(); }
+
+  void write(std::span<const T> values, std::size_t offset = 0) { view().write(values, offset); }
+  void write(const Stream& stream, std::span<const T> values, std::size_t offset = 0) {
+    view().write(stream, values, offset);
   }
-  /// Fills host `values` with the elements from `offset` on.
-  void read(std::span<T> values, std::size_t offset = 0) const {
-    detail::check_range(offset, values.size(), size_);
-    detail::copy_bytes(Device::cpu(), values.data(), device_, data_ + offset, values.size_bytes());
+  void read(std::span<T> values, std::size_t offset = 0) const { view().read(values, offset); }
+  void read(const Stream& stream, std::span<T> values, std::size_t offset = 0) const {
+    view().read(stream, values, offset);
   }
+  void copy_from(BufferView<const T> source) { view().copy_from(source); }
+  void copy_from(const Stream& stream, BufferView<const T> source) { view().copy_from(stream, source); }
+  void fill(const T& value) { view().fill(value); }
   std::vector<T> to_vector() const
     requires(!std::is_same_v<T, bool>)
   {
-    std::vector<T> values(size_);
-    read(values);
-    return values;
+    return view().to_vector();
   }
 
  private:
-  Device device_ = Device::cpu();
-  T* data_ = nullptr;
-  std::size_t size_ = 0;
+  detail::Allocation memory_;
+};
+
+/// Host memory that a device can copy while the host goes on. It converts to `std::span`. Destroying it
+/// waits for the device's streams.
+template <detail::Storable T>
+class PinnedBuffer {
+ public:
+  PinnedBuffer() = default;
+  /// `size` elements whose values are unspecified. For the CPU this is ordinary memory.
+  PinnedBuffer(Device device, std::size_t size)
+      : memory_(device, detail::Allocation::Kind::pinned, size, sizeof(T)) {}
+
+  std::size_t size() const { return memory_.bytes() / sizeof(T); }
+  T* data() { return reinterpret_cast<T*>(memory_.data()); }
+  const T* data() const { return reinterpret_cast<const T*>(memory_.data()); }
+  T* begin() { return data(); }
+  T* end() { return data() + size(); }
+  const T* begin() const { return data(); }
+  const T* end() const { return data() + size(); }
+  /// Throws unless there is such an element.
+  T& operator[](std::size_t index) { return BufferView(Device::cpu(), data(), size())[index]; }
+  const T& operator[](std::size_t index) const { return BufferView(Device::cpu(), data(), size())[index]; }
+
+ private:
+  detail::Allocation memory_;
 };
 
 }  // namespace lamina

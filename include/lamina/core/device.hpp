@@ -1,10 +1,23 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 #include <lamina/core/dtype.hpp>
 
 namespace lamina {
+
+/// A device's memory, in bytes.
+struct MemoryUsage {
+  /// In live buffers, those of tensors and steps included.
+  std::size_t current = 0;
+  /// The most that `current` has been since the last reset.
+  std::size_t peak = 0;
+  /// What the pool has taken from the device, in use or not.
+  std::size_t held = 0;
+  /// What the device has left for all processes.
+  std::size_t free = 0;
+};
 
 /// Where data lives and steps run: the CPU or one GPU. Naming a missing GPU is fine; using it throws.
 class Device {
@@ -21,8 +34,13 @@ class Device {
   std::string name() const;
   /// Whether the hardware has instructions for `precision`. The others still run, without the gain.
   bool accelerates(Precision precision) const;
-  /// Waits for the steps and copies that Lamina has queued on this device.
+  /// Waits for the main stream, which has this device's steps.
   void synchronize() const;
+
+  MemoryUsage memory() const;
+  void reset_peak_memory() const;
+  /// Waits for all streams, and hands the pool's unused memory back to the device.
+  void trim_memory() const;
 
   friend constexpr bool operator==(Device, Device) = default;
 

@@ -7,9 +7,7 @@
 #include <string>
 #include <type_traits>
 
-#include <lamina/core/device.hpp>
-
-struct CUstream_st;
+#include <lamina/core/stream.hpp>
 
 namespace lamina {
 
@@ -22,7 +20,7 @@ struct LaunchConfig {
   Dim3 grid = {};
   Dim3 block = {};
   std::size_t shared_bytes = 0;
-  CUstream_st* stream = nullptr;
+  Stream stream = Stream::main(Device::cuda());
 };
 
 namespace detail {

@@ -1,0 +1,26 @@
+#include <lamina/core/stream.hpp>
+
+#include "framework/core/runtime.hpp"
+
+namespace lamina {
+
+using detail::runtime;
+
+Stream::Stream(Device device) : Stream(device, runtime(device).new_queue()) {}
+
+CUstream_st* Stream::handle() const { return queue_ ? queue_.get() : runtime(device_).main_queue(); }
+
+void Stream::synchronize() const {
+  runtime(device_).drain(handle());
+  detail::throw_if_faulted(runtime(device_));
+}
+
+void Stream::wait_for(const Stream& other) const {
+  if (device_.is_cuda()) {
+    runtime(other.device_).order(other.handle(), handle());
+  } else {
+    other.synchronize();
+  }
+}
+
+}  // namespace lamina

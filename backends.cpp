@@ -1,8 +1,10 @@
 // The one file that names both backends.
 
 #include "cpu/backend.hpp"
+#include "cpu/finite_difference.hpp"
 #ifdef LAMINA_CUDA
 #include "cuda/backend.hpp"
+#include "cuda/finite_difference.hpp"
 #endif
 
 namespace lamina::detail {
@@ -15,6 +17,7 @@ namespace {
 int count_gpus() { return 0; }
 Runtime& runtime(int /*index*/) { refuse(); }
 Backend& backend(int /*index*/) { refuse(); }
+void run_stencil(const StencilWork& /*work*/, const Stream& /*stream*/) { refuse(); }
 
 }  // namespace
 }  // namespace cuda
@@ -23,5 +26,8 @@ Backend& backend(int /*index*/) { refuse(); }
 int count_gpus() { return cuda::count_gpus(); }
 Runtime& runtime(Device device) { return device.is_cuda() ? cuda::runtime(device.index()) : cpu::runtime(); }
 Backend& backend(Device device) { return device.is_cuda() ? cuda::backend(device.index()) : cpu::backend(); }
+void run_stencil(const StencilWork& work, const Stream& stream) {
+  stream.device().is_cuda() ? cuda::run_stencil(work, stream) : cpu::run_stencil(work);
+}
 
 }  // namespace lamina::detail

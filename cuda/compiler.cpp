@@ -78,13 +78,14 @@ std::string compile(const std::string& source, int architecture) {
 std::vector<Module> load_modules(const std::vector<std::string>& sources, int architecture) {
   static std::mutex mutex;
   static auto* const loaded = new std::map<std::pair<int, std::string>, Module>;
-  const std::scoped_lock lock(mutex);
+  std::unique_lock lock(mutex);
 
   std::vector<std::string> missing;
   for (const std::string& source : sources) {
     if (!loaded->contains({architecture, source}) && std::ranges::count(missing, source) == 0)
       missing.push_back(source);
   }
+  lock.unlock();  // so that other threads can compile meanwhile
   // Longest first, so that no thread is left alone with a slow one.
   std::ranges::stable_sort(missing, std::greater{}, &std::string::size);
   std::vector<std::string> cubins(missing.size());
@@ -98,7 +99,9 @@ std::vector<Module> load_modules(const std::vector<std::string>& sources, int ar
   for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
   for (std::future<void>& worker : workers) worker.get();
 
+  lock.lock();
   for (std::size_t i = 0; i < missing.size(); ++i) {
+    if (loaded->contains({architecture, missing[i]})) continue;
     loaded->emplace(std::pair(architecture, missing[i]),
                     Module::from_image(std::as_bytes(std::span(cubins[i]))));
   }

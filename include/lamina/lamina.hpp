@@ -16,5 +16,6 @@
 #include <lamina/layers/normalization.hpp>
 #include <lamina/layers/pooling.hpp>
 #include <lamina/plan/step.hpp>
+#include <lamina/training/finite_difference.hpp>
 #include <lamina/training/fit.hpp>
 #include <lamina/training/gradient_check.hpp>

@@ -1,5 +1,7 @@
 // The one file that names both backends.
 
+#include <lamina/cuda/kernel.hpp>
+
 #include "cpu/backend.hpp"
 #include "cpu/finite_difference.hpp"
 #ifdef LAMINA_CUDA
@@ -21,6 +23,18 @@ void run_stencil(const StencilWork& /*work*/, const Stream& /*stream*/) { refuse
 
 }  // namespace
 }  // namespace cuda
+
+CUstream_st* begin_launch(const char* /*kernel*/, const LaunchConfig& /*config*/) { cuda::refuse(); }
+void refuse_launch(const char* /*kernel*/, const LaunchConfig& /*config*/, const char* /*reason*/) {
+  cuda::refuse();
+}
+Function::Function(Module module, std::string name, std::span<const std::size_t> /*argument_bytes*/)
+    : module_(std::move(module)), name_(std::move(name)) {
+  cuda::refuse();
+}
+void Function::launch(const LaunchConfig& /*config*/, const void* const* /*arguments*/) const {
+  cuda::refuse();
+}
 #endif
 
 int count_gpus() { return cuda::count_gpus(); }
@@ -31,3 +45,10 @@ void run_stencil(const StencilWork& work, const Stream& stream) {
 }
 
 }  // namespace lamina::detail
+
+#ifndef LAMINA_CUDA
+lamina::Module lamina::Module::from_source(const std::string& /*source*/, Device /*device*/) {
+  detail::cuda::refuse();
+}
+lamina::Module lamina::Module::from_image(std::span<const std::byte> /*image*/) { detail::cuda::refuse(); }
+#endif

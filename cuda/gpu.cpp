@@ -30,6 +30,11 @@ Started& started() {
   return *all;
 }
 
+}  // namespace
+
+int count_gpus() { return census().status == cudaSuccess ? census().gpus : 0; }
+Runtime& runtime(int index) { return Gpu::get(index); }
+
 void require_gpu(int index) {
   if (index >= 0 && index < count_gpus()) return;
   if (census().status == cudaErrorInsufficientDriver) {
@@ -38,11 +43,6 @@ void require_gpu(int index) {
   check(census().status, "no GPU can be used");
   fail("there is no GPU {}: this machine has {}", index, count_gpus());
 }
-
-}  // namespace
-
-int count_gpus() { return census().status == cudaSuccess ? census().gpus : 0; }
-Runtime& runtime(int index) { return Gpu::get(index); }
 
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;

@@ -13,6 +13,8 @@ namespace lamina::detail::cuda {
 
 /// Throws "`action`: CUDA's message" unless `status` is success.
 void check(cudaError_t status, std::string_view action);
+/// Throws, with the reason, unless there is such a GPU.
+void require_gpu(int index);
 
 /// One GPU, with Lamina's queues and memory pool on it.
 class Gpu final : public Runtime {

@@ -5,8 +5,10 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
+#include <lamina/core/error.hpp>
 #include <lamina/core/stream.hpp>
 
 namespace lamina {
@@ -19,7 +21,9 @@ struct Dim3 {
 struct LaunchConfig {
   Dim3 grid = {};
   Dim3 block = {};
+  /// Dynamic shared memory. A kernel's default limit is raised as needed.
   std::size_t shared_bytes = 0;
+  /// It also names the GPU.
   Stream stream = Stream::main(Device::cuda());
 };
 
@@ -30,8 +34,11 @@ class Function;
 /// Compiled GPU code. Copies share it.
 class Module {
  public:
-  /// Loads a cubin.
+  /// Compiles CUDA C++20 for `device` with NVRTC, or finds it in the kernel cache.
+  static Module from_source(const std::string& source, Device device = Device::cuda());
+  /// Loads a copy of a cubin, a fatbin or PTX.
   static Module from_image(std::span<const std::byte> image);
+  static Module from_ptx(std::string_view text) { return from_image(std::as_bytes(std::span(text))); }
 
  private:
   friend class detail::Function;
@@ -41,6 +48,10 @@ class Module {
 };
 
 namespace detail {
+
+/// Checks `config`, selects its GPU and gives its stream. The kernel's name may be mangled.
+CUstream_st* begin_launch(const char* kernel, const LaunchConfig& config);
+[[noreturn]] void refuse_launch(const char* kernel, const LaunchConfig& config, const char* reason);
 
 /// A kernel whose arguments are known only by their sizes.
 class Function {
@@ -62,9 +73,11 @@ template <class... Arguments>
   requires(std::is_trivially_copyable_v<Arguments> && ...)
 class Kernel {
  public:
+  /// `name` is a symbol, or a C++ name without the parameters: "ops::scale<float>".
   Kernel(const Module& module, const std::string& name)
       : function_(module, name, std::array<std::size_t, sizeof...(Arguments)>{sizeof(Arguments)...}) {}
 
+  /// Queues the kernel and returns.
   void operator()(const LaunchConfig& config, const Arguments&... arguments) const {
     const std::array<const void*, sizeof...(Arguments)> addresses{&arguments...};
     function_.launch(config, addresses.data());

@@ -24,11 +24,12 @@ class Allocation {
         kind_(other.kind_),
         data_(std::exchange(other.data_, nullptr)),
         bytes_(std::exchange(other.bytes_, 0)) {}
-  Allocation& operator=(Allocation other) noexcept {
-    std::swap(device_, other.device_);
-    std::swap(kind_, other.kind_);
-    std::swap(data_, other.data_);
-    std::swap(bytes_, other.bytes_);
+  Allocation& operator=(Allocation&& other) noexcept {
+    Allocation taken(std::move(other));
+    std::swap(device_, taken.device_);
+    std::swap(kind_, taken.kind_);
+    std::swap(data_, taken.data_);
+    std::swap(bytes_, taken.bytes_);
     return *this;
   }
   ~Allocation();

@@ -15,7 +15,12 @@ std::int64_t key_for(std::uint64_t seed, Draw purpose, std::uint64_t number) {
 std::vector<double> scattered(std::vector<double> values, double amount, std::int64_t key) {
   for (std::int64_t i = 0; i < std::ssize(values); ++i) {
     double& x = values[i];
-    x = x == 0 ? amount * random_weight(key, i) : x * (1 - amount * fn::uniform(key, i));
+    const double fresh = amount * random_weight(key, i);
+    if (std::abs(x) >= 1e-4) {
+      x *= 1 - amount * fn::uniform(key, i);
+    } else {
+      x = x == 0 ? fresh : std::copysign(fresh, x);
+    }
   }
   return values;
 }

@@ -12,7 +12,8 @@ enum class Draw : std::uint8_t { inputs, parameters, weights, points, samples, d
 /// The key of the `number`-th random stream for one purpose.
 std::int64_t key_for(std::uint64_t seed, Draw purpose, std::uint64_t number = 0);
 
-/// `values`, each shrunk by a random share of up to `amount`. Zeros become about that large instead.
+/// `values`, each shrunk by a random share of up to `amount`. Shrinking would leave those near zero where
+/// they are, so they become about as large as `amount` instead. Signs stay.
 std::vector<double> scattered(std::vector<double> values, double amount, std::int64_t key);
 
 /// An element that can't be judged at one point is tried at the next.

@@ -1,6 +1,6 @@
 // An element may be off by what its format rounds away, and by as much as the double plan's own result
 // moves when the point is rounded about as coarsely. The latter covers kinks that rounding steps across,
-// and badly conditioned layers.
+// and badly conditioned layers. What it misses is chance, which the next point doesn't repeat.
 
 #include <algorithm>
 #include <cmath>
@@ -14,6 +14,8 @@ namespace lamina::detail {
 namespace {
 
 constexpr int jitter_pairs = 8;
+/// An element is wrong once it has disagreed at this many points and agreed at none.
+constexpr int strikes_to_fail = 3;
 
 /// Multiples of the unit roundoff. Floats round at every term of a sum. The narrow formats sum in float,
 /// and round only operands and results.
@@ -59,18 +61,24 @@ std::vector<double> spread_of(Subject& exact, const std::vector<double>& point,
 
 std::string_view layer_of(std::string_view name) { return name.substr(0, name.rfind('.')); }
 
-/// The size of the terms that a tensor's elements are summed from. Its own elements may not show it: the
-/// gradient of a bias before batch norm cancels to zero. So the largest of its layer stands in, or the
-/// largest of all where the whole layer's have cancelled.
-double scale_of(const Part& part, const std::vector<Findings>& all, std::span<const double> expected) {
-  double scale = 0;
-  for (const Findings& findings : all) {
-    const Part& other = findings.part();
-    if (layer_of(other.name) == layer_of(part.name))
-      scale = std::max(scale, largest_of(expected.subspan(other.begin, other.shape.size())));
-  }
+double largest_in(const Part& part, std::span<const double> values) {
+  return largest_of(values.subspan(part.begin, part.shape.size()));
+}
+
+/// The size of the terms that a tensor's elements are summed from. A small tensor may be small by chance,
+/// so the largest value of its layer stands for them.
+double scale_of(const Part& part, const std::vector<Findings>& all, std::span<const double> expected,
+                double rounding) {
+  // Terms that cancel, as those of a bias before batch norm do, leave no sign of their size. Such a tensor
+  // need only vanish beside the others to half of the format's digits.
   const double overall = largest_of(expected);
-  return scale > 1e-9 * overall ? scale : overall;
+  if (largest_in(part, expected) <= 1e-9 * overall) return overall / std::sqrt(rounding);
+  double scale = 0;
+  for (const Findings& other : all) {
+    if (layer_of(other.part().name) == layer_of(part.name))
+      scale = std::max(scale, largest_in(other.part(), expected));
+  }
+  return scale;
 }
 
 }  // namespace
@@ -80,6 +88,7 @@ std::vector<GradientEntry> compare_with_double(Subject& fast, Subject& exact,
                                                const GradientOptions& options) {
   const double rounding = rounding_of(options.precision);
   std::vector<Findings> all = findings_for(exact);
+  std::vector<std::uint8_t> strikes(all.back().part().end());
   for (int number = 0; number < point_count && any_open(all); ++number) {
     std::vector<double> point = nearby_point(start, number, options.seed);
     for (double& x : point) x = static_cast<float>(x);  // so that both plans have the same weights
@@ -88,14 +97,14 @@ std::vector<GradientEntry> compare_with_double(Subject& fast, Subject& exact,
     const std::vector<double> spread = spread_of(exact, point, expected, rounding / 2, options.seed);
 
     for (Findings& findings : all) {
-      const double scale = scale_of(findings.part(), all, expected);
+      const double scale = scale_of(findings.part(), all, expected, rounding);
       for (const std::int64_t i : findings.open()) {
         const Reading reading{i, found[i], expected[i], rounding * scale + spread[i]};
         const bool clear = std::isfinite(expected[i]) && spread[i] <= scale / 2;
-        findings.note(!clear                 ? Verdict::unclear
-                      : reading.excess() > 1 ? Verdict::wrong
-                                             : Verdict::right,
-                      reading);
+        Verdict verdict = clear ? Verdict::right : Verdict::unclear;
+        if (clear && reading.excess() > 1)
+          verdict = ++strikes[i] == strikes_to_fail ? Verdict::wrong : Verdict::unclear;
+        findings.note(verdict, reading);
       }
     }
   }

@@ -97,6 +97,7 @@ GradientReport check_gradients(const std::array<Input, Count>& inputs, const Lay
 }
 /// The same for any function that a `Step` takes, at `arguments`. Integer ones are passed on unchecked.
 template <class Function>
+  requires(!requires { typename Function::IsNetwork; })
 GradientReport check_gradients(Function function, const std::vector<Tensor>& arguments,
                                const GradientOptions& options = {}) {
   return detail::check_function(

@@ -8,6 +8,10 @@ target_link_libraries(lamina_program_support
   PUBLIC lamina::lamina fmt::fmt Threads::Threads
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+add_executable(gradcheck gradcheck.cpp)
+lamina_own_target(gradcheck)
+target_link_libraries(gradcheck PRIVATE lamina_program_support)
+
 add_executable(mnist mnist.cpp)
 lamina_own_target(mnist)
 target_compile_definitions(mnist PRIVATE LAMINA_DATA_DIR="${lamina_SOURCE_DIR}/data")

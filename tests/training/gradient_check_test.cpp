@@ -1,21 +1,11 @@
-#include <algorithm>
+#include <gtest/gtest-spi.h>
+
 #include <sstream>
 
-#include "tests/support.hpp"
+#include "tests/training/wrong_gradient.hpp"
 
 namespace lamina::test {
 namespace {
-
-/// `x`, with its gradient multiplied by `factor`.
-Value with_wrong_gradient(Value x, Value factor) { return detach(x) + (x - detach(x)) * factor; }
-
-std::vector<std::string> failed_names(const GradientReport& report) {
-  std::vector<std::string> names;
-  for (const GradientEntry& entry : report.entries) {
-    if (!entry.passed) names.push_back(entry.name);
-  }
-  return names;
-}
 
 DEVICE_TEST(GradientCheck, CatchesASmallError) {
   const auto faulty = [](Scope&, Value x) { return with_wrong_gradient(x, 1.001); };
@@ -80,6 +70,63 @@ DEVICE_TEST(GradientCheck, ChecksOnlyTheParametersBehindIndices) {
   const GradientReport report = check_gradients(input<int>(1) | lookup, {.device = device});
   EXPECT_TRUE(report) << report;
   EXPECT_EQ(report.entries.size(), 1);
+}
+
+DEVICE_TEST(GradientCheck, AGainOfZeroHidesNothingBeforeIt) {
+  const auto faulty = [](Scope& self, Value x) {
+    return with_wrong_gradient(x, 2) * self.parameter("gain", {3}, zeros());
+  };
+  EXPECT_EQ(failed_names(check_gradients(input(3) | faulty, {.device = device})),
+            std::vector<std::string>{"input"});
+}
+
+DEVICE_TEST(GradientCheck, TakesALayerWithSeveralInputsAndOutputs) {
+  const auto faulty = [](Scope& self, Value a, Value b) {
+    return std::pair(self.apply("mix", linear(2), a), a * with_wrong_gradient(b, 1.001));
+  };
+  const GradientReport report = check_gradients(inputs(input(3), input(3)), faulty, {.device = device});
+  EXPECT_EQ(report.entries.size(), 4);
+  EXPECT_EQ(failed_names(report), std::vector<std::string>{"input1"});
+}
+
+DEVICE_TEST(GradientCheck, TakesAFunctionAtTheGivenPoint) {
+  const auto function = [](Value indices, Value x) { return sum(square(index_select(x, 0, indices))); };
+  const Tensor x = list_of({3}, DType::f32);
+  const GradientReport report =
+      check_gradients(function, {list_of({0, 0}, DType::i32), x}, {.device = device});
+  EXPECT_TRUE(report);
+  ASSERT_EQ(report.entries.size(), 1);
+  EXPECT_EQ(report.entries[0].name, "input1");
+  EXPECT_EQ(report.entries[0].backprop, 12);
+  EXPECT_NEAR(report.entries[0].numeric, 12, 1e-8);
+  EXPECT_EQ(x.item(), 3);
+}
+
+DEVICE_TEST(GradientCheck, LeavesTheUsersModelUntouched) {
+  const Model model(input(3) | batch_norm() | dropout(), {.device = device, .precision = Precision::f64});
+  const Snapshot before = snapshot(model);
+  EXPECT_TRUE(
+      check_gradients([&](Value x) { return model(x); }, {random_tensor({5, 3}, 1)}, {.device = device}));
+  EXPECT_TRUE(same(snapshot(model), before));
+}
+
+TEST(GradientCheck, ExpectTruePrintsTheReport) {
+  const auto faulty = [](Value x) { return with_wrong_gradient(x, 2); };
+  const GradientReport report = check_gradients(faulty, {list_of({1})}, {.device = Device::cpu()});
+  EXPECT_NONFATAL_FAILURE(EXPECT_TRUE(report), "FAILED input[0]: backprop 2, finite difference 1");
+}
+
+TEST(GradientCheck, RefusesWhatItCannotCheck) {
+  const Device device = Device::cpu();
+  const Model floats(input(3) | linear(2), {.device = device});
+  const std::vector<Tensor> x{random_tensor({2, 3}, 1)};
+  EXPECT_TRUE(throws([&] { check_gradients([&](Value in) { return floats(in); }, x, {.device = device}); },
+                     {"doubles", "f32"}));
+  EXPECT_TRUE(throws([&] { check_gradients([](Value) {}, x, {.device = device}); }, {"returns nothing"}));
+  EXPECT_TRUE(
+      throws([&] { check_gradients(input(3) | relu(), Loss(), x[0], {.device = device}); }, {"loss"}));
+  EXPECT_TRUE(throws([&] { check_gradients(input(3) | relu(), {.tolerance = 1}); }, {"tolerance"}));
+  EXPECT_TRUE(throws([&] { check_gradients(input(3) | relu(), {.samples = 0}); }, {"samples"}));
 }
 
 TEST(GradientCheck, RefusesToCheckNothing) {

@@ -16,3 +16,7 @@ add_executable(mnist mnist.cpp)
 lamina_own_target(mnist)
 target_compile_definitions(mnist PRIVATE LAMINA_DATA_DIR="${lamina_SOURCE_DIR}/data")
 target_link_libraries(mnist PRIVATE lamina_program_support)
+
+add_executable(custom_op custom_op.cpp)
+lamina_own_target(custom_op)
+target_link_libraries(custom_op PRIVATE lamina_program_support)

@@ -19,4 +19,5 @@ target_precompile_headers(tests PRIVATE support.hpp)
 add_test(NAME tests COMMAND tests WORKING_DIRECTORY ${lamina_SOURCE_DIR})
 
 include(design/design.cmake)
+include(toolkit/toolkit.cmake)
 include(programs/programs.cmake OPTIONAL)

@@ -1,6 +1,6 @@
 #include <elf.h>
 
-#include <cstring>
+#include <cstdint>
 
 #include <lamina/cuda/kernel.hpp>
 
@@ -31,7 +31,7 @@ template <class Header>
 Header header_of(std::string_view image) {
   check_fits(image, 0, sizeof(Header));
   Header header{};
-  std::memcpy(&header, image.data(), sizeof header);
+  image.copy(reinterpret_cast<char*>(&header), sizeof header);
   return header;
 }
 

@@ -26,6 +26,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
+find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # Warnings for one of our targets, and access to private headers. Only quoted includes see the
 # repository root, where cuda/ would shadow the toolkit's <cuda/...>.
@@ -41,6 +42,7 @@ add_library(lamina::lamina ALIAS lamina)
 lamina_own_target(lamina)
 target_compile_features(lamina PUBLIC cxx_std_20)
 target_include_directories(lamina PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(lamina SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(lamina PRIVATE
   Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
 # Renaming the namespace keeps our Eigen apart from a user's, which may be built with other flags.

@@ -17,6 +17,11 @@ lamina_own_target(mnist)
 target_compile_definitions(mnist PRIVATE LAMINA_DATA_DIR="${lamina_SOURCE_DIR}/data")
 target_link_libraries(mnist PRIVATE lamina_program_support)
 
+add_executable(cifar10 cifar10.cpp)
+lamina_own_target(cifar10)
+target_compile_definitions(cifar10 PRIVATE LAMINA_DATA_DIR="${lamina_SOURCE_DIR}/data")
+target_link_libraries(cifar10 PRIVATE lamina_program_support)
+
 add_executable(custom_op custom_op.cpp)
 lamina_own_target(custom_op)
 target_link_libraries(custom_op PRIVATE lamina_program_support)

@@ -34,7 +34,7 @@ void add_flags(Flags& flags, Settings& settings, const Choices& models) {
                precision_names());
   flags.number("--epochs", settings.epochs, "Passes over the training set", 1);
   flags.number("--batch", settings.batch, "Samples in a step", 1);
-  flags.number("--seed", settings.seed, "Fixes the initial weights, shuffling and dropout", 0,
+  flags.number("--seed", settings.seed, "Fixes the initial weights, shuffling, augmentation and dropout", 0,
                std::numeric_limits<std::int64_t>::max());
   flags.path("--save", settings.save, "Write the trained weights to this file, as safetensors");
   flags.toggle("--json", settings.json, "End with the results as a line of JSON");

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <lamina/data/mnist.hpp>
+#include <lamina/data/train_and_test.hpp>
 #include <lamina/training/fit.hpp>
 
 #include "examples/support/flags.hpp"

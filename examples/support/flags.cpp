@@ -37,7 +37,7 @@ void Flags::number(const std::string& name, std::int64_t& value, const std::stri
   };
   app_->add_option_function<std::string>(name, convert, help)
       ->type_name("N")
-      ->default_str(std::to_string(value));
+      ->default_str(value < least ? "" : std::to_string(value));
 }
 
 void Flags::one_of(const std::string& name, std::string& value, const std::string& help,

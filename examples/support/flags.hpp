@@ -28,6 +28,7 @@ class Flags {
 
   void toggle(const std::string& name, bool& value, const std::string& help);
   void path(const std::string& name, std::string& value, const std::string& help);
+  /// A `value` below `least` stands for a default that the program chooses later.
   void number(const std::string& name, std::int64_t& value, const std::string& help, std::int64_t least,
               std::int64_t most = std::numeric_limits<int>::max());
   void one_of(const std::string& name, std::string& value, const std::string& help, const Choices& choices);

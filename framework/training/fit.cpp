@@ -32,19 +32,18 @@ std::optional<int> class_axis(Value output, Value target, std::optional<int> sta
 class Sweep {
  public:
   Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
-        const BatchOptions& options)
+        const BatchOptions& options, const StepOptions& step,
+        Augmenter augment = Augmenter(std::vector<Augmentation>()))
       : model_(&model),
         loss_(&loss),
         optimizer_(optimizer),
         samples_(data.size()),
         batches_(data, options),
+        augment_(std::move(augment)),
         batch_(std::min(options.batch, samples_)),
-        full_([this] { trace(batch_); }),
-        short_([this] { trace(samples_ % batch_); }) {
-    if (data.fields().size() != model.inputs().size() + 1) {
-      fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
-           model.inputs().size(), data.fields().size());
-    }
+        full_([this] { trace(batch_); }, step),
+        short_([this] { trace(samples_ % batch_); }, step) {
+    if (!loss) fail("the loss is an empty function");
   }
   Sweep(const Sweep&) = delete;
   Sweep& operator=(const Sweep&) = delete;
@@ -73,7 +72,11 @@ class Sweep {
 
  private:
   void trace(std::int64_t count) {
-    std::vector<Value> fields = batches_.next(count);
+    std::vector<Value> fields = augment_(batches_.next(count));
+    if (fields.size() != model_->inputs().size() + 1) {
+      fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
+           model_->inputs().size(), fields.size());
+    }
     const Value target = fields.back();
     fields.pop_back();
     const std::vector<Value> outputs =
@@ -83,7 +86,7 @@ class Sweep {
     const detail::Origin origin("loss");
     const Value loss = (*loss_)(outputs[0], target);
     if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
-    if (optimizer_ != nullptr) optimizer_->minimize(loss);
+    if (optimizer_ != nullptr) update(loss);
     loss_sum_.assign(loss_sum_ + cast(reshape(loss, {}), DType::f64) * count);
     if (const std::optional<int> axis = class_axis(outputs[0], target, detail::Trace::current().class_axis)) {
       classifies_ = true;
@@ -92,11 +95,28 @@ class Sweep {
     }
   }
 
+  void update(Value loss) {
+    const auto count_versions = [&] {
+      std::size_t count = 0;
+      for (const NamedVariable& parameter : model_->parameters())
+        count += detail::Trace::current().versions(parameter.variable).size();
+      return count;
+    };
+    const std::size_t before = count_versions();
+    optimizer_->minimize(loss);
+    if (count_versions() == before) {
+      fail(
+          "fit: the optimizer trains none of the model's parameters: it was made for others, or the loss "
+          "doesn't depend on them");
+    }
+  }
+
   const Model* model_;
   const Loss* loss_;
   Optimizer* optimizer_;
   std::int64_t samples_;
   Batches batches_;
+  Augmenter augment_;
   std::int64_t batch_;
   Variable loss_sum_{0.0};
   Variable accuracy_sum_{0.0};
@@ -121,11 +141,22 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, cons
 std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Optimizer& optimizer,
                        const FitOptions& options) {
   if (options.epochs < 0) fail("fit: the number of epochs can't be negative, but is {}", options.epochs);
-  const std::uint64_t seed = options.shuffle ? detail::ModelState::of(model).draw_seed() : 0;
-  Sweep training(model, data, loss, &optimizer, {options.batch, options.shuffle, seed, model.device()});
   std::optional<Sweep> validation;
-  if (options.validation)
-    validation.emplace(model, *options.validation, loss, nullptr, in_order(model, options.batch));
+  if (options.validation) {
+    // Only a whole pass shows that every label is in range.
+    try {
+      validation.emplace(model, *options.validation, loss, nullptr, in_order(model, options.batch),
+                         options.step);
+      validation->run();
+    } catch (const Error& error) {
+      fail("fit, checking the validation set: {}", error.what());
+    }
+  }
+  const detail::ModelState& state = detail::ModelState::of(model);
+  const std::uint64_t order_seed = options.shuffle ? state.draw_seed() : 0;
+  const std::uint64_t augment_seed = options.augment.empty() ? 0 : state.draw_seed();
+  Sweep training(model, data, loss, &optimizer, {options.batch, options.shuffle, order_seed, model.device()},
+                 options.step, Augmenter(options.augment, augment_seed));
 
   const detail::Progress progress(options.epochs, options.progress);
   std::vector<Epoch> history(options.epochs);
@@ -141,7 +172,7 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Opti
 }
 
 Metrics evaluate(const Model& model, const Dataset& data, const Loss& loss, const EvaluateOptions& options) {
-  return Sweep(model, data, loss, nullptr, in_order(model, options.batch)).run();
+  return Sweep(model, data, loss, nullptr, in_order(model, options.batch), options.step).run();
 }
 
 }  // namespace lamina

@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include <lamina/data/augment.hpp>
+#include <lamina/data/cifar10.hpp>
 #include <lamina/data/mnist.hpp>
 #include <lamina/files/npy.hpp>
 #include <lamina/files/safetensors.hpp>

@@ -2,17 +2,12 @@
 
 #include <filesystem>
 
-#include <lamina/training/dataset.hpp>
+#include <lamina/data/train_and_test.hpp>
 
 namespace lamina {
 
 /// Reads an IDX file, gzipped or not, to the CPU. Types that Lamina lacks widen without loss.
 Tensor read_idx(const std::filesystem::path& path);
-
-struct TrainAndTest {
-  Dataset train;
-  Dataset test;
-};
 
 /// Reads the four files of MNIST or Fashion-MNIST. Images are floats [n, 1, 28, 28], standardised by the
 /// mean and deviation of the training pixels; labels are ints from 0 to 9.

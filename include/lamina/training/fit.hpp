@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include <lamina/plan/step.hpp>
+#include <lamina/training/augmenter.hpp>
 #include <lamina/training/dataset.hpp>
 #include <lamina/training/model.hpp>
 #include <lamina/training/optimizer.hpp>
@@ -33,10 +35,14 @@ struct FitOptions {
   int epochs = 1;
   std::int64_t batch = 32;
   bool shuffle = true;
-  /// Evaluated after every epoch.
+  /// Evaluated after every epoch, and once before the first to check that it fits.
   std::optional<Dataset> validation = std::nullopt;
   /// Prints a line for each epoch on standard output, and a bar while it runs if that is a terminal.
   bool progress = true;
+  /// Applied in turn to every training batch, inside the step. The model's seed fixes their choices.
+  std::vector<Augmentation> augment = {};
+  /// For the training and validation steps.
+  StepOptions step = {};
 };
 
 /// Trains `model` on every sample in every epoch: the last batch may be short. Returns the history.
@@ -48,6 +54,7 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Opti
 
 struct EvaluateOptions {
   std::int64_t batch = 500;
+  StepOptions step = {};
 };
 
 /// Measures `model` in evaluation mode on every sample.

@@ -1,0 +1,80 @@
+// Trains a residual network on CIFAR-10, with augmentation inside the step.
+
+#include <lamina/lamina.hpp>
+
+#include <map>
+
+#include "examples/networks.hpp"
+#include "examples/support/classifier.hpp"
+
+using namespace lamina;
+
+namespace {
+
+struct Recipe {
+  networks::Builder build;
+  std::int64_t epochs;
+  std::int64_t batch;
+  double peak_rate;
+  double logit_scale;
+};
+
+const std::map<std::string, Recipe> recipes{
+    {"resnet20",
+     {.build = networks::build<networks::resnet20>,
+      .epochs = 40,
+      .batch = 128,
+      .peak_rate = 0.2,
+      .logit_scale = 1}},
+    {"resnet9",
+     {.build = networks::build<networks::resnet9>,
+      .epochs = 24,
+      .batch = 512,
+      .peak_rate = 0.4,
+      .logit_scale = 0.125}},
+};
+
+std::string default_data() {
+  constexpr const char* downloaded = LAMINA_DATA_DIR "/downloads/cifar10";
+  if (std::filesystem::exists(downloaded)) return downloaded;
+  throw Error("there is no data: run `scripts/get-data cifar10`, or name a folder with --data");
+}
+
+void train(support::Settings settings) {
+  const Recipe& recipe = recipes.at(settings.model);
+  if (settings.epochs == 0) settings.epochs = recipe.epochs;
+  if (settings.batch == 0) settings.batch = recipe.batch;
+  if (settings.data.empty()) settings.data = default_data();
+  std::future<ModelOptions> options = support::start_device(settings);
+  const TrainAndTest data = read_cifar10(settings.data);
+
+  Model model = recipe.build(options.get());
+  support::begin_run(settings, model, data);
+
+  const std::int64_t steps_per_epoch = (data.train.size() + settings.batch - 1) / settings.batch;
+  const Sgd sgd{.rate = recipe.peak_rate,
+                .momentum = 0.9,
+                .weight_decay = 5e-4,
+                .nesterov = true,
+                .schedule = warmup_decay(settings.epochs * steps_per_epoch)};
+  const Loss loss = [&](Value logits, Value labels) {
+    return cross_entropy(logits * recipe.logit_scale, labels);
+  };
+  const std::vector<Epoch> history = fit(model, data.train, loss, sgd,
+                                         {.epochs = static_cast<int>(settings.epochs),
+                                          .batch = settings.batch,
+                                          .augment = {random_crop(4), random_flip(), cutout(8)}});
+  support::end_run(settings, model, history, evaluate(model, data.test, loss));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  // No epochs or batch until the model, and so the recipe, is known.
+  support::Settings settings{.model = "resnet9", .epochs = 0, .batch = 0};
+  support::Flags flags(
+      "Trains a network on CIFAR-10, which `scripts/get-data cifar10` downloads. By default resnet9 takes 24 "
+      "epochs in batches of 512, and resnet20 40 in batches of 128.");
+  support::add_flags(flags, settings, support::keys_of(recipes));
+  return flags.run(argc, argv, [&] { train(settings); });
+}

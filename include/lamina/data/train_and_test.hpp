@@ -1,0 +1,12 @@
+#pragma once
+
+#include <lamina/training/dataset.hpp>
+
+namespace lamina {
+
+struct TrainAndTest {
+  Dataset train;
+  Dataset test;
+};
+
+}  // namespace lamina

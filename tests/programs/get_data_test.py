@@ -1,6 +1,8 @@
 """scripts/get-data, in a copy of the tree whose only mirrors are on a loopback server."""
 
 import hashlib
+import io
+import tarfile
 import threading
 import unittest
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,7 +22,7 @@ class Mirrors(BaseHTTPRequestHandler):
         if fault == "missing":
             self.send_error(404)
             return
-        body = FILES[name].upper() if fault == "wrong" else FILES[name]
+        body = FILES[name].upper() if fault == "wrong" else self.server.files[name]
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -35,6 +37,7 @@ class GetDataTest(ProgramTest):
         super().setUp()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Mirrors)
         self.server.requests = []
+        self.server.files = dict(FILES)
         threading.Thread(target=self.server.serve_forever, args=[0.01]).start()
         self.addCleanup(self.server.server_close)
         self.addCleanup(self.server.shutdown)
@@ -73,6 +76,20 @@ class GetDataTest(ProgramTest):
         self.output_of(self.get(*arguments))
         self.assertEqual(self.server.requests, ["/good/a.gz", "/good/b.gz", "/good/b.gz"])
         self.assert_complete()
+
+    def test_it_unpacks_an_archive_and_restores_its_files(self):
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+            archive.add(self.write("original", "pixels"), "batches/one.bin")
+        body = self.server.files["set.tar.gz"] = packed.getvalue()
+        self.write("data/sources/toy.sha256", f"{hashlib.sha256(body).hexdigest()}  set.tar.gz\n")
+        unpacked = self.downloads / "toy/batches/one.bin"
+        for _ in range(2):
+            self.output_of(self.get("toy", "--from", f"{self.base}/good"))
+            self.assertEqual(unpacked.read_text(), "pixels")
+            unpacked.write_text("damaged")
+        self.assertEqual(self.server.requests, ["/good/set.tar.gz"])
+        self.assertEqual([path.name for path in self.downloads.iterdir()], ["toy"])
 
     def test_bad_arguments_fetch_nothing(self):
         self.assert_one_line_error(self.get("imagenet"), "imagenet")

@@ -115,6 +115,39 @@ TEST(Fit, RefusesWhatItCannotTrainOn) {
   EXPECT_TRUE(same(snapshot(model), before));
 }
 
+TEST(Fit, RefusesAnOptimizerOfAnotherModel) {
+  Model model(input(2) | linear(1), {.device = Device::cpu()});
+  const Model other(input(2) | linear(1), {.device = Device::cpu()});
+  const Dataset data(random_tensor({4, 2}, 1), random_tensor({4, 1}, 2));
+  Optimizer wrong(Sgd{}, other);
+  EXPECT_TRUE(throws([&] { fit(model, data, mse(), wrong); }, {"optimizer", "none of the model's"}));
+
+  Optimizer only_bias(Sgd{}, std::vector{model.parameter("0.bias")});
+  const Snapshot before = snapshot(model);
+  fit(model, data, mse(), only_bias, {.progress = false});
+  EXPECT_FALSE(same(snapshot(model), before));
+}
+
+TEST(Fit, RefusesAnEmptyLoss) {
+  Model model(input(2) | linear(1), {.device = Device::cpu()});
+  const Dataset data(random_tensor({4, 2}, 1), random_tensor({4, 1}, 2));
+  EXPECT_TRUE(throws([&] { fit(model, data, Loss{}, Sgd{}); }, {"loss", "empty"}));
+  EXPECT_TRUE(throws([&] { evaluate(model, data, Loss{}); }, {"loss", "empty"}));
+}
+
+DEVICE_TEST(Fit, RefusesAValidationSetBeforeTraining) {
+  Model model(input(2) | linear(3), {.device = device});
+  const Snapshot before = snapshot(model);
+  const Tensor x = random_tensor({4, 2}, 1);
+  const Tensor y = list_of({0, 1, 2, 1}, DType::i32);
+  for (const Dataset& validation :
+       {Dataset(x), Dataset(random_tensor({4, 5}, 1), y), Dataset(x, list_of({0, 1, 2, 3}, DType::i32))}) {
+    EXPECT_TRUE(throws([&] { fit(model, Dataset(x, y), cross_entropy(), Sgd{}, {.validation = validation}); },
+                       {"validation set"}));
+  }
+  EXPECT_TRUE(same(snapshot(model), before));
+}
+
 TEST(Fit, PrintsPlainLinesOffATerminal) {
   Model model(input(2) | linear(1), {.device = Device::cpu()});
   const Dataset data(random_tensor({4, 2}, 1), random_tensor({4, 1}, 2));

@@ -1,0 +1,33 @@
+import json
+import os
+import random
+import unittest
+
+from program import ProgramTest, run
+
+CIFAR10 = os.environ["CIFAR10"]
+FILES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
+
+
+class Cifar10Test(ProgramTest):
+    def train(self, *flags):
+        noise = random.Random(0)
+        for label, name in enumerate(FILES):
+            (self.folder / name).write_bytes(bytes([label]) + noise.randbytes(3072))
+        output = self.output_of(run(CIFAR10, "--data", self.folder, "--json", *flags))
+        self.assertIn("5 training and 1 test samples", output)
+        result = json.loads(output.splitlines()[-1])
+        self.assertGreater(result["test_loss"], 0)
+        return [result[key] for key in ["model", "epochs", "batch"]]
+
+    def test_flags_override_the_recipe_of_the_model(self):
+        self.assertEqual(self.train("--epochs", 1), ["resnet9", 1, 512])
+        self.assertEqual(self.train("--model", "resnet20", "--batch", 5), ["resnet20", 40, 5])
+
+    def test_bad_input_gives_one_line(self):
+        self.assert_one_line_error(run(CIFAR10, "--data", self.folder), self.folder, "data_batch_1.bin")
+        self.assert_one_line_error(run(CIFAR10, "--epochs", 0), "--epochs")
+
+
+if __name__ == "__main__":
+    unittest.main()

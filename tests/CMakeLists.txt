@@ -9,7 +9,6 @@ endif()
 add_executable(tests support.cpp ${test_sources})
 lamina_own_target(tests)
 target_compile_options(tests PRIVATE -O0)
-target_compile_definitions(tests PRIVATE LAMINA_SOURCE_DIR="${lamina_SOURCE_DIR}")
 target_link_libraries(tests PRIVATE lamina::lamina GTest::gtest_main fmt::fmt ZLIB::ZLIB)
 # clang-tidy can't read GCC's precompiled headers: configure for it with
 # -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON.

@@ -91,7 +91,7 @@ TEST(Mnist, NamesTheFileThatDoesNotFit) {
 }
 
 TEST(Mnist, TheBundledSampleIsBalancedAndStandardised) {
-  const auto [train, test] = read_mnist(LAMINA_SOURCE_DIR "/data/mnist-sample");
+  const auto [train, test] = read_mnist("data/mnist-sample");
   ASSERT_EQ(train.fields()[0].shape(), (Shape{4000, 1, 28, 28}));
   ASSERT_EQ(test.fields()[0].shape(), (Shape{1000, 1, 28, 28}));
   for (int digit = 0; digit < 10; ++digit) {

@@ -9,7 +9,7 @@
 namespace lamina::test {
 
 inline std::filesystem::path file_fixture(const std::string& name) {
-  return std::filesystem::path(LAMINA_SOURCE_DIR) / "tests/files/fixtures" / name;
+  return std::filesystem::path("tests/files/fixtures") / name;
 }
 
 /// By NumPy's code for the stored type: the tensor that it must load as.

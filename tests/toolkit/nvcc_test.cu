@@ -2,19 +2,14 @@
 
 #include <lamina/cuda.hpp>
 
-#include <gtest/gtest.h>
-
 #include <numeric>
 
 #include "cubin_image.h"
 #include "fatbin_image.h"
 #include "ptx_image.h"
+#include "tests/support.hpp"
 
 namespace lamina::test {
-
-// From tests/support.hpp, whose <lamina/lamina.hpp> the test nvcc.network covers.
-testing::AssertionResult throws(const std::function<void()>& action, const std::vector<std::string>& parts);
-
 namespace {
 
 constexpr Device gpu = Device::cuda();
@@ -129,6 +124,18 @@ TEST_F(Nvcc, ThreadsAreNumberedBlockByBlock) {
   EXPECT_EQ(values.get(4), 11U);
   EXPECT_EQ(values.get(8), 102U);
   EXPECT_EQ(values.get(23), 1112U);
+}
+
+__global__ void negate(const float* in, float* out) { out[threadIdx.x] = -in[threadIdx.x]; }
+
+TEST_F(Nvcc, ACustomOpMayUseLaunch) {
+  const CustomOp op{.name = "negate", .cuda = [](const OpCall& call) {
+                      launch(negate, {.block = 2, .stream = call.stream()}, call.input<float>(0).data(),
+                             call.output<float>().data());
+                    }};
+  Step step([&](Value x) { return op({x + 1}, x.shape(), x.dtype()) * 2; }, {.device = gpu});
+  EXPECT_TRUE(same(step(list_of({1, 2}, DType::f32)), list_of({-4, -6})));
+  EXPECT_TRUE(same(step(list_of({3, 4}, DType::f32)), list_of({-8, -10})));
 }
 
 /// The image and the module are gone before the kernel runs, and the kernel before its result is read.

@@ -51,14 +51,17 @@ std::vector<Value> invoke_with(Function& function, const std::vector<Value>& val
   }(std::make_index_sequence<Count>{});
 }
 
+// Not an alias, whose unused parameter nvcc would drop from a pack expansion.
 template <std::size_t>
-using ValueAt = Value;
+struct ValueAt {
+  using type = Value;
+};
 
 /// Calls `function` with as many `Value`s as it takes, or with the vector if it takes that.
 template <std::size_t Count = 0, class Function>
 std::vector<Value> invoke(Function& function, const std::vector<Value>& values) {
   constexpr bool fits = []<std::size_t... I>(std::index_sequence<I...>) {
-    return std::is_invocable_v<Function&, ValueAt<I>...>;
+    return std::is_invocable_v<Function&, typename ValueAt<I>::type...>;
   }(std::make_index_sequence<Count>{});
   if constexpr (fits) {
     return invoke_with<Count>(function, values);

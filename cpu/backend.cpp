@@ -1,6 +1,7 @@
 #include "cpu/backend.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <functional>
 
 #include "cpu/kernels/convolution.hpp"
@@ -35,6 +36,7 @@ class Sequence final : public Executable {
  public:
   Sequence(const Plan& plan, const std::vector<std::byte*>& addresses) {
     for (const Launch& launch : plan.launches) {
+      starts_.push_back(kernels_.size());
       for (const Task& task : launch.tasks) {
         if (task.custom) {
           kernels_.push_back(task.custom->bind(addresses, Stream::main(Device::cpu())));
@@ -58,8 +60,20 @@ class Sequence final : public Executable {
     }
   }
 
+  double time(int launch) override {
+    constexpr int repeats = 3;
+    const std::size_t end = launch + 1 < std::ssize(starts_) ? starts_[launch + 1] : kernels_.size();
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < repeats; ++i) {
+      for (std::size_t kernel = starts_[launch]; kernel < end; ++kernel) kernels_[kernel]();
+    }
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / repeats;
+  }
+
  private:
   std::vector<std::function<void()>> kernels_;
+  /// Each launch's first kernel.
+  std::vector<std::size_t> starts_;
 };
 
 class HostBackend final : public Backend {

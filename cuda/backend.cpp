@@ -1,10 +1,13 @@
 #include "cuda/backend.hpp"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 #include <map>
 #include <mutex>
 
 #include "cuda/blas.hpp"
+#include "cuda/capture.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/job.hpp"
@@ -13,61 +16,42 @@
 namespace lamina::detail::cuda {
 namespace {
 
-using Nodes = std::vector<cudaGraphNode_t>;
-using Replay = std::shared_ptr<CUgraphExec_st>;
-
-/// Records launches on a stream of its own into a graph with any edges between them.
-class Capture {
+/// Names a stretch of the host's time for NVIDIA's profilers.
+class NvtxRange {
  public:
-  Capture() {
-    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), action);
-    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), action);
-  }
-  Capture(const Capture&) = delete;
-  Capture& operator=(const Capture&) = delete;
-  ~Capture() {
-    if (graph_ == nullptr) cudaStreamEndCapture(stream_, &graph_);
-    if (graph_ != nullptr) cudaGraphDestroy(graph_);
-    cudaStreamDestroy(stream_);
-  }
-
-  /// The next launch on the returned stream waits for exactly `nodes`.
-  cudaStream_t after(Nodes nodes) {
-    check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), nullptr, nodes.size(),
-                                              cudaStreamSetCaptureDependencies),
-          action);
-    return stream_;
-  }
-  Nodes latest() const {
-    cudaStreamCaptureStatus status{};
-    const cudaGraphNode_t* nodes = nullptr;
-    std::size_t count = 0;
-    check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, nullptr, &count), action);
-    return {nodes, nodes + count};
-  }
-  Replay finish() {
-    check(cudaStreamEndCapture(stream_, &graph_), action);
-    cudaGraphExec_t replay = nullptr;
-    check(cudaGraphInstantiate(&replay, graph_, 0), action);
-    return {replay, cudaGraphExecDestroy};
-  }
-
- private:
-  static constexpr const char* action = "recording a step";
-  cudaStream_t stream_ = nullptr;
-  cudaGraph_t graph_ = nullptr;
+  explicit NvtxRange(const char* name) { nvtxRangePushA(name); }
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+  ~NvtxRange() { nvtxRangePop(); }
 };
+
+/// Whether each launch lies on a longest chain of launches.
+std::vector<bool> find_critical(const std::vector<Launch>& launches) {
+  std::vector<int> before(launches.size());
+  std::vector<int> behind(launches.size());
+  for (std::size_t at = 0; at < launches.size(); ++at) {
+    for (const int needed : launches[at].after) before[at] = std::max(before[at], before[needed] + 1);
+  }
+  for (std::size_t at = launches.size(); at-- > 0;) {
+    for (const int needed : launches[at].after) behind[needed] = std::max(behind[needed], behind[at] + 1);
+  }
+  const int longest = launches.empty() ? 0 : std::ranges::max(before);
+  std::vector<bool> critical;
+  for (std::size_t at = 0; at < launches.size(); ++at) critical.push_back(before[at] + behind[at] == longest);
+  return critical;
+}
 
 /// A plan as a CUDA graph.
 class GraphExecutable final : public Executable {
  public:
   GraphExecutable(Gpu& gpu, const Plan& plan, std::vector<std::byte*> addresses)
-      : gpu_(gpu), plan_(plan), addresses_(std::move(addresses)) {
+      : gpu_(gpu), plan_(plan), addresses_(std::move(addresses)), critical_(find_critical(plan.launches)) {
+    const NvtxRange range("lamina: compile");
     std::vector<std::string> sources;
     for (const Launch& launch : plan.launches) {
       const Job& job = jobs_.emplace_back(make_job(launch, gpu.hardware()));
       if (!job.source.empty()) sources.push_back(job.source);
-      if (launch.tasks.front().product) prepare_blas();
+      if (launch.tasks.front().product && !job.starts_early) prepare_blas();
     }
     const std::vector<Module> modules = load_modules(sources, gpu.hardware().architecture);
     auto next = modules.begin();
@@ -77,42 +61,92 @@ class GraphExecutable final : public Executable {
   }
 
   void run(std::int64_t count) override {
+    const NvtxRange range("lamina: step");
     cudaStream_t queue = gpu_.use();
-    for (; count > 0; --count) check(cudaGraphLaunch(single_.get(), queue), "running a step");
+    // Short steps share a launch, which costs the GPU some microseconds however small it is.
+    const std::int64_t together = std::clamp<std::int64_t>(400 / (std::ssize(jobs_) + 1), 1, 16);
+    if (!several_ && together > 1 && count >= 4 * together) several_ = record(together);
+    while (count > 0) {
+      const bool many = several_ && count >= together;
+      check(cudaGraphLaunch((many ? several_ : single_).get(), queue), "running a step");
+      count -= many ? together : 1;
+    }
+  }
+
+  double time(int launch) override {
+    constexpr int repeats = 20;
+    const NvtxRange range(plan_.launches[launch].tasks.front().origin.c_str());
+    cudaStream_t queue = gpu_.use();
+    Capture capture;
+    std::vector<End> last;
+    for (int i = 0; i < repeats; ++i) last = enqueue(capture, launch, last);
+    const Replay replay = capture.finish({});
+    const std::array events{make_event(), make_event()};
+    // The first replay warms the caches, and hides the launch of the second.
+    for (const auto& event : events) {
+      check(cudaGraphLaunch(replay.get(), queue), "timing a kernel");
+      check(cudaEventRecord(event.get(), queue), "timing a kernel");
+    }
+    gpu_.drain(queue);
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, events[0].get(), events[1].get()), "timing a kernel");
+    return 1e-3 * milliseconds / repeats;
   }
 
  private:
-  Replay record(int steps) const {
+  using End = Capture::Edge;
+
+  static std::shared_ptr<CUevent_st> make_event() {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "timing a kernel");
+    return {event, cudaEventDestroy};
+  }
+
+  /// Records launch `at` behind `needs`, and gives what its successors must wait for.
+  std::vector<End> enqueue(Capture& capture, std::size_t at, std::vector<End> needs) const {
+    const bool early = jobs_[at].starts_early && gpu_.hardware().architecture >= 90;
+    // Off the critical path, starting early only takes room from the kernels that are on it.
+    for (End& need : needs) need.early = need.early && early && critical_[at];
+    jobs_[at].enqueue({modules_[at], addresses_, Stream::borrow(gpu_.device(), capture.after(needs))});
+    std::vector<End> ends;
+    for (cudaGraphNode_t node : capture.latest()) ends.push_back({node, early});
+    return ends;
+  }
+
+  Replay record(std::int64_t steps) const {
     Capture capture;
-    Nodes previous_step;
-    for (int step = 0; step < steps; ++step) {
-      std::vector<Nodes> ends;
+    std::vector<End> previous_step;
+    std::vector<cudaGraphNode_t> urgent;
+    for (std::int64_t step = 0; step < steps; ++step) {
+      std::vector<std::vector<End>> ends;
       std::vector<bool> awaited(jobs_.size());
       for (std::size_t at = 0; at < jobs_.size(); ++at) {
-        Nodes needs = plan_.launches[at].after.empty() ? previous_step : Nodes();
+        std::vector<End> needs = plan_.launches[at].after.empty() ? previous_step : std::vector<End>();
         for (const int before : plan_.launches[at].after) {
           needs.insert(needs.end(), ends[before].begin(), ends[before].end());
           awaited[before] = true;
         }
-        jobs_[at].enqueue(
-            {modules_[at], addresses_, Stream::borrow(gpu_.device(), capture.after(std::move(needs)))});
-        ends.push_back(capture.latest());
+        ends.push_back(enqueue(capture, at, std::move(needs)));
+        if (critical_[at] && jobs_[at].starts_early) urgent.push_back(ends.back().front().from);
       }
       previous_step.clear();
       for (std::size_t at = 0; at < jobs_.size(); ++at) {
         if (!awaited[at]) previous_step.insert(previous_step.end(), ends[at].begin(), ends[at].end());
       }
     }
-    capture.after(std::move(previous_step));
-    return capture.finish();
+    for (End& end : previous_step) end.early = false;
+    capture.after(previous_step);
+    return capture.finish(urgent);
   }
 
   Gpu& gpu_;
   const Plan& plan_;
   std::vector<std::byte*> addresses_;
+  std::vector<bool> critical_;
   std::vector<Job> jobs_;
   std::vector<std::optional<Module>> modules_;
   Replay single_;
+  Replay several_;
 };
 
 class GpuBackend final : public Backend {

@@ -61,6 +61,7 @@ class Cublas {
     if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS: {}", describe_(status));
   }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define LAMINA_SYMBOL(member, name) decltype(::name)* member = library_.get<decltype(::name)>(#name)
   SharedLibrary library_{"cublas"};
   LAMINA_SYMBOL(create_, cublasCreate_v2);

@@ -17,6 +17,7 @@
 namespace lamina::detail::cuda {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define LAMINA_SYMBOL(name) decltype(::name)* name = library.get<decltype(::name)>(#name)
 struct Nvrtc {
   SharedLibrary library{"nvrtc"};

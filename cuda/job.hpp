@@ -8,6 +8,7 @@
 #include <lamina/cuda/kernel.hpp>
 
 #include "cuda/hardware.hpp"
+#include "cuda/tensor_map.hpp"
 #include "framework/plan/plan.hpp"
 
 namespace lamina::detail::cuda {
@@ -24,11 +25,25 @@ struct JobContext {
 struct Job {
   std::string source;
   std::function<void(const JobContext&)> enqueue;
+  /// Whether it is one kernel that calls `await_inputs`, and so may start before its predecessors end.
+  bool starts_early = false;
 };
 
 Job make_job(const Launch& launch, const Hardware& hardware);
 
-/// A job whose source has the kernel "run", which takes the addresses of `slots` as one `Slots` struct.
-Job job_over_slots(std::string source, std::vector<SlotId> slots, const LaunchConfig& config);
+/// A generated kernel, whose statements see its addresses as `slots.at`.
+struct KernelText {
+  /// A file of cuda/kernels/, without its ending.
+  std::string header;
+  std::string definitions;
+  std::string statements;
+  std::vector<SlotId> slots;
+  std::array<std::int64_t, 3> grid;
+  int threads;
+  std::size_t shared_bytes;
+  /// If set, the statements also see these as `first` and `second`.
+  std::function<std::array<TensorMap, 2>(std::span<std::byte* const> addresses)> maps = {};
+};
+Job kernel_job(KernelText kernel);
 
 }  // namespace lamina::detail::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "cuda/program_source.hpp"
 #include "framework/core/bytes.hpp"
@@ -35,6 +36,14 @@ int choose_lanes(const Program& program, const Hardware& hardware) {
   return widest_lanes(program, lanes);
 }
 
+/// Whether a load runs along the rows, so that a warp should cover many rows and one sector of each.
+bool reads_across(const Program& program) {
+  return std::ranges::any_of(program.code, [&](const Instruction& load) {
+    const Strides& strides = load.access.strides;
+    return load.kind == Instruction::Kind::load && strides.back() > 1 && std::ranges::count(strides, 1) > 0;
+  });
+}
+
 /// How a block's threads cover a reduction.
 struct Spread {
   int lanes;
@@ -55,11 +64,11 @@ Spread spread_of(const Task& task, const Hardware& hardware) {
     const int across = power_of_two_above(packs, rows_suffice ? 32 : threads);
     return {lanes, across, divide_up(body.rows(), threads / across), divide_up(packs, across)};
   }
-  // Narrower blocks are more blocks, down to one 32-byte sector of floats.
-  int across = power_of_two_above(packs, 32);
-  const bool one_part_suffices = body.rows() <= 1024;
-  while (one_part_suffices && across * lanes > 8 && across > 1 && packs / across < hardware.multiprocessors &&
-         threads / across < body.rows())
+  // Narrower blocks are more blocks with fewer turns each.
+  int across = power_of_two_above(packs, lanes == 8 && reads_across(body) ? 2 : 32);
+  const bool one_part_suffices = body.rows() <= 1024 && body.stores.empty();
+  while (one_part_suffices && across > 1 && packs / across < hardware.multiprocessors &&
+         body.rows() * across > threads * (across * lanes > 8 ? 1 : 4))
     across /= 2;
   return {lanes, across, divide_up(packs, across), divide_up(body.rows(), threads / across)};
 }
@@ -73,34 +82,81 @@ struct Section {
   std::int64_t tasks = 1;
 };
 
-Section section_of(const Task& task, const Hardware& hardware) {
+/// A map that transposes: each thread stores neighbours, and neighbouring threads load neighbours.
+std::optional<int> arrange_transposition(Program& program) {
+  program.merge_loops();
+  const auto unit_loop = [](const Access& access) {
+    return static_cast<int>(std::ranges::find(access.strides, 1) - access.strides.begin());
+  };
+  for (const Store& store : program.stores) {
+    const int along_store = unit_loop(store.access);
+    const auto lanes =
+        static_cast<int>(std::min<std::size_t>(8, 16 / size_of(program.code[store.value].dtype)));
+    if (along_store == program.loops() || program.extents[along_store] % lanes != 0) continue;
+    for (const Instruction& load : program.code) {
+      const int along_load = unit_loop(load.access);
+      const bool whole =
+          load.kind == Instruction::Kind::load && std::ranges::count(load.access.strides, 0) == 0;
+      if (!whole || along_load == along_store || along_load == program.loops()) continue;
+      program.split_loop(along_store, lanes);
+      const int threads_along = along_load + (along_load > along_store ? 1 : 0);
+      std::vector<int> order(program.loops());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, {}, [&](int loop) {
+        return loop == along_store + 1 ? 3 : loop == threads_along ? 2 : loop == along_store ? 1 : 0;
+      });
+      program.reorder(order);
+      return lanes;
+    }
+  }
+  // Failing that, two threads load a sector and neighbouring pairs store neighbours.
+  for (const Store& store : program.stores) {
+    const int along_store = unit_loop(store.access);
+    const int inner = program.loops() - 1;
+    if (along_store >= inner || program.extents.back() % 16 != 0) continue;
+    program.split_loop(inner, 16);
+    std::vector<int> order(program.loops());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{},
+                             [&](int loop) { return loop > inner ? 0 : store.access.strides[loop]; });
+    program.reorder(order);
+    return 8;
+  }
+  return std::nullopt;
+}
+
+Section section_of(Task task, const Hardware& hardware) {
   SlotTable slots;
   constexpr const char* entry = "LAMINA_SHARED static void run(void* const* slots, unsigned block)";
   if (!task.accumulates()) {
-    const int lanes = choose_lanes(task.body, hardware);
-    const std::string body = source_of(task.body, lanes, slots);
-    return {fmt::format("struct Body {{\n{}}};\n{} {{ map<Body>(slots, block); }}\n", body, entry),
+    const bool large =
+        task.body.size() >= std::int64_t{threads} * hardware.multiprocessors && task.body.code.size() < 150;
+    const std::optional<int> transposing = large ? arrange_transposition(task.body) : std::nullopt;
+    const int lanes = transposing ? *transposing : choose_lanes(task.body, hardware);
+    const std::string programs = programs_of(task, lanes, slots);
+    return {fmt::format("{}{} {{ map<Body>(slots, block); }}\n", programs, entry),
             divide_up(task.body.size(), std::int64_t{threads} * lanes), 0, slots.slots()};
   }
   const Spread spread = spread_of(task, hardware);
-  const std::string body = source_of(task.body, spread.lanes, slots);
-  const std::string finish = source_of(task.finish, 1, slots);
+  const std::string programs = programs_of(task, spread.lanes, slots);
   const std::size_t board =
       threads / 32 * sizeof(double) * (task.folds_rows ? spread.across * spread.lanes : 1);
-  return {fmt::format("struct Body {{\n{}}};\nstruct Finish {{\n{}}};\n{} {{ fold_{}<Body, Finish, {}, "
-                      "{}>(slots, block); }}\n",
-                      body, finish, entry, task.folds_rows ? "rows" : "columns", spread.across, task.parts),
+  return {fmt::format("{}{} {{ fold_{}<Body, Finish, {}, {}>(slots, block); }}\n", programs, entry,
+                      task.folds_rows ? "rows" : "columns", spread.across, task.parts),
           spread.blocks * task.parts, board, slots.slots()};
 }
 
 }  // namespace
 
 std::int64_t reduction_parts(const Task& task, const Hardware& hardware) {
-  // A second kernel costs about as much as this many turns.
-  constexpr std::int64_t turns_in_one_part = 16;
   const Spread spread = spread_of(task, hardware);
-  if (spread.turns <= turns_in_one_part) return 1;
-  return std::clamp<std::int64_t>(4 * hardware.multiprocessors / spread.blocks, 1, spread.turns / 4);
+  // A second kernel costs about as much as some hundred instructions in a row. Whatever waits only for the
+  // body's stores doesn't wait for it.
+  const std::int64_t turn = std::max<std::int64_t>(16, std::ssize(task.body.code) * spread.lanes);
+  if (spread.turns * turn <= (task.body.stores.empty() ? 400 : 100)) return 1;
+  const std::int64_t least_turns = std::clamp<std::int64_t>(128 / turn, 1, 4);
+  return std::clamp<std::int64_t>(4 * hardware.multiprocessors / spread.blocks, 1,
+                                  std::max<std::int64_t>(1, spread.turns / least_turns));
 }
 
 Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware) {
@@ -135,14 +191,13 @@ Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware) {
     slots.insert(slots.end(), section.slots.begin(), section.slots.end());
     shared_bytes = std::max(shared_bytes, section.shared_bytes);
   }
-  if (!std::in_range<int>(blocks)) fail("layer {} is too large for one GPU launch", tasks.front().origin);
-  std::string source = fmt::format(
-      "#include \"cuda/kernels/loops.cuh\"\nusing namespace lamina;\n{}"
-      "extern \"C\" __global__ void __launch_bounds__(loop_threads) run(const __grid_constant__ Slots<{}> "
-      "slots) {{\n{}}}\n",
-      definitions, slots.size(), dispatch);
-  return job_over_slots(std::move(source), std::move(slots),
-                        {static_cast<unsigned>(blocks), threads, shared_bytes});
+  return kernel_job({.header = "loops",
+                     .definitions = definitions,
+                     .statements = "  await_inputs();\n" + dispatch,
+                     .slots = slots,
+                     .grid = {blocks, 1, 1},
+                     .threads = threads,
+                     .shared_bytes = shared_bytes});
 }
 
 }  // namespace lamina::detail::cuda

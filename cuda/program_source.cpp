@@ -64,12 +64,13 @@ class Writer {
     const bool wide = program_.index_type == DType::i64;
     return fmt::format(
         "using Index = {};\nusing Counter = unsigned {};\n"
-        "static constexpr Counter rows = {}, columns = {};\nstatic constexpr int lanes = {};\n{}"
+        "static constexpr Counter rows = {}, columns = {};\nstatic constexpr int lanes = {}, accumulations = "
+        "{}, row_bytes = {};\n{}"
         "struct Fetched {{\n{}}};\n"
         "LAMINA_SHARED static Fetched fetch({}) {{\n  Fetched in;\n{}  return in;\n}}\n"
         "LAMINA_SHARED static void apply({}, const Fetched& in, const auto& given, auto& totals) {{\n{}}}\n",
         wide ? "i64" : "i32", wide ? "long long" : "int", program_.rows(), program_.columns(), lanes_,
-        totals(), members, place, fetch, place, apply);
+        program_.accumulations.size(), row_bytes(), totals(), members, place, fetch, place, apply);
   }
 
  private:
@@ -92,6 +93,20 @@ class Writer {
   }
   std::string pack_type(DType dtype, const Access& access) const {
     return fmt::format("Pack<{}, {}>", memory_type(dtype), width(access));
+  }
+
+  /// What a fetch holds that differs from row to row.
+  std::size_t row_bytes() const {
+    std::size_t bytes = 0;
+    for (const Instruction& instruction : program_.code) {
+      const Access& access = instruction.access;
+      if (instruction.kind != Kind::load) continue;
+      const bool moves =
+          access.dynamic != none ||
+          std::any_of(access.strides.begin(), access.strides.begin() + program_.row_loops, std::identity{});
+      if (moves) bytes += lanes_ * size_of(instruction.dtype);
+    }
+    return bytes;
   }
 
   std::vector<bool> needed_to_fetch() const {
@@ -249,8 +264,11 @@ int widest_lanes(const Program& program, int limit) {
   return limit;
 }
 
-std::string source_of(const Program& program, int lanes, SlotTable& slots) {
-  return Writer(program, lanes, slots).run();
+std::string programs_of(const Task& task, int lanes, SlotTable& slots) {
+  const std::string body = Writer(task.body, lanes, slots).run();
+  if (!task.accumulates()) return fmt::format("struct Body {{\n{}}};\nusing Finish = Nothing;\n", body);
+  return fmt::format("struct Body {{\n{}}};\nstruct Finish {{\n{}}};\n", body,
+                     Writer(task.finish, 1, slots).run());
 }
 
 }  // namespace lamina::detail::cuda

@@ -3,13 +3,17 @@
 #include <string>
 #include <vector>
 
-#include "framework/plan/program.hpp"
+#include "framework/plan/plan.hpp"
 
 namespace lamina::detail::cuda {
 
 /// Numbers the slots of one task in the order of first use, so that equal tasks get equal text.
 class SlotTable {
  public:
+  SlotTable() = default;
+  /// A product's operands are 0 and 1, even if they are one slot.
+  explicit SlotTable(const std::array<SlotId, 2>& operands) : slots_(operands.begin(), operands.end()) {}
+
   int number(SlotId slot);
   const std::vector<SlotId>& slots() const { return slots_; }
 
@@ -24,7 +28,7 @@ std::string source_of(const Im2colLayout& layout);
 
 /// The most neighbouring columns, up to `limit`, that a thread can take at once.
 int widest_lanes(const Program& program, int limit);
-/// The body of a struct that runs `program` for `lanes` columns, as cuda/kernels/loops.cuh describes.
-std::string source_of(const Program& program, int lanes, SlotTable& slots);
+/// The structs `Body`, for `lanes` columns at a time, and `Finish`, as cuda/kernels/loops.cuh describes them.
+std::string programs_of(const Task& task, int lanes, SlotTable& slots);
 
 }  // namespace lamina::detail::cuda

@@ -21,6 +21,14 @@ struct bf16 {
 
 extern __shared__ __align__(1024) char shared[];
 
+/// From Hopper on, a kernel is launched while its predecessors still run. It touches no memory before this.
+LAMINA_SHARED void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /// Rounds both to bf16, `low` into the lower half.
 LAMINA_SHARED unsigned pack_bf16(float low, float high) {
 #if __CUDA_ARCH__ >= 800

@@ -26,10 +26,11 @@ LAMINA_SHARED T from_lane(T value, int flipped_bits) {
   }
 }
 
-/// Runs `Body` at every `Step`-th position from `first` up to `End`, four at a time.
-template <class Body, auto Step, auto End, class Counter, class Place, class Totals>
+/// Runs `Body` at every `Step`-th position from `first` up to `End`, with several fetches of `Bytes` in
+/// flight.
+template <class Body, int Bytes, auto Step, auto End, class Counter, class Place, class Totals>
 LAMINA_SHARED void sweep(void* const* slots, Counter first, Place place, Totals& totals) {
-  constexpr int most = sizeof(typename Body::Fetched) > 128 ? 2 : sizeof(typename Body::Fetched) > 16 ? 4 : 8;
+  constexpr int most = Bytes > 64 ? 2 : Bytes > 16 ? 4 : Bytes > 8 ? 8 : 16;
   constexpr int batch = (End + Step - 1) / Step < most ? (End + Step - 1) / Step : most;
   for (Counter base = first; base < End; base += batch * Step) {
     typename Body::Fetched fetched[batch];
@@ -63,7 +64,8 @@ LAMINA_SHARED void fold_rows(void* const* slots, unsigned block) {
   typename Body::template Totals<Body::lanes> totals;
   if (column < Body::columns) {
     const auto place = [&](Counter row) { return Place<Counter>{row, column}; };
-    sweep<Body, Parts * down, Body::rows>(slots, Counter(part * down + threadIdx.x / Across), place, totals);
+    sweep<Body, Body::row_bytes, Parts * down, Body::rows>(slots, Counter(part * down + threadIdx.x / Across),
+                                                           place, totals);
   }
 
   typename Body::template Totals<1> result;
@@ -97,7 +99,7 @@ LAMINA_SHARED void fold_columns(void* const* slots, unsigned block) {
   typename Body::template Totals<Body::lanes> totals;
   if (row < Body::rows) {
     const auto place = [&](Counter column) { return Place<Counter>{row, column}; };
-    sweep<Body, Parts * width, Body::columns>(
+    sweep<Body, sizeof(typename Body::Fetched), Parts * width, Body::columns>(
         slots, Counter(part * width + threadIdx.x % Across * Body::lanes), place, totals);
   }
 

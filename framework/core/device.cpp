@@ -57,8 +57,8 @@ std::int64_t fault_code(const std::string& what, std::int64_t limit) {
   return position + 1;
 }
 
-void throw_if_faulted(Runtime& runtime) {
-  const std::atomic_ref word(*runtime.fault_word());
+void throw_if_faulted(Runtime& runtime, std::int64_t* fault_word) {
+  const std::atomic_ref word(*fault_word);
   if (word.load() == 0) return;
   runtime.wait();  // queued steps may report the same fault again
   const std::int64_t fault = word.exchange(0);

@@ -58,7 +58,7 @@ int count_gpus();
 
 /// A code for the upper half of the fault word; the lower half holds the offending index.
 std::int64_t fault_code(const std::string& what, std::int64_t limit);
-/// Throws, once, if a step on this runtime has reported a fault.
-void throw_if_faulted(Runtime& runtime);
+/// Throws, once, if a step on this runtime has reported a fault in `fault_word`.
+void throw_if_faulted(Runtime& runtime, std::int64_t* fault_word);
 
 }  // namespace lamina::detail

@@ -12,7 +12,7 @@ CUstream_st* Stream::handle() const { return queue_ ? queue_.get() : runtime(dev
 
 void Stream::synchronize() const {
   runtime(device_).drain(handle());
-  detail::throw_if_faulted(runtime(device_));
+  detail::throw_if_faulted(runtime(device_), runtime(device_).fault_word());
 }
 
 void Stream::wait_for(const Stream& other) const {

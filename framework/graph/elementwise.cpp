@@ -22,7 +22,15 @@ DType common_type(const std::vector<Value>& operands, bool among_numbers) {
   }
   if (among_numbers) return widest_number;
   if (is_real(widest_number) && !is_real(widest)) return default_real();
-  return widest == DType::boolean && widest_number != DType::boolean ? DType::i32 : widest;
+  if (widest == DType::boolean && widest_number != DType::boolean) widest = DType::i32;
+  // A number that the type can't hold widens it, rather than wrapping.
+  for (const Value x : operands) {
+    const auto* number =
+        is_weak(x) && !is_real(widest) ? std::get_if<Number>(&node_of(x).attribute) : nullptr;
+    while (number != nullptr && number->converted(DType::i64, widest) != *number)
+      widest = widest < DType::i32 ? DType::i32 : DType::i64;
+  }
+  return widest;
 }
 
 Value convert(Value x, DType dtype, bool weak) {
@@ -57,8 +65,7 @@ Value real_arithmetic(Fn function, std::vector<Value> inputs, Backward backward)
 }
 
 Value comparison(Fn function, Value a, Value b) {
-  DType dtype = common_type({a, b}, is_weak(a) && is_weak(b));
-  if (dtype == DType::u8 && (is_weak(a) || is_weak(b))) dtype = DType::i32;  // a number past 255 mustn't wrap
+  const DType dtype = common_type({a, b}, is_weak(a) && is_weak(b));
   return elementwise(function, DType::boolean, {operand_as(a, dtype), operand_as(b, dtype)});
 }
 

@@ -10,15 +10,16 @@
 #endif
 
 // Each function's name, number of arguments and rough cost in instructions.
-#define LAMINA_FUNCTIONS(X)                                                                             \
-  X(cast, 1, 0)                                                                                         \
-  X(negate, 1, 1)                                                                                       \
-  X(abs, 1, 1) X(square, 1, 1) X(sqrt, 1, 8) X(rsqrt, 1, 12) X(exp, 1, 8) X(log, 1, 16) X(log1p, 1, 20) \
-      X(sin, 1, 20) X(cos, 1, 20) X(tanh, 1, 16) X(relu, 1, 1) X(sigmoid, 1, 16) X(add, 2, 1)           \
-          X(subtract, 2, 1) X(multiply, 2, 1) X(divide, 2, 6) X(maximum, 2, 1) X(minimum, 2, 1)         \
-              X(pow, 2, 60) X(less, 2, 1) X(less_equal, 2, 1) X(equal, 2, 1) X(not_equal, 2, 1)         \
-                  X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1)          \
-                      X(shuffle, 3, 40)
+// clang-format off
+#define LAMINA_FUNCTIONS(X) \
+  X(cast, 1, 0) X(negate, 1, 1) X(abs, 1, 1) X(square, 1, 1) X(sqrt, 1, 8) \
+  X(rsqrt, 1, 12) X(exp, 1, 8) X(log, 1, 16) X(log1p, 1, 20) X(sin, 1, 20) \
+  X(cos, 1, 20) X(tanh, 1, 16) X(relu, 1, 1) X(sigmoid, 1, 16) X(add, 2, 1) \
+  X(subtract, 2, 1) X(multiply, 2, 1) X(divide, 2, 6) X(maximum, 2, 1) X(minimum, 2, 1) \
+  X(pow, 2, 60) X(less, 2, 1) X(less_equal, 2, 1) X(equal, 2, 1) X(not_equal, 2, 1) \
+  X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1) \
+  X(shuffle, 3, 40)
+// clang-format on
 
 namespace lamina::fn {
 
@@ -105,11 +106,11 @@ LAMINA_SHARED T relu(T x) {
 }
 template <class T>
 LAMINA_SHARED T maximum(T a, T b) {
-  return (a > b) | (a != a) ? a : b;
+  return (a > b) | (a != a) ? a : b;  // NOLINT(misc-redundant-expression)
 }
 template <class T>
 LAMINA_SHARED T minimum(T a, T b) {
-  return (a < b) | (a != a) ? a : b;
+  return (a < b) | (a != a) ? a : b;  // NOLINT(misc-redundant-expression)
 }
 template <class T>
 LAMINA_SHARED T pow(T a, T b) {

@@ -75,6 +75,10 @@ struct Window {
   std::int64_t dilation = 1;
   std::int64_t before = 0;
   double fill = 0;
+
+  bool stays_inside(const Shape& input, const Shape& windows) const {
+    return before <= 0 && (windows[axis] - 1) * stride + (kernel - 1) * dilation - before < input[axis];
+  }
   bool operator==(const Window&) const = default;
 };
 
@@ -90,6 +94,9 @@ struct Contraction {
 
   Role operand(int which) const {
     return static_cast<Role>(which + (which >= static_cast<int>(result) ? 1 : 0));
+  }
+  double flops() const {
+    return 2.0 * static_cast<double>(layout.rows()) * static_cast<double>(layout.columns()) * layout.filters;
   }
   bool operator==(const Contraction&) const = default;
 };

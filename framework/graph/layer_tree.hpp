@@ -23,7 +23,7 @@ struct LayerNode {
 
   std::string path_of(std::string_view name) const;
   /// The entry at a dotted path below this node, or null.
-  const Entry* find(std::string_view path) const;
+  const Entry* find(std::string_view below) const;
 };
 
 struct ModelPass {

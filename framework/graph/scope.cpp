@@ -32,6 +32,7 @@ Variable entry(LayerNode& node, const ModelPass& pass, std::string_view name, co
     if (!pass.building) fail("\"{}\" didn't exist when the model was built", name);
     found = &node.entries.emplace_back(LayerNode::Entry{std::string(name), make(), trained});
   }
+  if (found->trained != trained) fail("\"{}\" names both a parameter and a state", name);
   if (found->variable.shape() != shape) {
     fail("this input needs \"{}\" to be {}, but the model's is {}", name, shape, found->variable.shape());
   }

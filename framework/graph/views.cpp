@@ -141,11 +141,16 @@ Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_
     fail("slice: {} to {} in steps of {} selects nothing of axis {} of {}", begin, end, step, axis,
          x.shape());
   }
+  step = std::min(step, size);
   return detail::single_tap(x, {.axis = x.shape().position(axis), .stride = step, .before = -resolve(begin)},
                             detail::divide_up(resolve(end) - resolve(begin), step));
 }
 
 Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double fill) {
+  const auto absurd = [](std::int64_t amount) {
+    return amount > Shape::max_size || amount < -Shape::max_size;
+  };
+  if (absurd(before) || absurd(after)) fail("pad: {} and {} are too large", before, after);
   const std::int64_t count = x.shape()[axis] + before + after;
   if (count < 1) fail("pad: {} and {} leave nothing of axis {} of {}", before, after, axis, x.shape());
   return detail::single_tap(x, {.axis = x.shape().position(axis), .before = before, .fill = fill}, count);

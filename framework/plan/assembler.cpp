@@ -12,7 +12,8 @@ Index operator+(Index a, const Index& b) {
   a.offset += b.offset;
   for (std::size_t loop = 0; loop < a.strides.size(); ++loop) a.strides[loop] += b.strides[loop];
   for (const auto& [value, factor] : b.terms) {
-    if ((a.terms[value] += factor) == 0) a.terms.erase(value);
+    a.terms[value] += factor;
+    if (a.terms[value] == 0) a.terms.erase(value);
   }
   return a;
 }
@@ -124,7 +125,8 @@ Index Assembler::divide(const Index& index, std::int64_t divisor) {
       continue;
     }
     const std::int64_t inner = divisor / std::gcd(stride, divisor);
-    if (inner < program.extents[loop] && program.extents[loop] % inner == 0) throw SplitLoop{loop, inner};
+    if (may_split && inner < program.extents[loop] && program.extents[loop] % inner == 0)
+      throw SplitLoop{loop, inner};
     rest.strides[loop] = stride;
   }
   return within(rest, divisor) == none ? whole : whole + at_run_time(rest);

@@ -60,6 +60,8 @@ class Assembler {
   Coordinates reshape(const Coordinates& at, const Shape& from, const Shape& to);
 
   Program program;
+  /// Whether `divide` may throw `SplitLoop`.
+  bool may_split = true;
 
  private:
   struct Range {

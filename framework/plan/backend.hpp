@@ -34,6 +34,8 @@ class Executable {
   virtual ~Executable() = default;
   /// Queues the plan `count` times.
   virtual void run(std::int64_t count) = 0;
+  /// The seconds that one launch takes. It runs the launch several times.
+  virtual double time(int launch) = 0;
 };
 
 class Backend {
@@ -46,6 +48,9 @@ class Backend {
 
 /// Defined where the backends are named.
 Backend& backend(Device device);
+
+/// Runs every launch in order, and so changes the variables that the plan assigns.
+Profile profile_of(const Plan& plan, Executable& executable);
 
 Plan make_plan(const Graph& graph, const Target& target, const StepOptions& options);
 

@@ -53,7 +53,12 @@ Register Evaluator::compute(const Node& node, Coordinates at, Register guard) {
       entry = code_.term(element(node.inputs[1], {entry}, guard));
       return element(x, at, guard);
     }
-    case Op::reshape: return element(x, code_.reshape(at, node.shape, graph_[x].shape), guard);
+    case Op::reshape:
+      // A padded axis was padded to make its loop a round length.
+      code_.may_split = guard == none;
+      at = code_.reshape(at, node.shape, graph_[x].shape);
+      code_.may_split = true;
+      return element(x, at, guard);
     case Op::copy: return element(x, at, guard);
     case Op::unfold: return unfold(node, std::move(at), guard);
     case Op::fold: return fold(node, std::move(at), guard);
@@ -69,9 +74,8 @@ Register Evaluator::unfold(const Node& node, Coordinates at, Register guard) {
   const std::int64_t size = graph_[x].shape[window.axis];
   Index& source = at[window.axis];
   source = source * window.stride + at.back() * window.dilation + -window.before;
-  const std::int64_t last =
-      (node.shape[window.axis] - 1) * window.stride + (window.kernel - 1) * window.dilation - window.before;
-  const Register inside = window.before <= 0 && last < size ? none : code_.within(source, size);
+  const Register inside =
+      window.stays_inside(graph_[x].shape, node.shape) ? none : code_.within(source, size);
   at.pop_back();
   const Register fill = code_.constant(Number::of(window.fill, node.dtype), node.dtype);
   return code_.select(inside, node.dtype, element(x, at, code_.both(guard, inside)), fill);

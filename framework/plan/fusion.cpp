@@ -104,7 +104,8 @@ class Fuser {
       if (graph_[read.node].shape.size() < domain(id).size()) continue;
       for (const int reader : readers_[read.node]) {
         const Group& group = fusion_.groups[reader];
-        if (!product_of(group) && outline(group.domain) == outline(domain(id))) siblings.insert(reader);
+        if (!product_of(group) && outline(group.domain) == outline(domain(id)) && delays_nothing(reader, id))
+          siblings.insert(reader);
       }
     }
     for (const auto& candidates : {producers, siblings}) {
@@ -133,6 +134,19 @@ class Fuser {
     }
     if (group.finish != none) return fold_outline(id) == outline(group.domain, group.folded_axes);
     return outline(group.domain) == outline(domain(id));
+  }
+
+  /// Whether `group` already waits for all that `id` reads, but for what is ready at the start.
+  bool delays_nothing(int group, NodeId id) const {
+    return std::ranges::all_of(storage_.reads[id], [&](const Storage::Read& read) {
+      const int producer = group_of_[read.node];
+      return producer == none || fusion_.precedence.follows(group, producer) ||
+             (!fusion_.precedence.needs(group).empty() && at_start(producer));
+    });
+  }
+  bool at_start(int group) const {
+    const int source = fusion_.groups[group].source;
+    return fusion_.precedence.needs(source == none ? group : source).empty();
   }
 
   /// Whether all that `id` reads can be ready when the group runs.

@@ -25,13 +25,18 @@ std::vector<int> first_numbers(std::size_t count) {
 /// The order of loops that walks the largest accesses most nearly in sequence.
 std::vector<int> memory_order(const Program& program, const std::vector<Slot>& slots) {
   std::map<Strides, std::int64_t> traffic;
-  Program::each_access(program, [&](const Access& access) {
+  const auto count = [&](const Access& access, std::int64_t weight) {
     if (access.slot == none) return;
-    auto bytes = static_cast<std::int64_t>(size_of(slots[access.slot].dtype));
+    weight *= static_cast<std::int64_t>(size_of(slots[access.slot].dtype));
     for (int loop = 0; loop < program.loops(); ++loop)
-      bytes *= access.strides[loop] == 0 ? 1 : program.extents[loop];
-    traffic[access.strides] += bytes;
-  });
+      weight *= access.strides[loop] == 0 ? 1 : program.extents[loop];
+    traffic[access.strides] += weight;
+  };
+  // Caches forgive scattered loads far more than scattered stores.
+  std::map<SlotId, int> loads;
+  for (const Instruction& instruction : program.code)
+    count(instruction.access, ++loads[instruction.access.slot] <= 4 ? 1 : 0);
+  for (const Store& store : program.stores) count(store.access, 3);
   // How strongly the accesses want loop `a` inside loop `b`.
   const auto wants_inside = [&](int a, int b) {
     std::int64_t votes = 0;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "framework/core/bytes.hpp"
 #include "framework/plan/passes.hpp"
 #include "framework/plan/rewriter.hpp"
 
@@ -57,17 +58,62 @@ class Lowering {
   }
 
   NodeId contraction(const Node& node) {
-    const auto& op = node.as<Contraction>();
-    const Engine engine = target_->engine(op, node.dtype, *options_);
-    const Shape shape = engine.splits > 1 ? node.shape.inserted(0, engine.splits) : node.shape;
-    const std::vector operands{operand(node.inputs[0], op, engine), operand(node.inputs[1], op, engine)};
-    NodeId id = out_.add({Op::contract, engine.result, shape, operands, op});
+    auto op = node.as<Contraction>();
+    std::array operands{node.inputs[0], node.inputs[1]};
+    Engine engine = target_->engine(op, node.dtype, *options_);
+    Shape shape = node.shape;
+    const bool unfolds = engine.unfolds_width;
+    if (unfolds) {
+      unfold_width(op, operands, engine.channel_multiple);
+      if (op.result == Role::filter) shape[1] = op.layout.channels, shape[-1] = 1;
+      engine = target_->engine(op, node.dtype, *options_);
+    }
+
+    if (engine.splits > 1) shape = shape.inserted(0, engine.splits);
+    NodeId id = out_.add({Op::contract,
+                          engine.result,
+                          shape,
+                          {operand(operands[0], op, engine), operand(operands[1], op, engine)},
+                          op});
     engines_.emplace(id, engine);
     if (!engine.fuses) layouts_.emplace(id, Layout::channels_last(shape, engine.splits > 1 ? 2 : 1));
-    if (engine.splits > 1) {
+    if (unfolds && op.result == Role::filter) id = channels_to_taps(id, node.shape);
+    if (engine.splits > 1)
       id = out_.add({Op::reduce, engine.result, node.shape.inserted(0, 1), {id}, Reduction{Fn::add, 1}});
-    }
     return out_.cast(out_.reshape(id, node.shape), node.dtype);
+  }
+
+  /// Makes `op` a convolution one tap wide, whose channels are the old taps along the width times the old
+  /// channels.
+  void unfold_width(Contraction& op, std::array<NodeId, 2>& operands, int multiple) {
+    const ConvAxis width = op.layout.width;
+    op.layout.width = {.in = width.out, .out = width.out};
+    op.layout.channels =
+        static_cast<int>(round_up(std::int64_t{op.layout.channels} * width.kernel, multiple));
+    const Window window{out_.graph[operands[0]].shape.rank() - 1, width.kernel, width.stride, width.dilation,
+                        width.padding};
+    operands[0] = taps_to_channels(out_.unfold(operands[0], window, width.out), op.layout.channels);
+    if (op.result == Role::filter) return;
+    const NodeId filter = taps_to_channels(operands[1], op.layout.channels);
+    const Shape shape = out_.graph[filter].shape;
+    operands[1] = out_.reshape(filter, shape.inserted(shape.rank(), 1));
+  }
+
+  /// [n, c, ..., taps] becomes [n, taps * c and zeros up to `channels`, ...].
+  NodeId taps_to_channels(NodeId x, int channels) {
+    Shape shape = out_.graph[x].shape.erased(-1);
+    shape[1] *= out_.graph[x].shape[-1];
+    return out_.resize(out_.reshape(out_.move_axis(x, shape.rank(), 1), shape), 1, channels);
+  }
+
+  /// The way back for a filter of shape `filter`, which may have an axis of splits in front.
+  NodeId channels_to_taps(NodeId x, const Shape& filter) {
+    const Shape shape = out_.graph[x].shape;
+    const int axis = shape.rank() - filter.rank() + 1;
+    Shape split = shape.erased(-1).inserted(axis, filter[-1]);
+    split[axis + 1] = filter[1];
+    return out_.move_axis(out_.reshape(out_.resize(x, axis, filter[-1] * filter[1]), split), axis,
+                          split.rank() - 1);
   }
 
   const Target* target_;

@@ -46,7 +46,7 @@ struct Storage {
   std::vector<bool> looped;
   /// For a stored node, the stored nodes that it reads. A looped reduction's are those of its terms.
   std::vector<std::vector<Read>> reads;
-  /// The most elements in any node that computing a stored node touches.
+  /// The largest size or offset among the nodes that computing a stored node touches.
   std::vector<std::int64_t> reach;
 };
 Storage choose_storage(const Lowered& lowered, const Target::Costs& costs, bool plain);

@@ -44,6 +44,8 @@ struct Engine {
   /// If that program may sum each channel, the number of partial sums; else 0.
   std::int64_t sum_parts = 0;
   std::int64_t workspace_bytes = 0;
+  /// Asks the plan to turn the taps along the width into channels, and then to ask again.
+  bool unfolds_width = false;
 };
 
 struct Product {

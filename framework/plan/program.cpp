@@ -11,6 +11,14 @@ void Program::reorder(const std::vector<int>& order) {
   each_access(*this, [&](Access& access) { rearrange(access.strides); });
 }
 
+void Program::split_loop(int loop, std::int64_t inner) {
+  each_access(*this, [&](Access& access) {
+    access.strides.insert(access.strides.begin() + loop, access.strides[loop] * inner);
+  });
+  extents.insert(extents.begin() + loop, std::exchange(extents[loop], inner) / inner);
+  if (loop < row_loops) ++row_loops;
+}
+
 void Program::merge_loops() {
   for (int inner = loops() - 1; inner > 0; --inner) {
     bool joins = inner != row_loops;

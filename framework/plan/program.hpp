@@ -91,6 +91,8 @@ struct Program {
   }
   /// Loop `i` becomes the old loop `order[i]`.
   void reorder(const std::vector<int>& order);
+  /// Makes `loop` two, the second `inner` long.
+  void split_loop(int loop, std::int64_t inner);
   /// Joins neighbouring loops that every access walks with one stride. The order of elements stays.
   void merge_loops();
   /// Drops instructions whose values go nowhere.

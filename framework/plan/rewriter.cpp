@@ -1,5 +1,8 @@
 #include "framework/plan/rewriter.hpp"
 
+#include <cmath>
+#include <numeric>
+
 namespace lamina::detail {
 
 NodeId Rewriter::add(Node node) {
@@ -16,9 +19,34 @@ NodeId Rewriter::add(Node node) {
   return candidates.emplace_back(graph.size() - 1);
 }
 
+NodeId Rewriter::unfold(NodeId x, const Window& window, std::int64_t count) {
+  Shape shape = graph[x].shape;
+  shape[window.axis] = count;
+  shape.push_back(window.kernel);
+  return add({Op::unfold, graph[x].dtype, shape, {x}, window});
+}
+
+NodeId Rewriter::resize(NodeId x, int axis, std::int64_t size) {
+  const NodeId windows = unfold(x, {.axis = axis}, size);
+  return reshape(windows, graph[windows].shape.erased(-1));
+}
+
+NodeId Rewriter::move_axis(NodeId x, int from, int to) {
+  const Shape& shape = graph[x].shape;
+  std::vector<int> order(shape.rank());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return add({Op::permute, graph[x].dtype, shape.erased(from).inserted(to, shape[from]), {x}, order});
+}
+
 std::optional<NodeId> Rewriter::simplify(const Node& node) {
   if (node.op == Op::elementwise) return simplify_elementwise(node);
   if (node.op == Op::reduce) return simplify_reduction(node);
+  if (node.op == Op::unfold && graph[node.inputs[0]].op == Op::constant &&
+      node.as<Window>().stays_inside(graph[node.inputs[0]].shape, node.shape)) {
+    return add({Op::constant, node.dtype, node.shape, {}, graph[node.inputs[0]].attribute});
+  }
   if (node.op != Op::reshape && node.op != Op::broadcast && node.op != Op::permute) return std::nullopt;
   const Node& x = graph[node.inputs[0]];
   if (x.op == Op::constant) return add({Op::constant, x.dtype, node.shape, {}, x.attribute});
@@ -38,12 +66,21 @@ std::optional<NodeId> Rewriter::simplify_elementwise(const Node& node) {
         x.is(Fn::cast) && is_real(graph[x.inputs[0]].dtype) && x.dtype > graph[x.inputs[0]].dtype;
     if (widened) return cast(x.inputs[0], node.dtype);
   }
-  for (const int side : {0, 1}) {
-    if (!node.is(Fn::multiply) && !(node.is(Fn::divide) && side == 1)) continue;
-    const Node& factor = graph[node.inputs[side]];
-    if (factor.op == Op::constant && factor.as<Number>() == Number::of(1, factor.dtype)) {
-      return cast(node.inputs[1 - side], node.dtype);
+  if (node.is(Fn::divide) && is_real(node.dtype) && graph[node.inputs[1]].op == Op::constant) {
+    // Only a power of two has an exact reciprocal.
+    const Node& divisor = graph[node.inputs[1]];
+    int exponent = 0;
+    if (std::frexp(divisor.as<Number>().real, &exponent) == 0.5 && std::abs(exponent) < 100) {
+      const NodeId factor =
+          add({Op::constant, divisor.dtype, node.shape, {}, Number{.real = 1 / divisor.as<Number>().real}});
+      return add({Op::elementwise, node.dtype, node.shape, {node.inputs[0], factor}, Fn::multiply});
     }
+  }
+  for (const int side : {0, 1}) {
+    if (!node.is(Fn::multiply) && !node.is(Fn::both)) break;
+    const Node& factor = graph[node.inputs[side]];
+    if (factor.op == Op::constant && factor.as<Number>() == Number::of(1, factor.dtype))
+      return cast(node.inputs[1 - side], node.dtype);
   }
   return std::nullopt;
 }

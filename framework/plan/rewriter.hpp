@@ -18,6 +18,11 @@ class Rewriter {
   NodeId cast(NodeId x, DType dtype) { return add({Op::elementwise, dtype, graph[x].shape, {x}, Fn::cast}); }
   NodeId reshape(NodeId x, const Shape& shape) { return add({Op::reshape, graph[x].dtype, shape, {x}}); }
 
+  NodeId unfold(NodeId x, const Window& window, std::int64_t count);
+  /// Cuts `axis` short, or pads it with zeros.
+  NodeId resize(NodeId x, int axis, std::int64_t size);
+  NodeId move_axis(NodeId x, int from, int to);
+
   Graph graph;
   /// Given to the nodes that are added.
   int origin = 0;

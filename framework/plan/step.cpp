@@ -29,10 +29,15 @@ class Compiled {
         device_(device),
         plan_(make_plan(graph, backend(device).target(), options)),
         arena_(device, plan_.arena_bytes) {
-    for (const Variable& variable : variables_) VariableState::of(variable).place(device);
+    for (const Variable& variable : variables_) {
+      VariableState::of(variable).place(device);
+      homes_.push_back(address_of(variable.tensor()));
+    }
     std::vector<std::byte*> addresses;
+    addresses.reserve(plan_.slots.size());
     for (const Slot& slot : plan_.slots) addresses.push_back(address(slot));
     for (const Output& output : graph.outputs) {
+      if (output.kind == Output::Kind::assignment) assigned_.push_back(variables_[output.index]);
       if (output.kind == Output::Kind::result)
         results_.push_back({graph[output.node].shape, graph[output.node].dtype});
     }
@@ -41,15 +46,20 @@ class Compiled {
 
   const std::vector<TensorType>& signature() const { return signature_; }
 
+  Profile profile(const std::vector<Tensor>& arguments) {
+    receive(arguments);
+    std::vector<std::pair<Tensor, Tensor>> saved;
+    for (const Variable& variable : assigned_)
+      saved.emplace_back(variable.tensor(), variable.tensor().clone());
+    Profile profile = profile_of(plan_, *executable_);
+    for (const auto& [live, copy] : saved) live.copy_from(copy);
+    return profile;
+  }
+
   Results run(const std::vector<Tensor>& arguments, std::int64_t count) {
-    throw_if_faulted(runtime(device_));
-    for (const Slot& slot : plan_.slots) {
-      if (slot.kind != Slot::Kind::argument) continue;
-      const Tensor argument = arguments[slot.index].to(slot.dtype);
-      copy_bytes(device_, address(slot), argument.device(), address_of(argument), slot.bytes());
-    }
+    receive(arguments);
     executable_->run(count);
-    throw_if_faulted(runtime(device_));
+    throw_if_faulted(runtime(device_), fault_word());
 
     std::vector<Tensor> results;
     results.reserve(results_.size());
@@ -62,15 +72,35 @@ class Compiled {
   }
 
  private:
+  /// A GPU reports later, perhaps when no step is in sight. The CPU reports at once, to the caller alone.
+  std::int64_t* fault_word() { return device_.is_cuda() ? runtime(device_).fault_word() : &own_fault_; }
+
+  void receive(const std::vector<Tensor>& arguments) {
+    for (std::size_t i = 0; i < variables_.size(); ++i) {
+      if (address_of(variables_[i].tensor()) != homes_[i])
+        fail("the buffer of a variable of shape {} was replaced after this step was compiled",
+             variables_[i].shape());
+    }
+    throw_if_faulted(runtime(device_), fault_word());
+    for (const Slot& slot : plan_.slots) {
+      if (slot.kind != Slot::Kind::argument) continue;
+      const Tensor argument = arguments[slot.index].to(slot.dtype);
+      copy_bytes(device_, address(slot), argument.device(), address_of(argument), slot.bytes());
+    }
+  }
+
   std::byte* address(const Slot& slot) {
     if (slot.in_arena()) return arena_.data() + slot.offset;
     if (slot.kind == Slot::Kind::variable) return address_of(variables_[slot.index].tensor());
-    return reinterpret_cast<std::byte*>(runtime(device_).fault_word());
+    return reinterpret_cast<std::byte*>(fault_word());
   }
 
   std::vector<TensorType> signature_;
   std::vector<TensorType> results_;
   std::vector<Variable> variables_;
+  std::vector<std::byte*> homes_;
+  std::vector<Variable> assigned_;
+  std::int64_t own_fault_ = 0;
   Device device_;
   Plan plan_;
   Buffer<std::byte> arena_;
@@ -103,7 +133,8 @@ struct Step::State {
   /// The type that real arguments are converted to, once a trace has met a model.
   std::optional<DType> real = std::nullopt;
   std::list<detail::Compiled> compiled = {};
-  std::mutex mutex = {};
+  std::recursive_mutex mutex = {};
+  bool tracing = false;
 
   std::vector<TensorType> signature(const std::vector<Tensor>& arguments) const {
     std::vector<TensorType> types;
@@ -115,18 +146,26 @@ struct Step::State {
     return types;
   }
 
+  std::vector<Value> call(const std::vector<Value>& values) {
+    const std::unique_ptr<bool, void (*)(bool*)> reset(&tracing, [](bool* flag) { *flag = false; });
+    tracing = true;
+    return function(values);
+  }
+
   detail::Compiled& find(const std::vector<Tensor>& arguments) {
+    if (tracing) fail("a step can't call itself");
     const std::vector<TensorType> types = signature(arguments);
     const auto found = std::ranges::find(compiled, types, &detail::Compiled::signature);
     if (found != compiled.end()) return *found;
 
     detail::Trace trace;
     std::vector<Value> values;
+    values.reserve(types.size());
     for (const auto& [shape, dtype] : types) {
       values.push_back(trace.add(
           {detail::Op::argument, dtype, shape, {}, detail::Position{static_cast<int>(values.size())}}));
     }
-    const std::vector<Value> results = function(values);
+    const std::vector<Value> results = call(values);
     // Only the trace can tell the models' precision, so arguments of another type need a second one.
     if (!real && trace.real) {
       real = trace.real;
@@ -142,10 +181,19 @@ Step::Step(Step&&) noexcept = default;
 Step& Step::operator=(Step&&) noexcept = default;
 Step::~Step() = default;
 
-Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
+Step::State& Step::self() const {
   if (!state_) fail("this step has been moved from");
-  const std::scoped_lock lock(state_->mutex);
-  return state_->find(arguments).run(arguments, count);
+  return *state_;
+}
+
+Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
+  const std::scoped_lock lock(self().mutex);
+  return self().find(arguments).run(arguments, count);
+}
+
+Profile Step::profile(const std::vector<Tensor>& arguments) {
+  const std::scoped_lock lock(self().mutex);
+  return self().find(arguments).profile(arguments);
 }
 
 Results Step::operator()(const std::vector<Tensor>& arguments) { return run(arguments, 1); }

@@ -20,6 +20,8 @@ struct Use {
   bool aligned = true;
   /// It was aligned with this node, which was then broadcast. Reducing that again realigns it.
   NodeId stretched_from = none;
+  /// A hash of the views on the way to it. Equal routes need the same elements; others add to `copies`.
+  long long route = 0;
 };
 /// Everything that computing a node touches, down to stored nodes.
 using Cone = std::map<NodeId, Use>;
@@ -116,21 +118,25 @@ class Chooser {
     const bool shared = node.op == Op::reduce && graph_[used].shape.size() <= node.shape.size();
     return {shared ? use.copies : use.copies * fan_in(id),
             realigned || (use.aligned && node.op == Op::reshape),
-            use.aligned && node.op == Op::broadcast ? node.inputs[0] : none};
+            use.aligned && node.op == Op::broadcast ? node.inputs[0] : none, fn::mix(use.route, id)};
   }
 
   void find_cone(NodeId id) {
     Cone& cone = cones_[id] = {};
-    const auto include = [&](NodeId used, const Use& direct) {
-      const Use use = through(id, used, direct);
+    const auto include = [&](NodeId used, const Use& direct, NodeId input) {
+      Use use = through(id, used, direct);
+      if (graph_[id].op == Op::concat) use.route = fn::mix(use.route, input);
       Use& known = cone.emplace(used, use).first->second;
-      known = {std::max(known.copies, use.copies), known.aligned && use.aligned,
-               known.stretched_from == use.stretched_from ? use.stretched_from : none};
+      const bool same = known.route == use.route || (known.aligned && use.aligned);
+      const std::int64_t copies = same ? std::max(known.copies, use.copies) : known.copies + use.copies;
+      known = {graph_[used].shape.size() == 1 ? 1 : copies, known.aligned && use.aligned,
+               known.stretched_from == use.stretched_from ? use.stretched_from : none,
+               same ? known.route : fn::mix(known.route, use.route)};
     };
     for (const NodeId input : graph_[id].inputs) {
-      include(input, {});
+      include(input, {}, input);
       if (storage_.stored[input]) continue;
-      for (const auto& [used, use] : cones_[input]) include(used, use);
+      for (const auto& [used, use] : cones_[input]) include(used, use, input);
     }
   }
 
@@ -217,7 +223,11 @@ class Chooser {
     find_cone(id);
     if (!storage_.stored[id]) return;
     const auto elements = [&](NodeId node) {
-      return lowered_.layouts.contains(node) ? lowered_.layouts.at(node).elements : graph_[node].shape.size();
+      std::int64_t far =
+          lowered_.layouts.contains(node) ? lowered_.layouts.at(node).elements : graph_[node].shape.size();
+      if (const auto* window = std::get_if<Window>(&graph_[node].attribute))
+        far = std::max({far, std::abs(window->before), window->stride});
+      return far;
     };
     storage_.reach[id] = elements(id);
     for (const auto& [used, use] : cones_[id]) {

@@ -76,6 +76,8 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
   for (const Input& input : inputs) {
     const Value x = values[converted.size()];
     if (x.shape().rank() == 0) fail("the model takes a batch of samples {}, but got a scalar", input.shape);
+    if (x.shape()[0] != values[0].shape()[0])
+      fail("the model's inputs must have one batch size, but are {} and {}", values[0].shape(), x.shape());
     if (input.indices && is_real(x.dtype()))
       fail("the model's input takes indices, but was given {}", x.dtype());
     converted.push_back(input.indices ? x : cast(x, weight_type(precision)));

@@ -28,8 +28,23 @@ void expect_compiles(Precision precision, const Hardware& hardware) {
   }
 }
 
+TEST(Kernels, HoppersWideEngineCompiles) {
+  const Model model(input(64, 16, 16) | conv2d(64, 3) | batch_norm() | relu() |
+                        conv2d(128, 3, {.stride = 2}) | global_avg_pool(),
+                    {.device = Device::cpu(), .precision = Precision::bf16});
+  int compiled = 0;
+  for (const detail::Launch& launch : training_plan(model, Sgd{}, 256, hopper).launches) {
+    if (!launch.tasks[0].product) continue;
+    const std::string source = detail::cuda::make_job(launch, hopper).source;
+    EXPECT_NE(source.find("Wgmma"), std::string::npos);
+    compiled += detail::cuda::compile(source, hopper.architecture).starts_with("\177ELF") ? 1 : 0;
+  }
+  EXPECT_EQ(compiled, 5);
+}
+
 TEST(Kernels, CompileForTuring) { expect_compiles(Precision::bf16, turing); }
-TEST(Kernels, CompileForAmpere) { expect_compiles(Precision::f64, ampere); }
+TEST(Kernels, CompileForAmpere) { expect_compiles(Precision::bf16, ampere); }
+TEST(Kernels, CompileInDouble) { expect_compiles(Precision::f64, ampere); }
 TEST(Kernels, CompileForHopper) { expect_compiles(Precision::bf16, hopper); }
 TEST(Kernels, CompileForBlackwell) { expect_compiles(Precision::tf32, blackwell); }
 

@@ -9,14 +9,26 @@
 
 #include <lamina/core/tensor.hpp>
 #include <lamina/graph/invoke.hpp>
+#include <lamina/plan/profile.hpp>
 
 namespace lamina {
+
+/// How a GPU runs convolutions and matrix products. The CPU has one way.
+enum class ConvEngine : std::uint8_t {
+  /// By a rule on the shapes, never by timing.
+  automatic,
+  /// A materialised column matrix and cuBLAS.
+  im2col,
+  /// Lamina's tensor-core kernels. They need bf16, Ampere or later, and no groups; otherwise this throws.
+  implicit,
+};
 
 struct StepOptions {
   /// By default that of the models, variables or arguments that the step uses, else the CPU.
   std::optional<Device> device = std::nullopt;
   /// Runs unfused, op by op, on materialised im2col: slow, but a reference for the fast plan.
   bool plain = false;
+  ConvEngine engine = ConvEngine::automatic;
 };
 
 /// What one call of a step returned. Each tensor is the caller's own, on the step's device.
@@ -62,11 +74,14 @@ class Step {
   Results operator()(const std::vector<Tensor>& arguments);
   /// Runs a step that takes no arguments `count` times, and gives the last results.
   Results repeat(std::int64_t count);
+  /// Times each of the step's kernels on these arguments. Variables are left as they were.
+  Profile profile(const std::vector<Tensor>& arguments = {});
 
  private:
   using Traced = std::function<std::vector<Value>(const std::vector<Value>&)>;
   struct State;
   Step(const StepOptions& options, Traced function);
+  State& self() const;
   Results run(const std::vector<Tensor>& arguments, std::int64_t count);
 
   std::unique_ptr<State> state_;

@@ -22,7 +22,7 @@ class Dataset {
       : Dataset(std::vector<Tensor>{first, Tensor(rest)...}) {}
 
   /// The number of samples.
-  std::int64_t size() const { return fields_.front().shape()[0]; }
+  std::int64_t size() const { return fields_.empty() ? 0 : fields_.front().shape()[0]; }
   const std::vector<Tensor>& fields() const { return fields_; }
 
  private:

@@ -1,0 +1,68 @@
+#pragma once
+
+// Runs a product's program on the sums that a thread holds, and gathers its totals for each channel.
+
+#include "cuda/kernels/elements.cuh"
+
+namespace lamina {
+
+/// For `Width` neighbouring columns. A row of -1, and columns past the last, are left out.
+template <class Body, int Width>
+struct Epilogue {
+  static constexpr int lanes = Body::lanes, packs = Width / lanes;
+  struct Fetched {
+    typename Body::Fetched pack[packs];
+  };
+  typename Body::template Totals<lanes> totals[packs];
+
+  LAMINA_SHARED static Fetched fetch(void* const* slots, int row, int column) {
+    Fetched fetched;
+    UNROLL for (int p = 0; p < packs; ++p) {
+      fetched.pack[p] =
+          Body::fetch(slots, max(row, 0), column + p * lanes < Body::columns ? column + p * lanes : 0);
+    }
+    return fetched;
+  }
+
+  LAMINA_SHARED void apply(void* const* slots, int row, int column, const Fetched& fetched,
+                           const float* sums) {
+    UNROLL for (int p = 0; p < packs; ++p) {
+      const struct {
+        const float* v0;
+      } given{sums + p * lanes};
+      if (row >= 0 && column + p * lanes < Body::columns)
+        Body::apply(slots, row, column + p * lanes, fetched.pack[p], given, totals[p]);
+    }
+  }
+
+  /// Adds up the totals of a warp, in which lanes `Period` apart share columns. `board` is
+  /// [total][Warps][Columns], and `place` this thread's place in the last two.
+  template <int Period, int Warps, int Columns>
+  LAMINA_SHARED void post(float* board, int place) {
+    UNROLL for (int p = 0; p < packs; ++p) {
+      int which = 0;
+      totals[p].each(totals[p], [&](float* own, float*, auto) {
+        UNROLL for (int l = 0; l < lanes; ++l) {
+          UNROLL for (int bit = Period; bit < 32; bit *= 2) own[l] += __shfl_xor_sync(~0U, own[l], bit);
+          if (threadIdx.x % 32 < Period) board[which * Warps * Columns + place + p * lanes + l] = own[l];
+        }
+        ++which;
+      });
+    }
+  }
+
+  /// After a barrier: adds up the warps' totals for column `left + offset` and stores them as `part`.
+  template <class Finish, int Warps, int Columns>
+  LAMINA_SHARED static void finish(void* const* slots, const float* board, int part, int left, int offset) {
+    if (offset >= Columns || left + offset >= Body::columns) return;
+    typename Body::template Totals<1> result;
+    result.each(result, [&](float* total, float*, auto) {
+      UNROLL for (int warp = 0; warp < Warps; ++warp)* total += board[warp * Columns + offset];
+      board += Warps * Columns;
+    });
+    Nothing nothing;
+    Finish::apply(slots, part, left + offset, Finish::fetch(slots, part, left + offset), result, nothing);
+  }
+};
+
+}  // namespace lamina

@@ -1,0 +1,54 @@
+#pragma once
+
+// How the mma.sync kernels cut up a product. It follows from the shapes alone, so results repeat.
+
+#include <optional>
+
+#include "cuda/hardware.hpp"
+#include "framework/graph/graph.hpp"
+
+namespace lamina::detail::cuda {
+
+/// Sums for each channel that one kernel has room for.
+inline constexpr int most_sums = 32;
+
+/// Tiles of the source in shared memory.
+struct Staging {
+  int rows;
+  int pixels;
+  int buffers;
+  std::int64_t bytes;
+};
+
+/// The parameters of `MmaGather`.
+struct GatherTiling {
+  int m;
+  int n;
+  int depth_warps = 1;
+  int splits = 1;
+  int row_warps = 1;
+  std::int64_t row_tiles = 0;
+  std::int64_t column_tiles = 0;
+  /// Blocks along the rows when there should be few: each gives a partial sum, or stages the filter.
+  std::int64_t row_blocks = 0;
+  std::optional<Staging> staging = std::nullopt;
+};
+GatherTiling tile_gather(const Contraction& op, const Hardware& hardware);
+
+/// The parameters of `MmaFilter`.
+struct FilterTiling {
+  int m;
+  int column_warps = 1;
+  int depth_warps = 1;
+  std::int64_t splits = 1;
+  std::int64_t column_tiles = 0;
+  std::int64_t filter_tiles = 0;
+  std::optional<Staging> staging = std::nullopt;
+
+  std::int64_t board_bytes() const {
+    return std::int64_t{depth_warps} * 16 * m * (16 * column_warps + 1) * 16;
+  }
+};
+FilterTiling tile_filter(const Contraction& op, const Hardware& hardware);
+
+}  // namespace lamina::detail::cuda

@@ -1,0 +1,155 @@
+// Finite differences never reach the bf16 kernels, and a bf16 tolerance would hide a dropped border tap.
+// So each engine must equal the plain mode exactly, on small integers whose sums are exact in float.
+
+#include <random>
+
+#include "cuda/implicit.hpp"
+#include "tests/cuda/plans.hpp"
+
+namespace lamina::test {
+namespace {
+
+struct Geometry {
+  Shape input;
+  Shape filter;
+  ConvOptions options = {};
+};
+
+/// All three passes, each with a program behind it, and sums for each channel.
+std::vector<Value> passes(const Geometry& geometry, Value x, Value w) {
+  x = cast(x, DType::bf16);
+  detail::Trace::current().precision = Precision::bf16;
+  const Value y = geometry.input.rank() == 2 ? linear(x, w) : convolution(x, w, geometry.options);
+  const Value wide = cast(y, DType::f32);
+  const Value upstream = cast(wide > 1, DType::f32) - cast(wide < 0, DType::f32);
+  const std::vector<Value> found = gradients(sum(wide * upstream), {x, w});
+  std::vector<int> pixels{0};
+  for (int axis = 2; axis < geometry.input.rank(); ++axis) pixels.push_back(axis);
+  const Value masked = cast(where(x > 0, found[0], 0), DType::f32);
+  return {y, found[0], found[1], sum(upstream, pixels), sum(cast(masked > 2, DType::f32), pixels)};
+}
+
+std::set<int> engines_used(const Geometry& geometry, ConvEngine engine) {
+  detail::Trace trace;
+  const std::vector<Value> results = passes(geometry, full(geometry.input, 1), full(geometry.filter, 2));
+  std::set<int> kinds;
+  for (const detail::Launch& launch :
+       make_plan(trace.finish(results), detail::cuda::GpuTarget(hopper), {.engine = engine}).launches) {
+    if (launch.tasks[0].product) kinds.insert(launch.tasks[0].product->engine.kind);
+  }
+  return kinds;
+}
+
+void expect_exact(const Geometry& geometry, ConvEngine engine, Device device) {
+  const Tensor x = random_integers(geometry.input, -2, 2, 1, DType::f32);
+  const Tensor w = random_integers(geometry.filter, -1, 1, 2, DType::f32);
+  const auto function = [&](Value input, Value filter) { return passes(geometry, input, filter); };
+  const Results fast = Step(function, {.device = device, .engine = engine})(x, w);
+  const Results plain = Step(function, {.device = Device::cpu(), .plain = true})(x, w);
+  for (std::size_t i = 0; i < fast.size(); ++i) {
+    EXPECT_TRUE(same(fast[i], plain[i]))
+        << "result " << i << " of " << geometry.input << " with " << geometry.filter;
+  }
+}
+
+Geometry random_geometry(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto from = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
+  const auto width = [&] { return std::array{from(1, 7), from(8, 40), 8 * from(1, 9)}.at(from(0, 2)); };
+  const int axes = std::array{0, 1, 2, 2, 2, 2, 3}.at(seed % 7);
+  const int most_samples = seed % 2 == 0 ? 24 : 160;  // only many rows are staged
+  const int channels = axes == 0 ? from(1, 900) : width();
+  Geometry geometry{{axes == 0 ? from(1, 300) : from(1, most_samples), channels}, {width(), channels}};
+  std::array<std::array<int, 3>, 3> settings{};
+  auto& [stride, padding, dilation] = settings;
+  for (int axis = 0; axis < axes; ++axis) {
+    const int kernel = from(1, axes == 3 ? 3 : 5);
+    stride.at(axis) = from(0, 1) == 0 ? 1 : from(2, 3);
+    dilation.at(axis) = stride.at(axis) == 1 ? from(1, 2) : 1;
+    padding.at(axis) = from(0, kernel);
+    geometry.filter.push_back(kernel);
+    geometry.input.push_back((kernel - 1) * dilation.at(axis) + from(1, axes == 3 ? 5 : 19));
+  }
+  const auto per_axis = [&](const std::array<int, 3>& each) {
+    return axes == 3   ? PerAxis(each[0], each[1], each[2])
+           : axes == 2 ? PerAxis(each[0], each[1])
+                       : PerAxis(each[0]);
+  };
+  geometry.options = {per_axis(stride), per_axis(padding), per_axis(dilation)};
+  return geometry;
+}
+
+/// Wide enough, and with enough work, for Hopper's engine.
+Geometry wide_geometry(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto from = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
+  const auto width = [&] { return from(0, 2) == 0 ? from(48, 200) : 64 * from(1, 4); };
+  const int channels = width();
+  const int stride = seed % 3 == 0 ? 2 : 1;
+  Geometry geometry{{1, channels, from(7, 20), from(7, 20)},
+                    {width(), channels, from(1, 4), from(1, 3)},
+                    {.stride = {stride, seed % 6 == 0 ? 3 : stride},
+                     .padding = {from(0, 2), from(0, 1)},
+                     .dilation = seed % 3 == 1 ? 2 : 1}};
+  if (seed % 8 == 7) geometry = {{1, 3 * channels}, {2 * geometry.filter[0], 3 * channels}};
+  while (engines_used(geometry, ConvEngine::automatic) != std::set<int>{detail::cuda::wgmma_kind} &&
+         geometry.input[0] < 100'000) {
+    geometry.input[0] = geometry.input[0] * 3 / 2 + 1;
+  }
+  return geometry;
+}
+
+const bool added = [] {
+  const auto on_gpu = [](const std::string& name, const std::function<void(Device)>& body) {
+    add_device_test("Engines", name, [=](Device device) {
+      if (!device.is_cuda()) GTEST_SKIP() << "the CPU has one engine";
+      if (!device.accelerates(Precision::bf16)) GTEST_SKIP() << "no bf16 tensor cores";
+      body(device);
+    });
+  };
+  for (unsigned seed = 0; seed < 56; ++seed) {
+    const std::string number = std::to_string(seed);
+    on_gpu("Implicit" + number,
+           [=](Device device) { expect_exact(random_geometry(seed), ConvEngine::implicit, device); });
+    if (seed < 14)
+      on_gpu("Im2col" + number,
+             [=](Device device) { expect_exact(random_geometry(seed), ConvEngine::im2col, device); });
+    if (seed < 24)
+      on_gpu("Wide" + number,
+             [=](Device device) { expect_exact(wide_geometry(seed), ConvEngine::automatic, device); });
+  }
+  // Long sums that are split, and more tiles than blocks.
+  const std::vector<Geometry> large{
+      {{96, 9216}, {64, 9216}},
+      {{200, 16, 32, 32}, {16, 16, 3, 3}, {.padding = 1}},
+      {{40, 32, 26, 26}, {64, 32, 3, 3}},
+      {{50, 20, 22, 23}, {50, 20, 5, 5}, {.padding = 2}},
+      {{33, 16, 31, 32}, {32, 16, 3, 3}, {.stride = 2, .padding = 1}},
+      {{70, 64, 8, 8}, {64, 64, 3, 3}, {.padding = 1}},
+      {{130, 6, 14, 14}, {16, 6, 5, 5}},
+      {{6, 8, 9, 12, 13}, {24, 8, 3, 3, 2}, {.padding = {1, 2, 0}, .dilation = {1, 2, 1}}},
+      {{9, 3, 97, 97}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}},
+      {{70, 64, 32, 32}, {128, 64, 3, 3}, {.padding = 1}},
+      {{260, 128, 8, 8}, {512, 128, 3, 3}, {.padding = 1}}};
+  for (const Geometry& geometry : large) {
+    on_gpu("Large" + std::to_string(&geometry - large.data()),
+           [=](Device device) { expect_exact(geometry, ConvEngine::automatic, device); });
+  }
+  return true;
+}();
+
+TEST(EngineChoice, FollowsTheOption) {
+  using namespace detail::cuda;
+  for (unsigned seed = 0; seed < 56; ++seed) {
+    EXPECT_EQ(engines_used(random_geometry(seed), ConvEngine::im2col), std::set<int>{blas_kind});
+    EXPECT_FALSE(engines_used(random_geometry(seed), ConvEngine::implicit).contains(blas_kind));
+  }
+  for (unsigned seed = 0; seed < 24; ++seed)
+    EXPECT_EQ(engines_used(wide_geometry(seed), ConvEngine::automatic), std::set<int>{wgmma_kind});
+  const Geometry grouped{{2, 8, 5, 5}, {8, 4, 3, 3}, {.groups = 2}};
+  EXPECT_EQ(engines_used(grouped, ConvEngine::automatic), std::set<int>{blas_kind});
+  EXPECT_TRUE(throws([&] { engines_used(grouped, ConvEngine::implicit); }, {"implicit", "groups"}));
+}
+
+}  // namespace
+}  // namespace lamina::test

@@ -34,13 +34,20 @@ const std::map<std::string, Workload> workloads{
     {"mnist-cnn", {networks::build<networks::mnist_cnn>, 128, adam}},
     {"resnet20", {networks::build<networks::resnet20>, 128, sgd}},
     {"resnet9", {networks::build<networks::resnet9>, 512, sgd}},
+    {"resnet18", {networks::build<networks::resnet18>, 64, sgd}},
+    {"odd-cnn", {networks::build<networks::odd_cnn>, 50, adam}},
+    {"vgg", {networks::build<networks::vgg>, 96, sgd}},
+    {"wide-mlp", {networks::build<networks::wide_mlp>, 1024, adam}},
 };
 
 struct Settings {
-  support::Choices workloads = {"mlp", "lenet", "mnist-cnn", "resnet20", "resnet9"};
+  support::Choices workloads = {"mlp",      "lenet",   "mnist-cnn", "resnet20", "resnet9",
+                                "resnet18", "odd-cnn", "vgg",       "wide-mlp"};
   std::string device = "cuda";
   std::string precision = "bf16";
   bool wait = false;
+  bool profile = false;
+  bool predict = false;
 };
 
 double seconds_since(Clock::time_point start) {
@@ -48,7 +55,7 @@ double seconds_since(Clock::time_point start) {
 }
 
 Dataset random_images(const Shape& image) {
-  constexpr std::int64_t samples = 10'240;
+  const std::int64_t samples = image.size() > 20'000 ? 1'024 : 10'240;
   std::mt19937 random(0);
   std::vector<std::uint8_t> pixels(samples * image.size());
   std::vector<int> labels(samples);
@@ -63,13 +70,37 @@ void wait_for_turn() {
   std::getline(std::cin, line);
 }
 
+Device device_of(const Settings& settings) {
+  return settings.device == "cuda" ? Device::cuda() : Device::cpu();
+}
+
+/// From a sample on the host to its output on the host.
+void measure_prediction(const std::string& name, const Settings& settings) {
+  const Model model = workloads.at(name).build(
+      {.device = device_of(settings), .precision = support::precision_named(settings.precision), .seed = 0});
+  const Tensor sample = uniform(-2, 2)(model.inputs()[0].shape.inserted(0, 1), 0).to(DType::f32);
+  std::array<double, 201> microseconds{};
+  for (double& time : microseconds) {
+    const Clock::time_point start = Clock::now();
+    model.predict(sample).to_vector<float>();
+    time = seconds_since(start) * 1e6;
+  }
+  std::ranges::sort(microseconds);
+  support::print_json({{"peer", "lamina"},
+                       {"workload", name},
+                       {"device", settings.device},
+                       {"precision", settings.precision},
+                       {"predict_us", rounded(microseconds[microseconds.size() / 2], 1)}});
+}
+
 void measure(const std::string& name, const Settings& settings) {
   const Workload& work = workloads.at(name);
-  const Device device = settings.device == "cuda" ? Device::cuda() : Device::cpu();
+  const Device device = device_of(settings);
   const Precision precision = support::precision_named(settings.precision);
   const DType real = precision == Precision::f64 ? DType::f64 : DType::f32;
 
   const Clock::time_point started = Clock::now();
+  device.reset_peak_memory();
   const Model model = work.build({.device = device, .precision = precision, .seed = 0});
   Batches batches(random_images(model.inputs()[0].shape), {.batch = work.batch, .device = device});
   Optimizer optimizer(work.rule, model);
@@ -89,6 +120,7 @@ void measure(const std::string& name, const Settings& settings) {
   seconds_per_step(3);
   const double ready = seconds_since(started);
   if (settings.wait) wait_for_turn();
+  if (settings.profile) std::cerr << to_string(step.profile().kernels);
 
   const auto steps = std::max<std::int64_t>(1, 0.15 / seconds_per_step(device.is_cuda() ? 5 : 1));
   std::array<double, 5> microseconds{};
@@ -103,7 +135,8 @@ void measure(const std::string& name, const Settings& settings) {
                        {"max_us", rounded(microseconds.back(), 1)},
                        {"ready_s", rounded(ready, 1)},
                        {"parameters", support::count_parameters(model)},
-                       {"loss", rounded(loss.item(), 3)}});
+                       {"loss", rounded(loss.item(), 3)},
+                       {"peak_mb", rounded(static_cast<double>(device.memory().peak) / 1e6, 0)}});
 }
 
 }  // namespace
@@ -115,8 +148,11 @@ int main(int argc, char** argv) {
   flags.one_of("--device", settings.device, "Where they run", {"cpu", "cuda"});
   flags.one_of("--precision", settings.precision, "How they compute", support::precision_names());
   flags.toggle("--wait", settings.wait, "Take turns with other processes, as bench/compare asks");
+  flags.toggle("--profile", settings.profile, "Print each kernel's time on standard error");
+  flags.toggle("--predict", settings.predict, "Time the prediction of one sample instead");
   return flags.run(argc, argv, [&] {
-    for (const std::string& name : settings.workloads) measure(name, settings);
+    for (const std::string& name : settings.workloads)
+      (settings.predict ? measure_prediction : measure)(name, settings);
     // Exiting keeps the device busy, so it waits until the others have had their turns.
     if (settings.wait) std::cin.ignore(std::numeric_limits<std::streamsize>::max());
   });

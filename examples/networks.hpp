@@ -44,6 +44,32 @@ constexpr auto resnet9 = input(3, 32, 32)
     | conv_bn_relu(256) | max_pool2d(2)
     | conv_bn_relu(512) | max_pool2d(2) | residual(conv_bn_relu(512) | conv_bn_relu(512))
     | max_pool2d(4) | flatten() | linear(10);
+
+// torchvision's ResNet-18.
+constexpr auto resnet18 = input(3, 224, 224)
+    | conv_bn(64, 7, 2) | relu() | max_pool2d(3, {.stride = 2, .padding = 1})
+    | block(64) | block(64)
+    | halving_block(128) | block(128)
+    | halving_block(256) | block(256)
+    | halving_block(512) | block(512)
+    | global_avg_pool() | linear(1000);
+
+// Sizes that nothing else here has: odd widths, 5x5 kernels, no normalisation, and wide products.
+constexpr auto odd_cnn = input(3, 45, 45)
+    | conv2d(20, 5, {.padding = 2}) | relu() | max_pool2d(2)
+    | conv_bn(50, 5) | relu() | conv_bn(50, 3, 2) | relu()
+    | conv2d(100, 3) | relu() | max_pool2d(3)
+    | flatten() | linear(75) | relu() | linear(10);
+
+constexpr auto conv_relu(int width) { return conv2d(width, 3, {.padding = 1}) | relu(); }
+constexpr auto vgg = input(3, 64, 64)
+    | conv_relu(32) | conv_relu(32) | max_pool2d(2)
+    | conv_relu(96) | conv_relu(96) | max_pool2d(2)
+    | conv_relu(192) | conv_relu(192) | max_pool2d(2)
+    | flatten() | linear(256) | relu() | linear(10);
+
+constexpr auto wide_mlp = input(3, 32, 32)
+    | flatten() | linear(2048) | relu() | linear(1024) | relu() | linear(1024) | relu() | linear(100);
 // clang-format on
 
 /// Every network has its own type, but `build<lenet>` and `build<mlp>` fit in one table.

@@ -16,8 +16,6 @@ import turns
 from jax import lax
 from workloads import WORKLOADS
 
-SAMPLES = 10_240
-
 
 def forward(layers: list[tuple], x: jax.Array, state: dict, key: jax.Array, path: str = "") -> jax.Array:
     """Runs `layers`; `state` holds "weights" and "stats" by path, and gains the missing ones."""
@@ -51,9 +49,10 @@ def forward(layers: list[tuple], x: jax.Array, state: dict, key: jax.Array, path
                 x = ((x - mean) * scale + weight(f"{at}.b", (width,))).astype(dtype)
             case ("relu",):
                 x = jax.nn.relu(x)
-            case ("max_pool", size):
+            case ("max_pool", size, stride, padding):
                 window = (1, size, size, 1)
-                x = lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
+                border = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
+                x = lax.reduce_window(x, -jnp.inf, lax.max, window, (1, stride, stride, 1), border)
             case ("global_avg_pool",):
                 x = x.mean((1, 2))
             case ("dropout", rate):
@@ -77,8 +76,8 @@ def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_tu
     weights = jax.tree.map(jnp.asarray, first["weights"])
     stats = {at: jnp.zeros(traced.shape) for at, traced in first["stats"].items()}
     data = jax.device_put((
-        np.random.randint(256, size=(SAMPLES, *shape), dtype=np.uint8),
-        np.random.randint(10, size=SAMPLES), np.random.permutation(SAMPLES)))  # fmt: skip
+        np.random.randint(256, size=(work.samples, *shape), dtype=np.uint8),
+        np.random.randint(10, size=work.samples), np.random.permutation(work.samples)))  # fmt: skip
 
     def loss_fn(weights: dict, stats: dict, x: jax.Array, y: jax.Array, key: jax.Array) -> tuple:
         state = {"weights": weights, "stats": dict(stats)}
@@ -87,7 +86,7 @@ def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_tu
 
     def step(data: tuple, carry: tuple) -> tuple:
         (images, labels, order), (weights, stats, m, v, t) = data, carry
-        rows = lax.dynamic_slice_in_dim(order, t * work.batch % SAMPLES, work.batch)
+        rows = lax.dynamic_slice_in_dim(order, t * work.batch % work.samples, work.batch)
         x, t = images[rows].astype(dtype) / 64 - 2, t + 1
         (loss, stats), grads = jax.value_and_grad(loss_fn, has_aux=True)(
             weights, stats, x, labels[rows], jax.random.fold_in(key, t)

@@ -14,8 +14,6 @@ import turns
 from torch import nn
 from workloads import WORKLOADS
 
-SAMPLES = 10_240
-
 
 class Residual(nn.Module):
     def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
@@ -38,8 +36,8 @@ def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
                 module = nn.BatchNorm2d(x.shape[1])
             case ("relu",):
                 module = nn.ReLU(inplace=True)
-            case ("max_pool", size):
-                module = nn.MaxPool2d(size)
+            case ("max_pool", size, stride, padding):
+                module = nn.MaxPool2d(size, stride, padding)
             case ("global_avg_pool",):
                 module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
             case ("dropout", rate):
@@ -59,21 +57,19 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool)
     started = time.perf_counter()
     net = build(work.layers, torch.randn(2, *work.input))
     net = net.to(device, memory_format=torch.channels_last)
-    images = torch.randint(256, (SAMPLES, *work.input), dtype=torch.uint8, device=device)
+    images = torch.randint(256, (work.samples, *work.input), dtype=torch.uint8, device=device)
     images = images.contiguous(memory_format=torch.channels_last)
-    labels = torch.randint(10, (SAMPLES,), device=device)
-    order = torch.randperm(SAMPLES, device=device)
+    labels = torch.randint(10, (work.samples,), device=device)
+    order = torch.randperm(work.samples, device=device)
     cursor = torch.arange(work.batch, device=device)
     if work.optimizer == "adam":
         optimizer = torch.optim.Adam(net.parameters(), 1e-3, fused=True, capturable=cuda)
     else:
-        optimizer = torch.optim.SGD(
-            net.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True, fused=True
-        )
+        optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True, fused=True)
 
     def loss_of_next_batch() -> torch.Tensor:
         rows = order[cursor]
-        cursor.copy_((cursor + work.batch) % SAMPLES)
+        cursor.copy_((cursor + work.batch) % work.samples)
         x = (images[rows] / 64.0 - 2.0).contiguous(memory_format=torch.channels_last)
         with torch.autocast(device, torch.bfloat16, precision == "bf16", cache_enabled=False):
             return nn.functional.cross_entropy(net(x), labels[rows])
@@ -96,6 +92,7 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool)
             for _ in range(3):
                 step()
         wait()
+        torch.cuda.reset_peak_memory_stats()  # autotuning's trials don't count
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             step()
@@ -104,6 +101,7 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool)
         run()
     wait()
     ready = time.perf_counter() - started
+    peak_mb = round(torch.cuda.max_memory_allocated() / 1e6) if cuda else None
     if take_turns:
         turns.wait_for_turn()
 
@@ -121,7 +119,7 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool)
         "step_us": round(statistics.median(times), 1), "min_us": round(min(times), 1),
         "max_us": round(max(times), 1), "ready_s": round(ready, 1),
         "parameters": sum(p.numel() for p in net.parameters()),
-        "loss": round(last["loss"].item(), 3),
+        "loss": round(last["loss"].item(), 3), "peak_mb": peak_mb,
     }  # fmt: skip
 
 

@@ -67,9 +67,7 @@ def train(name: str, data: list[torch.Tensor], seed: int, compiled: bool) -> dic
     if work.optimizer == "adam":
         optimizer = torch.optim.Adam(net.parameters(), rate, fused=True, capturable=True)
     else:
-        optimizer = torch.optim.SGD(
-            net.parameters(), rate, 0.9, weight_decay=5e-4, nesterov=True, fused=True
-        )
+        optimizer = torch.optim.SGD(net.parameters(), rate, 0.9, weight_decay=5e-4, nesterov=True, fused=True)
     rows = torch.arange(work.batch, device="cuda")
     logit_scale = 0.125 if name == "resnet9" else 1.0
 

@@ -6,7 +6,10 @@ from program import NO_GPU, ROOT, ProgramTest, json_lines, run
 
 BENCH = os.environ["BENCH"]
 ON_CPU = ["--device", "cpu", "--precision", "f32"]
-KEYS = "peer workload device precision step_us min_us max_us ready_s parameters loss".split()  # noqa: SIM905
+KEYS = [
+    "peer", "workload", "device", "precision", "step_us", "min_us", "max_us", "ready_s", "parameters", "loss",
+    "peak_mb",
+]  # fmt: skip
 
 
 class BenchTest(ProgramTest):
@@ -29,7 +32,7 @@ class BenchTest(ProgramTest):
         self.assertRegex(self.output_of(result), r"\| mlp \| [\d,.]+ \| - \|")
 
     def test_errors_are_one_line(self):
-        self.assert_one_line_error(run(BENCH, "--workloads", "mlp", "vgg"), "vgg")
+        self.assert_one_line_error(run(BENCH, "--workloads", "mlp", "alexnet"), "alexnet")
         self.assert_one_line_error(run(BENCH, "--device", "cuda", env=NO_GPU), "GPU")
 
 

@@ -44,12 +44,14 @@ struct DirectGather {
     const bool exists = vector < sweep.taps * per_tap && (sweep.phases == 1 || filter_tap >= 0);
 
     Fragments in;
-    UNROLL for (int r = 0; r < 2 * M; ++r) {
+    UNROLL
+    for (int r = 0; r < 2 * M; ++r) {
       const int at = sweep.source_offset(corners[r]) + (sweep.source_offset(reach) + channel);
       in.a[r] = load<bf16, 8>(slots[0], at, exists && sweep.holds(corners[r] + reach));
     }
     const int column = blockIdx.y * 8 * N + (N == 8 ? group % 2 * 4 + group / 2 : group) * N;
-    UNROLL for (int i = 0; i < (Backward ? 8 : N); ++i) {
+    UNROLL
+    for (int i = 0; i < (Backward ? 8 : N); ++i) {
       const int filter = (Backward ? channel : column) + i, inner = Backward ? column : channel;
       const bool inside = (layout.filters % (Backward ? 8 : 8 * N) == 0 || filter < layout.filters) &&
                           (!Backward || pitch % (8 * N) == 0 || inner < pitch);
@@ -60,15 +62,18 @@ struct DirectGather {
   }
 
   LAMINA_SHARED static void multiply(Sums& sums, const Fragments& in) {
-    UNROLL for (int p = 0; p < 4; p += 2) {
-      UNROLL for (int n = 0; n < N; ++n) {
+    UNROLL
+    for (int p = 0; p < 4; p += 2) {
+      UNROLL
+      for (int n = 0; n < N; ++n) {
         const auto pair = [&](int i) {
           if constexpr (Backward)
             return interleave(in.b[2 * i], in.b[2 * i + 1], n);
           else
             return in.b[n].pairs[i];
         };
-        UNROLL for (int m = 0; m < M; ++m) {
+        UNROLL
+        for (int m = 0; m < M; ++m) {
           const Halves<8>&upper = in.a[2 * m], &lower = in.a[2 * m + 1];
           mma(sums[m][n], upper.pairs[p], lower.pairs[p], upper.pairs[p + 1], lower.pairs[p + 1], pair(p),
               pair(p + 1));
@@ -92,14 +97,17 @@ struct DirectGather {
                                          : 5,
                   rounds = (steps + most - 1) / most, batch = (steps + rounds - 1) / rounds;
     Point corners[2 * M];
-    UNROLL for (int r = 0; r < 2 * M; ++r) corners[r] = sweep.corner(phase, min(top + 8 * r, sweep.rows - 1));
+    UNROLL
+    for (int r = 0; r < 2 * M; ++r) corners[r] = sweep.corner(phase, min(top + 8 * r, sweep.rows - 1));
 #pragma unroll(rounds <= 5 ? rounds : 1)
     for (int first = 0; first < steps; first += batch) {
       Fragments in[batch];
-      UNROLL for (int i = 0; i < batch; ++i) {
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
         if (first + i < steps) in[i] = load_step(slots, phase, corners, share * steps + first + i);
       }
-      UNROLL for (int i = 0; i < batch; ++i) {
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
         if (first + i < steps) multiply(sums, in[i]);
       }
     }
@@ -130,7 +138,8 @@ struct DirectFilter {
     constexpr int line = sweep.width.positions(), together = line % 4 == 0 ? 4 : line % 2 == 0 ? 2 : 1;
     const Point reach = sweep.reach(sweep.tap(vector / per_tap));
     Fragments in;
-    UNROLL for (int i = 0; i < 4; ++i) {
+    UNROLL
+    for (int i = 0; i < 4; ++i) {
       const int first = step * 16 + threadIdx.x % 4 * 4 + i / together * together;
       const Point at = sweep.corner({}, first) + reach + Point{0, 0, 0, i % together * sweep.width.step()};
       in.a[i] = load<bf16, 2 * M>(slots[1], (first + i % together) * pitch + filter,
@@ -142,8 +151,10 @@ struct DirectFilter {
   }
 
   LAMINA_SHARED static void multiply(Sums& sums, const Fragments& in) {
-    UNROLL for (int n = 0; n < 8; ++n) {
-      UNROLL for (int m = 0; m < M; ++m) {
+    UNROLL
+    for (int n = 0; n < 8; ++n) {
+      UNROLL
+      for (int m = 0; m < M; ++m) {
         mma(sums[m][n], interleave(in.a[0], in.a[1], 2 * m), interleave(in.a[0], in.a[1], 2 * m + 1),
             interleave(in.a[2], in.a[3], 2 * m), interleave(in.a[2], in.a[3], 2 * m + 1),
             interleave(in.b[0], in.b[1], n), interleave(in.b[2], in.b[3], n));
@@ -168,13 +179,15 @@ struct DirectFilter {
 #pragma unroll 1
     for (int first = 0; first < steps; first += batch) {
       Fragments in[batch];
-      UNROLL for (int i = 0; i < batch; ++i) {
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
         const int step =
             first + i < steps ? (blockIdx.z * steps + first + i) * DepthWarps + depth_warp : shares * steps;
         in[i] = load_step(slots, step, (blockIdx.y * 8 + group) * 2 * M,
                           (blockIdx.x * ColumnWarps + column_warp) * 8 + group);
       }
-      UNROLL for (int i = 0; i < batch; ++i) multiply(sums, in[i]);
+      UNROLL
+      for (int i = 0; i < batch; ++i) multiply(sums, in[i]);
     }
   }
 };

@@ -17,7 +17,8 @@ struct Epilogue {
 
   LAMINA_SHARED static Fetched fetch(void* const* slots, int row, int column) {
     Fetched fetched;
-    UNROLL for (int p = 0; p < packs; ++p) {
+    UNROLL
+    for (int p = 0; p < packs; ++p) {
       fetched.pack[p] =
           Body::fetch(slots, max(row, 0), column + p * lanes < Body::columns ? column + p * lanes : 0);
     }
@@ -26,7 +27,8 @@ struct Epilogue {
 
   LAMINA_SHARED void apply(void* const* slots, int row, int column, const Fetched& fetched,
                            const float* sums) {
-    UNROLL for (int p = 0; p < packs; ++p) {
+    UNROLL
+    for (int p = 0; p < packs; ++p) {
       const struct {
         const float* v0;
       } given{sums + p * lanes};
@@ -39,11 +41,14 @@ struct Epilogue {
   /// [total][Warps][Columns], and `place` this thread's place in the last two.
   template <int Period, int Warps, int Columns>
   LAMINA_SHARED void post(float* board, int place) {
-    UNROLL for (int p = 0; p < packs; ++p) {
+    UNROLL
+    for (int p = 0; p < packs; ++p) {
       int which = 0;
       totals[p].each(totals[p], [&](float* own, float*, auto) {
-        UNROLL for (int l = 0; l < lanes; ++l) {
-          UNROLL for (int bit = Period; bit < 32; bit *= 2) own[l] += __shfl_xor_sync(~0U, own[l], bit);
+        UNROLL
+        for (int l = 0; l < lanes; ++l) {
+          UNROLL
+          for (int bit = Period; bit < 32; bit *= 2) own[l] += __shfl_xor_sync(~0U, own[l], bit);
           if (threadIdx.x % 32 < Period) board[which * Warps * Columns + place + p * lanes + l] = own[l];
         }
         ++which;
@@ -57,7 +62,8 @@ struct Epilogue {
     if (offset >= Columns || left + offset >= Body::columns) return;
     typename Body::template Totals<1> result;
     result.each(result, [&](float* total, float*, auto) {
-      UNROLL for (int warp = 0; warp < Warps; ++warp)* total += board[warp * Columns + offset];
+      UNROLL
+      for (int warp = 0; warp < Warps; ++warp) *total += board[warp * Columns + offset];
       board += Warps * Columns;
     });
     Nothing nothing;

@@ -95,16 +95,18 @@ LAMINA_SHARED void consume(const Pipe& pipe, unsigned& turn, int steps, float (&
                            Multiply multiply) {
   // The empty statements keep the compiler from moving uses of the sums past the asynchronous products.
   const auto pin = [&] {
-    UNROLL for (int i = 0; i < Tiles * Count;
-                ++i) asm volatile("" : "+f"(sums[i / Count][i % Count])::"memory");
+    UNROLL
+    for (int i = 0; i < Tiles * Count; ++i) asm volatile("" : "+f"(sums[i / Count][i % Count])::"memory");
   };
-  UNROLL for (int i = 0; i < Tiles * Count; ++i) sums[i / Count][i % Count] = 0;
+  UNROLL
+  for (int i = 0; i < Tiles * Count; ++i) sums[i / Count][i % Count] = 0;
   pin();
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ++turn) {
     pipe.await_filled(turn);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    UNROLL for (int slice = 0; slice < 4; ++slice) multiply(pipe.stage(turn), slice);
+    UNROLL
+    for (int slice = 0; slice < 4; ++slice) multiply(pipe.stage(turn), slice);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
     if (step > 0) pipe.release(turn - 1);

@@ -34,16 +34,19 @@ LAMINA_SHARED void col2im(const void* matrix, void* dx, Index first_row, Index r
 
   const Pack<T, Lanes> earlier = load<T, Lanes>(dx, at, first_row % outputs != 0);
   Sum sums[Lanes];
-  UNROLL for (int l = 0; l < Lanes; ++l) sums[l] = earlier.get(l);
+  UNROLL
+  for (int l = 0; l < Lanes; ++l) sums[l] = earlier.get(l);
 #pragma unroll(taps <= 27 ? taps : 4)
   for (int tap = 0; tap < taps; ++tap) {
     const Index row = layout.row_reading(at / layout.channels, tap) - first_row;
     const Index source = ((row * layout.groups + channel / own) * taps + tap) * own + channel % own;
     const Pack<Sum, Lanes> part = load<Sum, Lanes>(matrix, source, row >= 0 && row < rows);
-    UNROLL for (int l = 0; l < Lanes; ++l) sums[l] += part.get(l);
+    UNROLL
+    for (int l = 0; l < Lanes; ++l) sums[l] += part.get(l);
   }
   Pack<T, Lanes> result;
-  UNROLL for (int l = 0; l < Lanes; ++l) result.set(l, sizeof(T) == 2 ? round_to_bf16(sums[l]) : sums[l]);
+  UNROLL
+  for (int l = 0; l < Lanes; ++l) result.set(l, sizeof(T) == 2 ? round_to_bf16(sums[l]) : sums[l]);
   store(dx, at, result);
 }
 

@@ -34,11 +34,13 @@ LAMINA_SHARED void sweep(void* const* slots, Counter first, Place place, Totals&
   constexpr int batch = (End + Step - 1) / Step < most ? (End + Step - 1) / Step : most;
   for (Counter base = first; base < End; base += batch * Step) {
     typename Body::Fetched fetched[batch];
-    UNROLL for (int i = 0; i < batch; ++i) {
+    UNROLL
+    for (int i = 0; i < batch; ++i) {
       const auto [row, column] = place(base + i * Step < End ? base + i * Step : base);
       fetched[i] = Body::fetch(slots, row, column);
     }
-    UNROLL for (int i = 0; i < batch; ++i) {
+    UNROLL
+    for (int i = 0; i < batch; ++i) {
       const auto [row, column] = place(base + i * Step);
       if (base + i * Step < End) Body::apply(slots, row, column, fetched[i], Nothing{}, totals);
     }
@@ -71,12 +73,15 @@ LAMINA_SHARED void fold_rows(void* const* slots, unsigned block) {
   typename Body::template Totals<1> result;
   totals.each(result, [&]<class T>(T* own, T* out, auto combine) {
     T* board = reinterpret_cast<T*>(shared);
-    UNROLL for (int l = 0; l < Body::lanes; ++l) {
-      UNROLL for (int bit = Across; bit < 32; bit *= 2) own[l] = combine(own[l], from_lane(own[l], bit));
+    UNROLL
+    for (int l = 0; l < Body::lanes; ++l) {
+      UNROLL
+      for (int bit = Across; bit < 32; bit *= 2) own[l] = combine(own[l], from_lane(own[l], bit));
       if (lane < Across) board[threadIdx.x / 32 * width + lane * Body::lanes + l] = own[l];
     }
     __syncthreads();
-    UNROLL for (int warp = 0; warp < warps; ++warp) {
+    UNROLL
+    for (int warp = 0; warp < warps; ++warp) {
       if (finishes) *out = combine(*out, board[warp * width + threadIdx.x]);
     }
     __syncthreads();
@@ -105,13 +110,16 @@ LAMINA_SHARED void fold_columns(void* const* slots, unsigned block) {
 
   typename Body::template Totals<1> result;
   totals.each(result, [&]<class T>(T* own, T* out, auto combine) {
-    UNROLL for (int l = 0; l < Body::lanes; ++l)* out = combine(*out, own[l]);
-    UNROLL for (int bit = 1; bit < Across && bit < 32; bit *= 2)* out = combine(*out, from_lane(*out, bit));
+    UNROLL
+    for (int l = 0; l < Body::lanes; ++l) *out = combine(*out, own[l]);
+    UNROLL
+    for (int bit = 1; bit < Across && bit < 32; bit *= 2) *out = combine(*out, from_lane(*out, bit));
     if constexpr (Across > 32) {
       T* board = reinterpret_cast<T*>(shared) + threadIdx.x / 32;
       if (threadIdx.x % 32 == 0) *board = *out;
       __syncthreads();
-      UNROLL for (int warp = 1; warp < Across / 32; ++warp) {
+      UNROLL
+      for (int warp = 1; warp < Across / 32; ++warp) {
         if (finishes) *out = combine(*out, board[warp]);
       }
       __syncthreads();

@@ -33,7 +33,8 @@ struct MmaFilter {
     Epilogue<Body, 4> writer;
     typename Epilogue<Body, 4>::Fetched fetched[group];
     const auto fetch = [&](int first) {
-      UNROLL for (int i = 0; i < group; ++i) fetched[i] = writer.fetch(slots, row(first + i), channel);
+      UNROLL
+      for (int i = 0; i < group; ++i) fetched[i] = writer.fetch(slots, row(first + i), channel);
     };
     constexpr bool fetch_early = M * group <= 2;
     await_inputs();
@@ -44,19 +45,23 @@ struct MmaFilter {
 
     constexpr int pitch = across + 1;  // spreads the banks
     float4* board = reinterpret_cast<float4*>(shared);
-    UNROLL for (int r = 0; r < 2 * M; ++r) {
+    UNROLL
+    for (int r = 0; r < 2 * M; ++r) {
       float* line = reinterpret_cast<float*>(board + ((depth_warp * 2 * M + r) * 8 + lane / 4) * pitch +
                                              column_warp * 16);
-      UNROLL for (int pair = 0; pair < 8; ++pair) * reinterpret_cast<float2*>(line + Feed::column_of(pair)) =
-          Feed::pair_of(sums, r, pair);
+      UNROLL
+      for (int pair = 0; pair < 8; ++pair)
+        *reinterpret_cast<float2*>(line + Feed::column_of(pair)) = Feed::pair_of(sums, r, pair);
     }
     __syncthreads();
 
     for (int first = 0; first < turns; first += group) {
       if (first > 0 || !fetch_early) fetch(first);
-      UNROLL for (int i = 0; i < group; ++i) {
+      UNROLL
+      for (int i = 0; i < group; ++i) {
         float total[4] = {};
-        UNROLL for (int other = 0; other < DepthWarps; ++other) {
+        UNROLL
+        for (int other = 0; other < DepthWarps; ++other) {
           const float4 part =
               board[(other * 16 * M + place(first + i) % (16 * M)) * pitch + threadIdx.x % across];
           total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;

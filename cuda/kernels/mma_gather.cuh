@@ -40,12 +40,14 @@ struct MmaGather {
       int rows[own_rows];
       typename Writer::Fetched fetched[own_rows][stretches];
       const auto fetch = [&] {
-        UNROLL for (int i = 0; i < own_rows; ++i) {
+        UNROLL
+        for (int i = 0; i < own_rows; ++i) {
           const int r = i * DepthWarps + depth_warp,
                     pixel = r < 2 * M ? sweep.target_pixel(phase, top + 8 * r) : -1;
           rows[i] = pixel < 0 || Splits == 1 ? pixel : pixel + blockIdx.z * sweep.target_pixels;
-          UNROLL for (int s = 0; s < stretches; ++s) fetched[i][s] =
-              Writer::fetch(slots, rows[i], left + offset + 32 * s);
+          UNROLL
+          for (int s = 0; s < stretches; ++s)
+            fetched[i][s] = Writer::fetch(slots, rows[i], left + offset + 32 * s);
         }
       };
       constexpr bool fetch_early = sizeof fetched <= 160;
@@ -56,29 +58,35 @@ struct MmaGather {
       if (!fetch_early) fetch();
 
       if (DepthWarps > 1) {
-        UNROLL for (int i = 0; i < 4 * M * N; ++i) board[(warp * 4 * M * N + i) * 32 + lane] =
-            Feed::element(sums, i / (2 * N), i % (2 * N));
+        UNROLL
+        for (int i = 0; i < 4 * M * N; ++i)
+          board[(warp * 4 * M * N + i) * 32 + lane] = Feed::element(sums, i / (2 * N), i % (2 * N));
         __syncthreads();
       }
-      UNROLL for (int i = 0; i < own_rows; ++i) {
+      UNROLL
+      for (int i = 0; i < own_rows; ++i) {
         float values[2 * N];
-        UNROLL for (int c = 0; c < 2 * N; ++c) {
+        UNROLL
+        for (int c = 0; c < 2 * N; ++c) {
           values[c] = DepthWarps > 1 ? 0 : Feed::element(sums, i, c);
-          UNROLL for (int other = 0; other < DepthWarps && DepthWarps > 1; ++other) {
+          UNROLL
+          for (int other = 0; other < DepthWarps && DepthWarps > 1; ++other) {
             const int r = (i * DepthWarps + depth_warp) % (2 * M);
             values[c] += board[(((warp - depth_warp + other) * 2 * M + r) * 2 * N + c) * 32 + lane];
           }
         }
-        UNROLL for (int s = 0; s < stretches; ++s) writers[s].apply(slots, rows[i], left + offset + 32 * s,
-                                                                    fetched[i][s], values + s * width);
+        UNROLL
+        for (int s = 0; s < stretches; ++s)
+          writers[s].apply(slots, rows[i], left + offset + 32 * s, fetched[i][s], values + s * width);
       }
       if (DepthWarps > 1) __syncthreads();
     }
 
     if constexpr (Body::accumulations > 0) {
       constexpr int warps = RowWarps * DepthWarps;
-      UNROLL for (int s = 0; s < stretches; ++s) writers[s].template post<4, warps, 8 * N>(
-          board, warp * 8 * N + offset + 32 * s);
+      UNROLL
+      for (int s = 0; s < stretches; ++s)
+        writers[s].template post<4, warps, 8 * N>(board, warp * 8 * N + offset + 32 * s);
       __syncthreads();
       Writer::template finish<Finish, warps, 8 * N>(slots, board, blockIdx.x, left, threadIdx.x);
     }

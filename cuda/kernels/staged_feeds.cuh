@@ -96,7 +96,8 @@ struct StagedGather {
     if constexpr (Backward) {
       each_vector<8 * terms, N, threads>([&](int term, int vector) {
         const int filter = term % (8 * per_tap), tap = term / (8 * per_tap), column = left + 8 * vector;
-        UNROLL for (int pair = 0; pair < 8; pair += 2) {
+        UNROLL
+        for (int pair = 0; pair < 8; pair += 2) {
           copy_async<4>(base + term * filter_pitch + 2 * position_of(8 * vector + pair), slots[1],
                         (filter * taps + tap) * pitch + column + pair,
                         filter < Geometry.filters && tap < taps && column < pitch);
@@ -119,7 +120,8 @@ struct StagedGather {
     const detail::Point phase = halo.sweep.phase(tile % halo.sweep.phases);
     const int lane = threadIdx.x % 32, top = tile / halo.sweep.phases * tile_rows;
     unsigned rows[M];
-    UNROLL for (int m = 0; m < M; ++m) {
+    UNROLL
+    for (int m = 0; m < M; ++m) {
       const int row = top + (threadIdx.x / 32 / DepthWarps * M + m) * 16 + lane % 16;
       rows[m] =
           base + filter_bytes + buffer * tile_bytes + (halo.first(row) - halo.first(top)) * halo.pitch();
@@ -142,11 +144,14 @@ struct StagedGather {
                                           : offset(min(vector + 1, vectors - 1));
       const int term = tap * per_tap + vector % per_tap;
       uint4 a[M];
-      UNROLL for (int m = 0; m < M; ++m) a[m] = load_matrices<false>(rows[m] + source);
-      UNROLL for (int n = 0; n < N; n += 2) {
+      UNROLL
+      for (int m = 0; m < M; ++m) a[m] = load_matrices<false>(rows[m] + source);
+      UNROLL
+      for (int n = 0; n < N; n += 2) {
         const uint4 b = load_matrices<Backward>(
             filter + (Backward ? term * 8 * filter_pitch + n * 16 : n * 8 * filter_pitch + term * 16));
-        UNROLL for (int m = 0; m < M; ++m) {
+        UNROLL
+        for (int m = 0; m < M; ++m) {
           mma(sums[m][n], a[m].x, a[m].y, a[m].z, a[m].w, b.x, b.y);
           mma(sums[m][n + 1], a[m].x, a[m].y, a[m].z, a[m].w, b.z, b.w);
         }
@@ -187,7 +192,8 @@ struct StagedFilter {
 
     const int lane = threadIdx.x % 32;
     int columns[4];
-    UNROLL for (int n = 0; n < 4; ++n) {
+    UNROLL
+    for (int n = 0; n < 4; ++n) {
       const int vector = min(int(blockIdx.x * ColumnWarps + column_warp) * 8 + 2 * n + lane / 16,
                              halo.sweep.taps * per_tap - 1);
       columns[n] = halo.distance({}, halo.sweep.tap(vector / per_tap)) * halo.pitch() + vector % per_tap * 16;
@@ -201,13 +207,16 @@ struct StagedFilter {
       for (int row = 16 * depth_warp; row < Rows; row += 16 * DepthWarps) {
         const unsigned pixel = tile + (halo.first(top + row + lane % 16) - halo.first(top)) * halo.pitch();
         uint4 a[M];
-        UNROLL for (int m = 0; m < M; ++m) {
+        UNROLL
+        for (int m = 0; m < M; ++m) {
           a[m] = load_matrices<true>(tile + source_bytes + (row + lane / 16 * 8 + lane % 8) * upstream_pitch +
                                      (2 * m + lane / 8 % 2) * 16);
         }
-        UNROLL for (int n = 0; n < 4; ++n) {
+        UNROLL
+        for (int n = 0; n < 4; ++n) {
           const uint4 b = load_matrices<true>(pixel + columns[n]);
-          UNROLL for (int m = 0; m < M; ++m) {
+          UNROLL
+          for (int m = 0; m < M; ++m) {
             mma(sums[m][2 * n], a[m].x, a[m].y, a[m].z, a[m].w, b.x, b.y);
             mma(sums[m][2 * n + 1], a[m].x, a[m].y, a[m].z, a[m].w, b.z, b.w);
           }

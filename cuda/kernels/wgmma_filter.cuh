@@ -24,9 +24,10 @@ struct WgmmaFilter {
       for (int turn = 0; turn < steps; ++turn) {
         const int row = (turn * Splits + blockIdx.z) * 64;
         pipe.begin_filling(turn);
-        UNROLL for (int i = 0; i < Groups; ++i)
-            pipe.copy_rows(turn, i * box_bytes, upstream, row, 0, top + 64 * i);
-        UNROLL for (int i = 0; i < Boxes; ++i) {
+        UNROLL
+        for (int i = 0; i < Groups; ++i) pipe.copy_rows(turn, i * box_bytes, upstream, row, 0, top + 64 * i);
+        UNROLL
+        for (int i = 0; i < Boxes; ++i) {
           const int box = min(int(blockIdx.x * Boxes + i), all_boxes - 1);
           pipe.copy_im2col(turn, (Groups + i) * box_bytes, input, sweep, {}, row, sweep.tap(box / per_tap),
                            box % per_tap * 64);
@@ -42,12 +43,14 @@ struct WgmmaFilter {
                  operand<true>(stage + Groups * box_bytes, slice));
     });
     constexpr int lanes = layout.channels % 2 == 0 ? 2 : 1;
-    UNROLL for (int i = 0; i < 32 * Boxes; i += lanes) {
+    UNROLL
+    for (int i = 0; i < 32 * Boxes; i += lanes) {
       const int filter = top + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
       const int box = blockIdx.x * Boxes + i / 32,
                 channel = box % per_tap * 64 + i / 4 % 8 * 8 + threadIdx.x % 4 * 2 + i % 2;
       Pack<float, lanes> pack;
-      UNROLL for (int l = 0; l < lanes; ++l) pack.set(l, sums[0][i + l]);
+      UNROLL
+      for (int l = 0; l < lanes; ++l) pack.set(l, sums[0][i + l]);
       const i64 row = i64(blockIdx.z * layout.filters + filter) * sweep.taps + box / per_tap;
       store(slots[0], row * layout.channels + channel, pack,
             filter < layout.filters && box < all_boxes && channel < layout.channels);

@@ -45,7 +45,8 @@ struct WgmmaGather {
           pipe.begin_filling(turn);
           pipe.copy_im2col(turn, 0, source, sweep, phase, top, tap, channel);
           if (!Backward) pipe.copy_rows(turn, source_bytes, filter, left, filter_tap, channel);
-          UNROLL for (int box = 0; box < Columns / 64 && Backward; ++box) {
+          UNROLL
+          for (int box = 0; box < Columns / 64 && Backward; ++box) {
             pipe.copy_rows(turn, source_bytes + box * box_bytes, filter, channel, filter_tap,
                            left + 64 * box);
           }
@@ -65,14 +66,17 @@ struct WgmmaGather {
           sweep.height.taps_of(phase.h) * sweep.width.taps_of(phase.w) * ((sweep.source_channels + 63) / 64);
       float sums[M][Columns / 2];
       consume(pipe, turn, steps, sums, [&](unsigned stage, int slice) {
-        UNROLL for (int m = 0; m < M; ++m) {
+        UNROLL
+        for (int m = 0; m < M; ++m) {
           Wgmma::add(sums[m], operand<false>(stage + (group * M + m) * box_bytes, slice),
                      operand<Backward>(stage + source_bytes, slice));
         }
       });
       if (!first) asm volatile("bar.sync %0, 384;" ::"n"(int(tile_taken)) : "memory");
-      UNROLL for (int m = 0; m < M; ++m) {
-        UNROLL for (int n = 0; n < Columns / 16; ++n) {
+      UNROLL
+      for (int m = 0; m < M; ++m) {
+        UNROLL
+        for (int n = 0; n < Columns / 16; ++n) {
           const float* sum = sums[m] + 8 * n;
           asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
                            out + m * 64 * pitch + n * 32),
@@ -100,14 +104,17 @@ struct WgmmaGather {
 #pragma unroll 1
       for (int first = thread / across; first < tile_rows; first += batch * down) {
         typename Writer::Fetched fetched[batch];
-        UNROLL for (int i = 0; i < batch; ++i) fetched[i] =
-            writer.fetch(slots, sweep.target_pixel(phase, top + first + i * down), column);
+        UNROLL
+        for (int i = 0; i < batch; ++i)
+          fetched[i] = writer.fetch(slots, sweep.target_pixel(phase, top + first + i * down), column);
         if (first < down) asm volatile("bar.sync %0, 384;" ::"n"(int(tile_ready)) : "memory");
-        UNROLL for (int i = 0; i < batch; ++i) {
+        UNROLL
+        for (int i = 0; i < batch; ++i) {
           const auto pack = bit_cast<Pack<bf16, 8>>(*reinterpret_cast<const uint4*>(
               shared + Pipe::bytes + (first + i * down) * pitch + 2 * offset));
           float values[8];
-          UNROLL for (int l = 0; l < 8; ++l) values[l] = pack.get(l);
+          UNROLL
+          for (int l = 0; l < 8; ++l) values[l] = pack.get(l);
           writer.apply(slots, sweep.target_pixel(phase, top + first + i * down), column, fetched[i], values);
         }
       }

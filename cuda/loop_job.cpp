@@ -36,6 +36,23 @@ int choose_lanes(const Program& program, const Hardware& hardware) {
   return widest_lanes(program, lanes);
 }
 
+/// A large map whose coefficients outweigh its data is bound by the first-level cache, unless each thread
+/// uses them several times.
+int choose_turns(const Program& program, int lanes, const Hardware& hardware) {
+  const auto coefficients = std::ranges::count_if(program.code, [&](const Instruction& load) {
+    const Strides& strides = load.access.strides;
+    return load.kind == Instruction::Kind::load && strides.size() > 1 && strides.back() == 1 &&
+           std::ranges::count(strides, 0) + 1 == std::ssize(strides);
+  });
+  const std::int64_t block = std::int64_t{threads} * lanes;
+  if (coefficients < 3 || block % program.extents.back() != 0) return 1;
+  int turns = program.code.size() > 50 ? 2 : 4;
+  while (turns > 1 && (program.size() % (turns * block) != 0 ||
+                       program.size() / (turns * block) < 6 * hardware.multiprocessors))
+    turns /= 2;
+  return turns;
+}
+
 /// Whether a load runs along the rows, so that a warp should cover many rows and one sector of each.
 bool reads_across(const Program& program) {
   return std::ranges::any_of(program.code, [&](const Instruction& load) {
@@ -134,8 +151,9 @@ Section section_of(Task task, const Hardware& hardware) {
     const std::optional<int> transposing = large ? arrange_transposition(task.body) : std::nullopt;
     const int lanes = transposing ? *transposing : choose_lanes(task.body, hardware);
     const std::string programs = programs_of(task, lanes, slots);
-    return {fmt::format("{}{} {{ map<Body>(slots, block); }}\n", programs, entry),
-            divide_up(task.body.size(), std::int64_t{threads} * lanes), 0, slots.slots()};
+    const int turns = choose_turns(task.body, lanes, hardware);
+    return {fmt::format("{}{} {{ map<Body, {}>(slots, block); }}\n", programs, entry, turns),
+            divide_up(task.body.size(), std::int64_t{threads} * lanes * turns), 0, slots.slots()};
   }
   const Spread spread = spread_of(task, hardware);
   const std::string programs = programs_of(task, spread.lanes, slots);

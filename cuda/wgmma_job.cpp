@@ -19,7 +19,7 @@ constexpr int most_stages = 8;
 /// Clock cycles for one stage of `rows` by `columns` boxes: the tensor cores' or the cache's, whichever is
 /// more.
 std::int64_t stage_cycles(int rows, int columns) {
-  return std::max<std::int64_t>(128 * rows * columns, 190 * (rows + columns));
+  return std::max<std::int64_t>(128 * rows * columns, 160 * (rows + columns));
 }
 
 /// A product without windows is one long line of pixels, which the copy engine walks fastest.
@@ -95,7 +95,7 @@ FilterTiling tile_filter(const Sweep& sweep, const Hardware& hardware) {
       const std::int64_t rounds = divide_up(tiles * splits, hardware.multiprocessors);
       // Each box of partial sums is written and read back.
       const std::int64_t cycles = rounds * (divide_up(steps, splits) * stage_cycles(groups, boxes) + 2000) +
-                                  16 * splits * tiles * groups * boxes;
+                                  24 * splits * tiles * groups * boxes;
       if (cycles < least) least = cycles, best = {groups, boxes, tiles / filter_tiles, filter_tiles, splits};
     }
   }

@@ -9,12 +9,20 @@ namespace lamina {
 
 constexpr int loop_threads = 256;
 
-template <class Body>
+/// A thread's `Turns` packs lie a block apart, so they mostly share their channels' coefficients.
+template <class Body, int Turns>
 LAMINA_SHARED void map(void* const* slots, unsigned block) {
   using Counter = typename Body::Counter;
-  const Counter column = (Counter(block) * loop_threads + threadIdx.x) * Body::lanes;
+  constexpr Counter step = loop_threads * Body::lanes;
+  static_assert(Turns == 1 || Body::columns % (Turns * step) == 0);
+  const Counter first = Counter(block) * Turns * step + threadIdx.x * Body::lanes;
+  if (first >= Body::columns) return;
+  typename Body::Fetched fetched[Turns];
+  UNROLL
+  for (int i = 0; i < Turns; ++i) fetched[i] = Body::fetch(slots, 0, first + i * step);
   Nothing nothing;
-  if (column < Body::columns) Body::apply(slots, 0, column, Body::fetch(slots, 0, column), nothing, nothing);
+  UNROLL
+  for (int i = 0; i < Turns; ++i) Body::apply(slots, 0, first + i * step, fetched[i], nothing, nothing);
 }
 
 template <class T>

@@ -112,9 +112,9 @@ Value convolution(Value x, Value weight, const ConvOptions& options) {
   const std::array axes{&layout.depth, &layout.height, &layout.width};
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     narrow(in[axis + 2] + 2 * std::int64_t{options.padding[axis]});
-    *axes.at(3 - kernel.rank() + axis) = {narrow(in[axis + 2]),  narrow(out[axis + 2]),
-                                          narrow(kernel[axis]),  options.stride[axis],
-                                          options.padding[axis], options.dilation[axis]};
+    *axes.at(3 - kernel.rank() + axis) = {
+        narrow(in[axis + 2]), narrow(out[axis + 2]), narrow(kernel[axis]),
+        options.stride[axis], options.padding[axis], kernel[axis] > 1 ? options.dilation[axis] : 1};
   }
   narrow(filter.erased(0).size());
   return product(layout, Role::output, x, weight, out);

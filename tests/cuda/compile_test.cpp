@@ -46,7 +46,7 @@ TEST(Kernels, CompileForTuring) { expect_compiles(Precision::bf16, turing); }
 TEST(Kernels, CompileForAmpere) { expect_compiles(Precision::bf16, ampere); }
 TEST(Kernels, CompileInDouble) { expect_compiles(Precision::f64, ampere); }
 TEST(Kernels, CompileForHopper) { expect_compiles(Precision::bf16, hopper); }
-TEST(Kernels, CompileForBlackwell) { expect_compiles(Precision::tf32, blackwell); }
+TEST(Kernels, CompileForBlackwell) { expect_compiles(Precision::bf16, blackwell); }
 
 }  // namespace
 }  // namespace lamina::test

@@ -128,6 +128,9 @@ const bool added = [] {
       {{70, 64, 8, 8}, {64, 64, 3, 3}, {.padding = 1}},
       {{130, 6, 14, 14}, {16, 6, 5, 5}},
       {{6, 8, 9, 12, 13}, {24, 8, 3, 3, 2}, {.padding = {1, 2, 0}, .dilation = {1, 2, 1}}},
+      {{32, 64, 56, 56}, {128, 64, 1, 1}},
+      {{1, 64, 70'000}, {64, 64, 3}, {.padding = 1}},
+      {{20, 16, 37, 41}, {24, 16, 6, 3}, {.stride = {4, 5}, .padding = 2}},
       {{9, 3, 97, 97}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}},
       {{70, 64, 32, 32}, {128, 64, 3, 3}, {.padding = 1}},
       {{260, 128, 8, 8}, {512, 128, 3, 3}, {.padding = 1}}};
@@ -135,6 +138,18 @@ const bool added = [] {
     on_gpu("Large" + std::to_string(&geometry - large.data()),
            [=](Device device) { expect_exact(geometry, ConvEngine::automatic, device); });
   }
+  on_gpu("NestedGradientsAndOneTensorAsBothOperands", [](Device device) {
+    const auto function = [](Value x) {
+      detail::Trace::current().precision = Precision::bf16;
+      const Value first = gradient(sum(cast(linear(x, x), DType::f32) * cast(x > 0, DType::f32)), x);
+      return std::array{first, gradient(sum(first * x), x)};
+    };
+    const Tensor x = random_integers({40, 40}, -1, 1, 1, DType::f32);
+    const Results fast = Step(function, {.device = device, .engine = ConvEngine::implicit})(x);
+    const Results plain = Step(function, {.device = Device::cpu(), .plain = true})(x);
+    EXPECT_TRUE(same(fast[0], plain[0]));
+    EXPECT_TRUE(same(fast[1], plain[1]));
+  });
   return true;
 }();
 

@@ -80,6 +80,34 @@ DEVICE_TEST(Fusion, BatchNormAroundWideConvolutions) {
   expect_batch_norm_agrees(64, device.is_cuda() ? 128 : 4, device);
 }
 
+DEVICE_TEST(Fusion, SoftmaxWithItsMetricsAndAdamInsideTheWeightGradient) {
+  const Dataset data(random_integers({96, 40}, -1, 1, 1, DType::f32), random_integers({96}, 0, 9, 2));
+  std::vector<Snapshot> weights;
+  std::vector<Metrics> metrics;
+  for (const bool plain : {false, true}) {
+    Model model(input(40) | linear(10), {.device = device, .precision = Precision::bf16, .seed = 1});
+    model.parameter("0.weight").set(random_integers({10, 40}, -1, 1, 3));
+    // A large epsilon keeps the update proportional to the gradient, rather than to its sign.
+    metrics.push_back(fit(model, data, cross_entropy({.label_smoothing = 0.1}),
+                          Adam{.rate = 10, .epsilon = 1},
+                          {.batch = 96, .progress = false, .step = {.plain = plain}})[0]
+                          .train);
+    weights.push_back(snapshot(model));
+  }
+  EXPECT_EQ(metrics[0].accuracy, metrics[1].accuracy);
+  EXPECT_NEAR(metrics[0].loss, metrics[1].loss, 1e-5);
+  EXPECT_TRUE(near(weights[0], weights[1], 1e-4));
+}
+
+DEVICE_TEST(Fusion, LargeMapsThatReuseTheirCoefficients) {
+  const auto three = [](Value x, Value a, Value b, Value c) { return (x - a) * b + c; };
+  const Tensor x = random_tensor({65'536, 64}, 0, DType::f32);
+  const std::array k{random_tensor({64}, 1, DType::f32), random_tensor({64}, 2, DType::f32),
+                     random_tensor({64}, 3, DType::f32)};
+  EXPECT_TRUE(same(run_once(device, three, x, k[0], k[1], k[2]),
+                   Step(three, {.device = Device::cpu(), .plain = true})(x, k[0], k[1], k[2])));
+}
+
 DEVICE_TEST(Profile, CountsEachLayerAndChangesNothing) {
   const Model model(input(2, 8, 8) | conv2d(4, 3) | relu() | flatten() | named("head", linear(5)),
                     {.device = device});

@@ -54,6 +54,23 @@ DEVICE_TEST(PlanLimits, Bf16BatchNormOfAnAlmostConstantChannelStaysBounded) {
   EXPECT_LE(outlier, 64);  // no standardised value among n passes the root of n
 }
 
+DEVICE_TEST(PlanLimits, ReplaysTakeNoMemory) {
+  const Model model(input(1, 8, 8) | conv2d(4, 3) | batch_norm() | flatten() | linear(3), {.device = device});
+  Batches batches(Dataset(random_tensor({20, 1, 8, 8}, 1), random_integers({20}, 0, 2, 2)),
+                  {.batch = 6, .device = device});
+  Optimizer optimizer(Adam{}, model);
+  Step step([&] {
+    const std::vector<Value> batch = batches.next();
+    optimizer.minimize(cross_entropy(model(batch[0]), batch[1]));
+  });
+  step();
+  device.reset_peak_memory();
+  const std::size_t before = device.memory().current;
+  step.repeat(100);
+  device.synchronize();
+  EXPECT_EQ(device.memory().peak, before);
+}
+
 TEST(PlanLimits, AFaultReachesOnlyItsOwnCaller) {
   const auto count_errors = [](int label) {
     Step step([](Value logits, Value labels) { return cross_entropy(logits, labels); });

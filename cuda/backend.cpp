@@ -36,8 +36,8 @@ std::vector<bool> find_critical(const std::vector<Launch>& launches) {
     for (const int needed : launches[at].after) behind[needed] = std::max(behind[needed], behind[at] + 1);
   }
   const int longest = launches.empty() ? 0 : std::ranges::max(before);
-  std::vector<bool> critical;
-  for (std::size_t at = 0; at < launches.size(); ++at) critical.push_back(before[at] + behind[at] == longest);
+  std::vector<bool> critical(launches.size());
+  for (std::size_t at = 0; at < launches.size(); ++at) critical[at] = before[at] + behind[at] == longest;
   return critical;
 }
 

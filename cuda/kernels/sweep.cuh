@@ -91,7 +91,7 @@ struct Sweep {
     return {0, tap.d * depth.delta(), tap.h * height.delta(), tap.w * width.delta()};
   }
   LAMINA_SHARED constexpr bool holds(const Point& at) const {
-    return depth.holds(at.d) & height.holds(at.h) & width.holds(at.w);
+    return depth.holds(at.d) && height.holds(at.h) && width.holds(at.w);
   }
   /// In elements. It is linear, so a corner's and a reach's add up.
   LAMINA_SHARED constexpr int source_offset(const Point& at) const {

@@ -106,11 +106,11 @@ LAMINA_SHARED T relu(T x) {
 }
 template <class T>
 LAMINA_SHARED T maximum(T a, T b) {
-  return (a > b) | (a != a) ? a : b;  // NOLINT(misc-redundant-expression)
+  return ((a > b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression)
 }
 template <class T>
 LAMINA_SHARED T minimum(T a, T b) {
-  return (a < b) | (a != a) ? a : b;  // NOLINT(misc-redundant-expression)
+  return ((a < b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression)
 }
 template <class T>
 LAMINA_SHARED T pow(T a, T b) {

@@ -49,6 +49,7 @@ class Compiled {
   Profile profile(const std::vector<Tensor>& arguments) {
     receive(arguments);
     std::vector<std::pair<Tensor, Tensor>> saved;
+    saved.reserve(assigned_.size());
     for (const Variable& variable : assigned_)
       saved.emplace_back(variable.tensor(), variable.tensor().clone());
     Profile profile = profile_of(plan_, *executable_);

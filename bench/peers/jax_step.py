@@ -82,7 +82,8 @@ def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_tu
     def loss_fn(weights: dict, stats: dict, x: jax.Array, y: jax.Array, key: jax.Array) -> tuple:
         state = {"weights": weights, "stats": dict(stats)}
         logits = forward(work.layers, x, state, key).astype(jnp.float32)
-        return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(y, logits.shape[1])).sum(1).mean(), state["stats"]
+        chosen = jax.nn.one_hot(y, logits.shape[1])
+        return -(jax.nn.log_softmax(logits) * chosen).sum(1).mean(), state["stats"]
 
     def step(data: tuple, carry: tuple) -> tuple:
         (images, labels, order), (weights, stats, m, v, t) = data, carry

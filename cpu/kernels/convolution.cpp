@@ -31,13 +31,7 @@ class Convolution {
         tile_rows_(std::clamp<std::int64_t>(tile_elements / columns_, least_rows, 1024)) {}
 
   void forward(const T* x, const T* w, T* y) const {
-    const std::int64_t tiles = divide_up(layout_.rows(), tile_rows_) * layout_.groups;
-    const std::int64_t width = share(filters_, tiles);
-    const std::int64_t shares = divide_up(filters_, width);
-    parallel_for(tiles * shares, [&](std::int64_t item) {
-      const std::int64_t group = item / shares % layout_.groups;
-      const Range rows = Range::piece(item / shares / layout_.groups, tile_rows_, layout_.rows());
-      const Range part = Range::piece(item % shares, width, filters_);
+    each_block(filters_, [&](Range rows, std::int64_t group, Range part) {
       outputs(y, rows, group).middleCols(part.first, part.count).noalias() =
           im2col(x, rows, group) * weights(w, group).middleRows(part.first, part.count).transpose();
     });
@@ -113,6 +107,18 @@ class Convolution {
     return round_up(divide_up(size, divide_up(thread_count(), items)), 16);
   }
 
+  /// Spreads a result with `size` columns a group over the threads: `visit(rows, group, columns)`.
+  template <class Visit>
+  void each_block(std::int64_t size, Visit visit) const {
+    const std::int64_t tiles = divide_up(layout_.rows(), tile_rows_) * layout_.groups;
+    const std::int64_t width = share(size, tiles);
+    const std::int64_t shares = divide_up(size, width);
+    parallel_for(tiles * shares, [&](std::int64_t item) {
+      const Range rows = Range::piece(item / shares / layout_.groups, tile_rows_, layout_.rows());
+      visit(rows, item / shares % layout_.groups, Range::piece(item % shares, width, size));
+    });
+  }
+
   template <class Visit>
   void each_tile(Range rows, Visit visit) const {
     for (std::int64_t done = 0; done < rows.count; done += tile_rows_)
@@ -170,13 +176,7 @@ class Convolution {
   }
 
   void pointwise_data_gradient(const T* w, const T* dy, T* dx) const {
-    const std::int64_t tiles = divide_up(layout_.rows(), tile_rows_) * layout_.groups;
-    const std::int64_t width = share(columns_, tiles);
-    const std::int64_t shares = divide_up(columns_, width);
-    parallel_for(tiles * shares, [&](std::int64_t item) {
-      const std::int64_t group = item / shares % layout_.groups;
-      const Range rows = Range::piece(item / shares / layout_.groups, tile_rows_, layout_.rows());
-      const Range part = Range::piece(item % shares, width, columns_);
+    each_block(columns_, [&](Range rows, std::int64_t group, Range part) {
       pixels(dx, rows, group).middleCols(part.first, part.count).noalias() =
           outputs(dy, rows, group) * weights(w, group).middleCols(part.first, part.count);
     });

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "cuda/program_source.hpp"
 #include "framework/core/bytes.hpp"
@@ -117,8 +116,7 @@ std::optional<int> arrange_transposition(Program& program) {
       if (!whole || along_load == along_store || along_load == program.loops()) continue;
       program.split_loop(along_store, lanes);
       const int threads_along = along_load + (along_load > along_store ? 1 : 0);
-      std::vector<int> order(program.loops());
-      std::iota(order.begin(), order.end(), 0);
+      std::vector<int> order = first_numbers(program.loops());
       std::ranges::stable_sort(order, {}, [&](int loop) {
         return loop == along_store + 1 ? 3 : loop == threads_along ? 2 : loop == along_store ? 1 : 0;
       });
@@ -132,8 +130,7 @@ std::optional<int> arrange_transposition(Program& program) {
     const int inner = program.loops() - 1;
     if (along_store >= inner || program.extents.back() % 16 != 0) continue;
     program.split_loop(inner, 16);
-    std::vector<int> order(program.loops());
-    std::iota(order.begin(), order.end(), 0);
+    std::vector<int> order = first_numbers(program.loops());
     std::ranges::stable_sort(order, std::greater{},
                              [&](int loop) { return loop > inner ? 0 : store.access.strides[loop]; });
     program.reorder(order);

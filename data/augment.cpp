@@ -49,8 +49,7 @@ Value rearrange(Value images, int axis, Value source) {
   const std::int64_t size = source.shape()[1];
   const Value lines = transpose(images, 1, axis);
   const Value first = slice(reshape(arange(samples * size), {samples, size}), 1, 0, 1);
-  const Value gathered =
-      detail::gather(reshape(lines, {samples * size, -1}), 0, reshape(first + source, {-1}));
+  const Value gathered = detail::take(reshape(lines, {samples * size, -1}), 0, reshape(first + source, {-1}));
   return transpose(reshape(gathered, lines.shape()), 1, axis);
 }
 

@@ -19,7 +19,7 @@ Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& optio
   const bool valid = smoothing >= 0 && smoothing <= 1;
   if (!valid) fail("cross_entropy: label smoothing must be from 0 to 1, not {}", smoothing);
   detail::check_indices(labels, shape[axis], "label");
-  detail::Trace::current().class_axis = options.axis;
+  detail::Trace::current().loss.class_axis = options.axis;
 
   const Value wide = detail::widened(detail::as_real(logits));
   const Value shifted = wide - detach(amax(wide, axis, true));

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numbers>
 #include <optional>
 
 #include "framework/core/fail.hpp"
@@ -192,6 +193,14 @@ Value log(Value x) {
 Value log1p(Value x) {
   return real_arithmetic(Fn::log1p, {x}, [=](Value g, Value, int) { return g / (x + 1); });
 }
+Value expm1(Value x) {
+  return real_arithmetic(Fn::expm1, {x}, [=](Value g, Value, int) { return g * exp(detail::widened(x)); });
+}
+Value erf(Value x) {
+  return real_arithmetic(Fn::erf, {x}, [=](Value g, Value, int) {
+    return g * (2 * std::numbers::inv_sqrtpi * exp(-square(detail::widened(x))));
+  });
+}
 Value sin(Value x) {
   return real_arithmetic(Fn::sin, {x}, [=](Value g, Value, int) { return g * cos(x); });
 }
@@ -204,6 +213,14 @@ Value tanh(Value x) {
 }
 Value abs(Value x) {
   return arithmetic(Fn::abs, {x}, [=](Value g, Value, int) { return where(x < 0, -g, where(x > 0, g, 0)); });
+}
+Value sign(Value x) { return cast((x > 0) - (x < 0), x.dtype()); }
+Value floor(Value x) { return is_real(x.dtype()) ? arithmetic(Fn::floor, {x}, {}) : x; }
+Value ceil(Value x) { return is_real(x.dtype()) ? -floor(-x) : x; }
+Value round(Value x) { return is_real(x.dtype()) ? arithmetic(Fn::round, {x}, {}) : x; }
+Value clamp(Value x, Value low, Value high) {
+  const Value raised = where(x < low, low, x);
+  return where(raised > high, high, raised);
 }
 Value relu(Value x) {
   return arithmetic(Fn::relu, {x}, [](Value g, Value y, int) { return where(y <= 0, 0, g); });

@@ -18,7 +18,8 @@
   X(subtract, 2, 1) X(multiply, 2, 1) X(divide, 2, 6) X(maximum, 2, 1) X(minimum, 2, 1) \
   X(pow, 2, 60) X(less, 2, 1) X(less_equal, 2, 1) X(equal, 2, 1) X(not_equal, 2, 1) \
   X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1) \
-  X(shuffle, 3, 40)
+  X(shuffle, 3, 40) X(expm1, 1, 20) X(erf, 1, 24) X(floor, 1, 8) X(round, 1, 8) \
+  X(multiply_add, 3, 1)
 // clang-format on
 
 namespace lamina::fn {
@@ -32,7 +33,14 @@ LAMINA_SHARED T multiply(T a, T b) {
 #ifdef __CUDACC_RTC__
 LAMINA_SHARED float multiply(float a, float b) { return __fmul_rn(a, b); }
 LAMINA_SHARED double multiply(double a, double b) { return __dmul_rn(a, b); }
+LAMINA_SHARED float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+LAMINA_SHARED double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 #endif
+/// The exception, for the terms of a convolution.
+template <class T>
+LAMINA_SHARED T multiply_add(T a, T b, T c) {
+  return a * b + c;
+}
 
 template <class T>
 LAMINA_SHARED T cast(T x) {
@@ -69,6 +77,22 @@ LAMINA_SHARED T log(T x) {
 template <class T>
 LAMINA_SHARED T log1p(T x) {
   return ::log1p(x);
+}
+template <class T>
+LAMINA_SHARED T expm1(T x) {
+  return ::expm1(x);
+}
+template <class T>
+LAMINA_SHARED T erf(T x) {
+  return ::erf(x);
+}
+template <class T>
+LAMINA_SHARED T floor(T x) {
+  return ::floor(x);
+}
+template <class T>
+LAMINA_SHARED T round(T x) {
+  return ::rint(x);
 }
 template <class T>
 LAMINA_SHARED T sin(T x) {

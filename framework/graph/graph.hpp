@@ -8,6 +8,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -101,12 +102,27 @@ struct Contraction {
   bool operator==(const Contraction&) const = default;
 };
 
+/// One pass of self-attention as a single bf16 kernel. The forward pass reads the packed queries, keys and
+/// values, and its by-product is each query's log-sum-exp [batch, heads, length]. The backward pass reads
+/// those two, the upstream gradient, and the sums of that times the output. Both then read the keys' mask
+/// [batch, length] and dropout's random key, if they have them.
+struct Attention {
+  std::int64_t batch, length, heads, width;
+  bool causal;
+  bool masked;
+  double dropout;
+  bool backward = false;
+};
+
 struct Custom {
-  Custom(CustomOp op, bool poisoned) : op(std::move(op)), poisoned(poisoned) {}
+  Custom(CustomOp op, bool poisoned, std::optional<Attention> attention = std::nullopt)
+      : op(std::move(op)), poisoned(poisoned), attention(attention) {}
 
   CustomOp op;
   /// Whether a real output is filled with NaN before the kernel runs.
   bool poisoned;
+  /// If set, the backend has the kernel.
+  std::optional<Attention> attention;
 };
 
 enum class Op : std::uint8_t {
@@ -117,15 +133,17 @@ enum class Op : std::uint8_t {
   elementwise,  // Fn; the inputs have its shape
   broadcast,    // the input has its rank
   reshape,
-  permute,   // the order of the axes
-  unfold,    // Window
-  fold,      // Window: the adjoint of unfold, which sums what overlaps
-  concat,    // Position
-  gather,    // Position
-  reduce,    // Reduction
-  contract,  // Contraction
-  custom,    // a shared Custom
-  copy,      // Position; made by the plan, for a tensor that is needed in a second place or layout
+  permute,    // the order of the axes
+  unfold,     // Window
+  fold,       // Window: the adjoint of unfold, which sums what overlaps
+  concat,     // Position
+  gather,     // Position; the indices have its rank, and broadcast
+  reduce,     // Reduction
+  contract,   // Contraction
+  custom,     // a shared Custom
+  byproduct,  // the second result of its input, a custom op
+  either,     // the second input, a custom op, if the backend has its kernel; else the first, its equal
+  copy,       // Position; made by the plan, for a tensor that is needed in a second place or layout
 };
 
 using NodeId = int;

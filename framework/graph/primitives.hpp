@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <lamina/graph/attention.hpp>
 #include <lamina/graph/ops.hpp>
 
 #include "framework/graph/trace.hpp"
@@ -30,10 +31,26 @@ Value positions(const Shape& shape, const Axes& axes, DType dtype);
 
 /// `count` windows along `window.axis`.
 Value unfold(Value x, const Window& window, std::int64_t count);
-/// `index_select` for indices that are known to be in range.
-Value gather(Value x, int axis, Value indices);
+/// `index_select` or `gather`, by the rank of `indices`, which are known to be in range. They may broadcast.
+Value take(Value x, int axis, Value indices);
 /// Makes the step fail, naming `what`, unless every index is at least 0 and below `limit`.
 void check_indices(Value indices, std::int64_t limit, const std::string& what);
+
+/// `size` as an axis of a contraction, or an error if it is too long.
+int narrow(std::int64_t size);
+/// What a product of such real operands runs in, inside the model being traced.
+Precision product_precision(DType operands);
+/// The `result` role from `data` and `filter`.
+Value product(const Im2colLayout& layout, Role result, Value data, Value filter, const Shape& shape);
+/// `attention` of `packed` [batch, length, 3, heads, width], which a GPU kernel reads where it lies.
+Value self_attention(Value packed, const AttentionOptions& options);
+
+inline Tensor scalar_tensor(std::int64_t number) { return {Shape{}, std::vector{number}}; }
+struct RandomState {
+  static Variable key(const Random& random) { return random.key_; }
+  /// Moves the sequence on.
+  static Value next_key(const Random& random);
+};
 
 // On i64 values.
 Value quotient(Value a, std::int64_t divisor);

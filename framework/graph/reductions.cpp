@@ -1,5 +1,6 @@
-#include <numeric>
+#include <limits>
 
+#include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 
@@ -17,11 +18,7 @@ unsigned mask_of(const Shape& shape, const Axes& axes) {
   return mask;
 }
 
-Axes all_axes(Value x) {
-  std::vector<int> axes(x.shape().rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
+Axes all_axes(Value x) { return first_numbers(x.shape().rank()); }
 
 Value drop_unless(bool keep, Value reduced, const Axes& axes) {
   if (keep) return reduced;
@@ -93,6 +90,25 @@ Value amin(Value x, const Axes& axes, bool keep) { return detail::extreme(Fn::mi
 Value argmax(Value x, int axis, bool keep) {
   return detail::drop_unless(
       keep, detail::first_true(detail::attains(x, amax(x, axis, true)), axis, DType::i64), axis);
+}
+
+Value argmin(Value x, int axis, bool keep) {
+  return detail::drop_unless(
+      keep, detail::first_true(detail::attains(x, amin(x, axis, true)), axis, DType::i64), axis);
+}
+
+Value var(Value x, const Axes& axes, bool keep) {
+  const Value real = detail::as_real(x);
+  const Value wide = detail::widened(real);
+  const Value total = sum(square(wide - mean(wide, axes, true)), axes, keep);
+  return cast(total / (x.shape().size() / total.shape().size() - 1), real.dtype());
+}
+
+Value logsumexp(Value x, const Axes& axes, bool keep) {
+  const Value wide = detail::widened(detail::as_real(x));
+  const Value largest = detach(amax(wide, axes, true));
+  const Value shift = where(abs(largest) == std::numeric_limits<double>::infinity(), 0, largest);
+  return detail::drop_unless(keep, log(sum(exp(wide - shift), axes, true)) + shift, axes);
 }
 
 Value log_softmax(Value x, int axis) {

@@ -113,10 +113,6 @@ bool Scope::training() const { return pass_->mode == Mode::train; }
 Precision Scope::precision() const { return pass_->precision; }
 const std::string& Scope::path() const { return node_->path; }
 
-Value Scope::rand(const Shape& shape) {
-  const Value key = detail::mix(pass_->random_key, 0);
-  pass_->random_key.assign(key);
-  return detail::uniform(key, shape);
-}
+Random Scope::random() const { return Random(pass_->random_key); }
 
 }  // namespace lamina

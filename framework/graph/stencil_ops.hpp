@@ -3,9 +3,6 @@
 // The two ops of finite differences. Points are [count, coordinates] in f32 or f64, and probes are
 // [count, Probe::columns] in f64.
 
-#include <variant>
-
-#include <lamina/core/stream.hpp>
 #include <lamina/graph/value.hpp>
 
 #include "framework/graph/stencils.hpp"
@@ -17,9 +14,5 @@ Value perturb(Value points, Value probes, Value taps);
 /// The slopes [points, probes], from a function's `values` at all taps of `formula` in that order, and its
 /// values `centres` at the points.
 Value combine(Formula formula, Value points, Value probes, Value values, Value centres);
-
-using StencilWork = std::variant<Perturb<float>, Perturb<double>, Combine<float>, Combine<double>>;
-/// Queues the kernel of the stream's device. Defined where the backends are named.
-void run_stencil(const StencilWork& work, const Stream& stream);
 
 }  // namespace lamina::detail

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framework/graph/graph.hpp"
+#include "framework/graph/loss_notes.hpp"
 
 namespace lamina::detail {
 
@@ -60,8 +61,7 @@ class Trace {
   std::optional<DType> real;
   /// That of the model being traced.
   Precision precision = Precision::f32;
-  /// The axis of one sample that a loss took for the classes, so that metrics can agree with it.
-  std::optional<int> class_axis;
+  LossNotes loss;
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;

@@ -3,11 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/runtime.hpp"
 #include "framework/graph/primitives.hpp"
 
 namespace lamina {
@@ -37,28 +35,6 @@ Value unfold(Value x, const Window& window, std::int64_t count) {
   const std::int64_t size = std::exchange(shape[window.axis], count);
   shape.push_back(window.kernel);
   return view(Op::unfold, x, shape, window, [=](Value g, Value, int) { return fold(g, window, size); });
-}
-
-Value gather(Value x, int axis, Value indices) {
-  Shape shape = x.shape();
-  const std::int64_t size = std::exchange(shape[axis], indices.shape()[0]);
-  // Each entry sums the gradients that name it, in a fixed order.
-  const auto backward = [=](Value g, Value, int) {
-    const Value spread = reshape(g, shape.inserted(axis + 1, 1));
-    const Shape pairs = shape.inserted(axis + 1, size);
-    const Value entry = positions(pairs, axis + 1, DType::i64);
-    const Value index = reshape(indices, positions(pairs, axis, DType::i64).shape());
-    return sum(where(index == entry, spread, 0), axis);
-  };
-  return Trace::current().add({Op::gather, x.dtype(), shape, {}, Position{axis}, backward}, {x, indices});
-}
-
-void check_indices(Value indices, std::int64_t limit, const std::string& what) {
-  if (is_real(indices.dtype())) fail("each {} must be an integer, not {}", what, indices.dtype());
-  constexpr std::int64_t half = std::int64_t{1} << 31;
-  const Value index = reshape(cast(indices, DType::i64), {-1});
-  const Value report = minimum(maximum(index, -half), half - 1) + ((fault_code(what, limit) << 32) + half);
-  Trace::current().guard(amax(where(index < 0 || index >= limit, report, 0), 0));
 }
 
 }  // namespace detail
@@ -110,8 +86,7 @@ Value permute(Value x, const Axes& order) {
 }
 
 Value transpose(Value x, int axis_a, int axis_b) {
-  std::vector<int> order(x.shape().rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = detail::first_numbers(x.shape().rank());
   std::swap(order[x.shape().position(axis_a)], order[x.shape().position(axis_b)]);
   return permute(x, order);
 }
@@ -178,13 +153,19 @@ Value cat(const std::vector<Value>& parts, int axis) {
   return Trace::current().add({Op::concat, dtype, shape, {}, detail::Position{axis}, backward}, converted);
 }
 
-Value index_select(Value x, int axis, Value indices) {
-  if (indices.shape().rank() != 1)
-    fail("index_select: the indices need one axis, but have shape {}", indices.shape());
-  const std::int64_t size = x.shape()[axis];
-  detail::check_indices(indices, size, "index");
-  return detail::gather(x, x.shape().position(axis),
-                        minimum(maximum(cast(indices, DType::i64), 0), size - 1));
+Value stack(const std::vector<Value>& parts, int axis) {
+  std::vector<Value> entries = parts;
+  for (Value& entry : entries) entry = unsqueeze(entry, axis);
+  return cat(entries, axis);
 }
+
+Value select(Value x, int axis, std::int64_t index) {
+  const std::int64_t size = x.shape()[axis];
+  if (index < -size || index >= size) fail("select: axis {} of {} has no entry {}", axis, x.shape(), index);
+  if (index < 0) index += size;
+  return reshape(slice(x, axis, index, index + 1), x.shape().erased(axis));
+}
+
+Value unsqueeze(Value x, int axis) { return reshape(x, x.shape().inserted(axis, 1)); }
 
 }  // namespace lamina

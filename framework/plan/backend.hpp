@@ -25,6 +25,7 @@ class Target {
   virtual ~Target() = default;
   virtual Costs costs() const = 0;
   virtual Engine engine(const Contraction& op, DType result, const StepOptions& options) const = 0;
+  virtual bool has_kernel(const Attention& /*pass*/) const { return false; }
   /// Into how many pieces an accumulating task is cut to occupy the device.
   virtual std::int64_t parts(const Task& task) const = 0;
 };

@@ -18,6 +18,7 @@ struct CustomTask {
   std::shared_ptr<const Custom> custom;
   std::vector<Operand> inputs;
   Operand output;
+  SlotId byproduct = none;
 
   /// A function that calls the user's kernel for the stream's device. Throws if there is no such kernel.
   std::function<void()> bind(std::span<std::byte* const> addresses, const Stream& stream) const;

@@ -26,6 +26,13 @@ Register Evaluator::element(NodeId id, const Coordinates& at, Register guard) {
   return known_[key] = code_.load(slot, memory_.slots[slot], offset(strides, at), guard);
 }
 
+Coordinates Evaluator::broadcast_from(NodeId x, Coordinates at) const {
+  for (int axis = 0; axis < graph_[x].shape.rank(); ++axis) {
+    if (graph_[x].shape[axis] == 1) at[axis] = code_.number(0);
+  }
+  return at;
+}
+
 Register Evaluator::compute(const Node& node, Coordinates at, Register guard) {
   if (node.op == Op::constant) return code_.constant(node.as<Number>(), node.dtype);
   if (node.op == Op::iota) return code_.cast(code_.value_of(at[0]), node.dtype);
@@ -37,11 +44,7 @@ Register Evaluator::compute(const Node& node, Coordinates at, Register guard) {
                              [&](NodeId input) { return element(input, at, guard); });
       return code_.apply(node.as<Fn>(), node.dtype, arguments);
     }
-    case Op::broadcast:
-      for (int axis = 0; axis < node.shape.rank(); ++axis) {
-        if (graph_[x].shape[axis] == 1) at[axis] = code_.number(0);
-      }
-      return element(x, at, guard);
+    case Op::broadcast: return element(x, broadcast_from(x, at), guard);
     case Op::permute: {
       Coordinates source(at.size());
       for (std::size_t axis = 0; axis < at.size(); ++axis)
@@ -49,8 +52,8 @@ Register Evaluator::compute(const Node& node, Coordinates at, Register guard) {
       return element(x, source, guard);
     }
     case Op::gather: {
-      Index& entry = at[node.as<Position>().index];
-      entry = code_.term(element(node.inputs[1], {entry}, guard));
+      const NodeId indices = node.inputs[1];
+      at[node.as<Position>().index] = code_.term(element(indices, broadcast_from(indices, at), guard));
       return element(x, at, guard);
     }
     case Op::reshape:

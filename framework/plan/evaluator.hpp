@@ -30,6 +30,7 @@ class Evaluator {
   Index offset(const Strides& strides, const Coordinates& at) const;
 
  private:
+  Coordinates broadcast_from(NodeId x, Coordinates at) const;
   Register compute(const Node& node, Coordinates at, Register guard);
   Register unfold(const Node& node, Coordinates at, Register guard);
   Register fold(const Node& node, Coordinates at, Register guard);

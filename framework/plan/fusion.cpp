@@ -64,6 +64,10 @@ class Fuser {
   }
 
   void place(NodeId id) {
+    if (graph_[id].op == Op::byproduct) {
+      group_of_[id] = group_of_[graph_[id].inputs[0]];
+      return fusion_.groups[group_of_[id]].members.push_back(id);
+    }
     const bool is_product = graph_[id].op == Op::contract || graph_[id].op == Op::custom;
     const std::optional<int> host = is_product || plain_ ? std::nullopt : find_host(id);
     const int at = host ? *host : open({.domain = domain(id)});

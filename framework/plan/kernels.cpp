@@ -1,8 +1,8 @@
 // Writes the programs of each group, orders their loops to follow memory, and lays out what they store.
 
 #include <algorithm>
-#include <numeric>
 
+#include "framework/core/bytes.hpp"
 #include "framework/plan/evaluator.hpp"
 
 namespace lamina::detail {
@@ -15,12 +15,6 @@ struct Loop {
   std::int64_t scale;
 };
 using Loops = std::vector<Loop>;
-
-std::vector<int> first_numbers(std::size_t count) {
-  std::vector<int> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
-}
 
 /// The order of loops that walks the largest accesses most nearly in sequence.
 std::vector<int> memory_order(const Program& program, const std::vector<Slot>& slots) {
@@ -150,7 +144,7 @@ class KernelWriter {
       });
       if (task.accumulates()) task.parts = target_.parts(task);
     } else if (graph_[first].op == Op::custom) {
-      task.custom = custom_of(first);
+      task.custom = custom_of(group.members);
     } else {
       const Product& product = task.product.emplace(product_of(first));
       const int channels = lowered_.channel_axis(first);
@@ -190,13 +184,17 @@ class KernelWriter {
     return product;
   }
 
-  CustomTask custom_of(NodeId id) {
-    memory_.places[id] = {new_slot(id, lowered_.layouts.at(id)), lowered_.layouts.at(id).strides};
+  /// `results` are the op and its by-product, if that is used.
+  CustomTask custom_of(const std::vector<NodeId>& results) {
+    for (const NodeId x : results)
+      memory_.places[x] = {new_slot(x, lowered_.layouts.at(x)), lowered_.layouts.at(x).strides};
+    const NodeId id = results[0];
     const auto operand = [&](NodeId x) {
       return CustomTask::Operand{memory_.places.at(x).slot, graph_[x].shape, graph_[x].dtype};
     };
     CustomTask task{graph_[id].as<std::shared_ptr<const Custom>>(), {}, operand(id)};
     std::ranges::transform(graph_[id].inputs, std::back_inserter(task.inputs), operand);
+    if (results.size() > 1) task.byproduct = operand(results[1]).slot;
     return task;
   }
 

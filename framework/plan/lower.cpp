@@ -12,7 +12,10 @@ class Lowering {
   Lowering(const Target& target, const StepOptions& options)
       : target_(&target), options_(&options), out_(options.plain) {}
 
-  Lowered run(const Graph& graph) {
+  Lowered run(Graph graph) {
+    for (Node& node : graph.nodes) {
+      if (node.op == Op::either) choose(node, graph);
+    }
     const std::vector<bool> live = live_nodes(graph);
     std::vector<NodeId> renamed(graph.size(), none);
     for (NodeId id = 0; id < graph.size(); ++id) {
@@ -23,7 +26,7 @@ class Lowering {
       out_.origin = old.origin;
       if (old.op == Op::custom) std::ranges::for_each(node.inputs, [&](NodeId& x) { x = row_major(x); });
       renamed[id] = old.op == Op::contract ? contraction(node) : out_.add(node);
-      if (old.op == Op::argument || old.op == Op::variable || old.op == Op::custom)
+      if (old.op == Op::argument || old.op == Op::variable || old.op == Op::custom || old.op == Op::byproduct)
         layouts_.emplace(renamed[id], Layout::row_major(old.shape));
     }
     for (Output output : graph.outputs) {
@@ -37,6 +40,15 @@ class Lowering {
   }
 
  private:
+  /// Leaves `node` one input, which it passes on.
+  void choose(Node& node, const Graph& graph) const {
+    const std::optional<Attention>& pass =
+        graph[node.inputs[1]].as<std::shared_ptr<const Custom>>()->attention;
+    const bool fused = pass && !options_->plain && target_->has_kernel(*pass);
+    node.op = Op::reshape;
+    node.inputs = {node.inputs[fused ? 1 : 0]};
+  }
+
   /// Copies with the same `tag` are shared.
   NodeId copy(NodeId x, const Layout& layout, std::int64_t tag) {
     const NodeId id =

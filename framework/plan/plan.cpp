@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "framework/core/bytes.hpp"
 #include "framework/plan/passes.hpp"
@@ -29,7 +28,7 @@ std::vector<SlotId> Task::reads() const {
 std::vector<SlotId> Task::writes() const {
   std::vector<SlotId> slots;
   if (product) slots = {product->result, product->workspace};
-  if (custom) slots = {custom->output.slot};
+  if (custom) slots = {custom->output.slot, custom->byproduct};
   for (const Program* program : {&body, &finish}) {
     for (const Store& store : program->stores) slots.push_back(store.access.slot);
   }
@@ -47,14 +46,12 @@ Layout Layout::ordered(const Shape& shape, const std::vector<int>& order, int mu
 }
 
 Layout Layout::row_major(const Shape& shape) {
-  std::vector<int> order(shape.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = first_numbers(shape.rank());
   return ordered(shape, order);
 }
 
 Layout Layout::channels_last(const Shape& shape, int channel_axis, int multiple) {
-  std::vector<int> order(shape.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = first_numbers(shape.rank());
   std::rotate(order.begin() + channel_axis, order.begin() + channel_axis + 1, order.end());
   return ordered(shape, order, multiple);
 }

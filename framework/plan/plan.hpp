@@ -46,6 +46,10 @@ struct Engine {
   std::int64_t workspace_bytes = 0;
   /// Asks the plan to turn the taps along the width into channels, and then to ask again.
   bool unfolds_width = false;
+  /// Asks the plan to write a depthwise convolution out in element-wise ops.
+  bool by_taps = false;
+  /// With `by_taps`: to store the padding too, where testing for it costs more than a copy.
+  bool stores_padding = false;
 };
 
 struct Product {

@@ -1,7 +1,8 @@
 #include "framework/plan/rewriter.hpp"
 
 #include <cmath>
-#include <numeric>
+
+#include "framework/core/bytes.hpp"
 
 namespace lamina::detail {
 
@@ -33,8 +34,7 @@ NodeId Rewriter::resize(NodeId x, int axis, std::int64_t size) {
 
 NodeId Rewriter::move_axis(NodeId x, int from, int to) {
   const Shape& shape = graph[x].shape;
-  std::vector<int> order(shape.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = first_numbers(shape.rank());
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
   return add({Op::permute, graph[x].dtype, shape.erased(from).inserted(to, shape[from]), {x}, order});

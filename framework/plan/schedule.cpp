@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <numeric>
 
+#include "framework/core/bytes.hpp"
 #include "framework/plan/assembler.hpp"
 #include "framework/plan/passes.hpp"
 
@@ -96,8 +96,7 @@ class Scheduler {
     for (int task = 0; task < count; ++task) {
       if (!plain && !awaited[task] && level[task] > 0 && can_defer(tasks_[task])) level[task] = count;
     }
-    std::vector<int> sequence(count);
-    std::iota(sequence.begin(), sequence.end(), 0);
+    std::vector<int> sequence = first_numbers(count);
     std::ranges::stable_sort(sequence, {}, [&](int task) { return level[task]; });
 
     Plan plan;

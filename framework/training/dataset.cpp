@@ -45,7 +45,7 @@ struct Batches::State {
     if (shuffle) rows = detail::shuffle(rows, samples, detail::mix(seed, epoch));
     std::vector<Value> gathered;
     gathered.reserve(fields.size());
-    for (const Variable& field : fields) gathered.push_back(detail::gather(field, 0, rows));
+    for (const Variable& field : fields) gathered.push_back(detail::take(field, 0, rows));
     return gathered;
   }
 };

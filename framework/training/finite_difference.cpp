@@ -110,7 +110,7 @@ Tensor finite_difference(const std::function<Value(Value)>& function, const Tens
     const Value slopes = detail::combine(formula, flat, probes, values, centres);
 
     const Value column = arange(size, DType::i64) - first;
-    const Value spread = detail::gather(slopes, 1, minimum(maximum(column, 0), chunk - 1));
+    const Value spread = detail::take(slopes, 1, minimum(maximum(column, 0), chunk - 1));
     result.assign(where(column >= 0 && column < chunk, spread, result));
     cursor.assign(cursor + chunk);
   };

@@ -88,7 +88,8 @@ class Sweep {
     if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
     if (optimizer_ != nullptr) update(loss);
     loss_sum_.assign(loss_sum_ + cast(reshape(loss, {}), DType::f64) * count);
-    if (const std::optional<int> axis = class_axis(outputs[0], target, detail::Trace::current().class_axis)) {
+    if (const std::optional<int> axis =
+            class_axis(outputs[0], target, detail::Trace::current().loss.class_axis)) {
       classifies_ = true;
       const Value correct = cast(sum(argmax(outputs[0], *axis) == target), DType::f64);
       accuracy_sum_.assign(accuracy_sum_ + correct / target.shape().erased(0).size());

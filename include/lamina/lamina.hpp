@@ -9,6 +9,7 @@
 #include <lamina/data/mnist.hpp>
 #include <lamina/files/npy.hpp>
 #include <lamina/files/safetensors.hpp>
+#include <lamina/graph/attention.hpp>
 #include <lamina/graph/custom_op.hpp>
 #include <lamina/graph/ops.hpp>
 #include <lamina/layers/basic.hpp>

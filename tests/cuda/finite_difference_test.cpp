@@ -1,6 +1,6 @@
 // The GPU's side of finite differences and of the planted bugs.
 
-#include "cuda/finite_difference.hpp"
+#include "cuda/element_work.hpp"
 
 #include "cuda/compiler.hpp"
 #include "tests/cuda/plans.hpp"
@@ -22,8 +22,8 @@ const bool connected = (launch_planted = launch_on_gpu) != nullptr;
 
 TEST(Kernels, OfFiniteDifferencesCompile) {
   for (const detail::cuda::Hardware& hardware : {turing, hopper}) {
-    const std::string cubin = detail::cuda::compile(detail::cuda::stencil_source, hardware.architecture);
-    for (const char* name : detail::cuda::stencil_kernels)
+    const std::string cubin = detail::cuda::compile(detail::cuda::element_source, hardware.architecture);
+    for (const char* name : detail::cuda::element_kernels)
       EXPECT_NE(cubin.find(std::string(".text.") + name), std::string::npos) << name;
   }
 }

@@ -58,7 +58,7 @@ std::vector<Slope> Prober::measure(std::span<const Probe> probes) {
 
 void Prober::trace_tap(Subject& subject) const {
   const Value row = quotient(cursor_, taps);
-  const Value moved = perturb(point_, gather(probes_, 0, row), cursor_ - row * taps);
+  const Value moved = perturb(point_, take(probes_, 0, row), cursor_ - row * taps);
   // Subtracting before summing keeps the outputs that didn't move from adding their rounding.
   const Value change = subject.weigh(subject.output_at(reshape(moved, {-1})) - output_);
   values_.assign(where(arange(table_rows * taps, DType::i64) == cursor_, change, values_));

@@ -16,5 +16,8 @@ Initializer zeros();
 Initializer ones();
 /// Uniform between `low` and `high`.
 Initializer uniform(double low, double high);
+Initializer normal(double mean = 0, double deviation = 1);
+/// torch.nn.init.xavier_uniform_.
+Initializer glorot_uniform();
 
 }  // namespace lamina

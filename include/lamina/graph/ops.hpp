@@ -6,8 +6,8 @@
 #include <initializer_list>
 #include <vector>
 
+#include <lamina/graph/require.hpp>
 #include <lamina/graph/value.hpp>
-#include <lamina/graph/window.hpp>
 
 namespace lamina {
 
@@ -47,10 +47,19 @@ Value rsqrt(Value x);
 Value exp(Value x);
 Value log(Value x);
 Value log1p(Value x);
+Value expm1(Value x);
+Value erf(Value x);
 Value sin(Value x);
 Value cos(Value x);
 Value tanh(Value x);
 Value abs(Value x);
+Value sign(Value x);
+Value floor(Value x);
+Value ceil(Value x);
+/// Halves go to the even neighbour.
+Value round(Value x);
+/// The gradient passes where `x` is from `low` to `high`, both included.
+Value clamp(Value x, Value low, Value high);
 Value relu(Value x);
 Value sigmoid(Value x);
 Value cast(Value x, DType dtype);
@@ -67,6 +76,10 @@ Value amax(Value x, const Axes& axes, bool keep = false);
 Value amin(Value x, const Axes& axes, bool keep = false);
 /// The position of the first largest element.
 Value argmax(Value x, int axis, bool keep = false);
+Value argmin(Value x, int axis, bool keep = false);
+/// The sample variance, which divides by one less than the count.
+Value var(Value x, const Axes& axes, bool keep = false);
+Value logsumexp(Value x, const Axes& axes, bool keep = false);
 Value log_softmax(Value x, int axis);
 Value softmax(Value x, int axis);
 
@@ -83,19 +96,38 @@ Value broadcast_to(Value x, const Shape& shape);
 Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1);
 Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double fill = 0);
 Value cat(const std::vector<Value>& parts, int axis);
-/// The entries of `axis` that the one-axis `indices` name. An index out of range is an error.
+/// Joins parts of one shape along a new `axis`.
+Value stack(const std::vector<Value>& parts, int axis);
+/// One entry of `axis`, without that axis.
+Value select(Value x, int axis, std::int64_t index);
+/// `x` with a new `axis` of size 1.
+Value unsqueeze(Value x, int axis);
+
+// Indexing. An index out of range is an error, and the step then changes no variable.
+/// The entries of `axis` that the one-axis `indices` name.
 Value index_select(Value x, int axis, Value indices);
+/// For each of `indices`, which has the rank of `x`: the element of `x` at its place, but at that index
+/// along `axis`.
+Value gather(Value x, int axis, Value indices);
+/// `x` with the elements of `source` (or one number) written where `gather` would read them. Of several
+/// that go to one place, the last stays.
+Value scatter(Value x, int axis, Value indices, Value source);
+/// The same, but adds them, in a fixed order.
+Value scatter_add(Value x, int axis, Value indices, Value source);
+/// Integers with a new last axis, 1 at each index and 0 elsewhere.
+Value one_hot(Value indices, std::int64_t classes);
+
+struct TopK {
+  Value values;
+  Value indices;
+};
+/// The `count` largest (or smallest) along `axis`, in order. Ties keep their order, and NaN is the largest.
+TopK topk(Value x, std::int64_t count, int axis = -1, bool largest = true);
 
 /// The product of the last two axes; the others broadcast. It runs in the precision of the model that
 /// calls it.
 Value matmul(Value a, Value b);
 /// `x` [..., in] times the transpose of `weight` [out, in].
 Value linear(Value x, Value weight);
-/// Cross-correlates `x` [batch, channels, ...] with `weight` [filters, channels / groups, ...] over one
-/// to three spatial axes. `options.bias` is the layer's concern.
-Value convolution(Value x, Value weight, const ConvOptions& options = {});
-/// The largest of each window over all axes of `x` after the second. The first of tied elements gets
-/// the gradient.
-Value max_pool(Value x, PerAxis kernel, const PoolOptions& options = {});
 
 }  // namespace lamina

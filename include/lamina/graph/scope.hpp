@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include <lamina/graph/initializers.hpp>
+#include <lamina/graph/random.hpp>
 #include <lamina/graph/value.hpp>
 #include <lamina/graph/variable.hpp>
 
@@ -62,8 +63,9 @@ class Scope {
   Precision precision() const;
   /// The dotted path of this layer, such as "3.body.0".
   const std::string& path() const;
-  /// Floats uniform in [0, 1), new at every call and step, and fixed by the model's seed.
-  Value rand(const Shape& shape);
+  /// The model's random numbers, fixed by its seed.
+  Random random() const;
+  Value rand(const Shape& shape) const { return random().uniform(shape); }
 
  private:
   Scope child(std::string_view name);

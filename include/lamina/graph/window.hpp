@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include <lamina/core/shape.hpp>
+#include <lamina/graph/require.hpp>
 
 namespace lamina {
 
@@ -40,13 +40,6 @@ struct PoolOptions {
 };
 
 namespace detail {
-
-[[noreturn]] void throw_misfit(const char* layer, const char* reason, const Shape& a, const Shape& b);
-
-/// Throws "layer: reason: a and b". In a constant expression the compiler prints this call instead.
-constexpr void require(bool fits, const char* layer, const char* reason, const Shape& a, const Shape& b) {
-  if (!fits) throw_misfit(layer, reason, a, b);
-}
 
 constexpr Shape window_shape(PerAxis kernel, int axes) {
   Shape shape;

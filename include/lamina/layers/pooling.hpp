@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lamina/graph/convolution.hpp>
 #include <lamina/graph/ops.hpp>
 #include <lamina/graph/scope.hpp>
 

@@ -1,4 +1,4 @@
-#include "cpu/finite_difference.hpp"
+#include "cpu/element_work.hpp"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 
 namespace lamina::detail::cpu {
 
-void run_stencil(const StencilWork& work) {
+void run_elements(const ElementWork& work) {
   constexpr std::int64_t block = 1 << 14;
   const auto run = [](const auto& kernel) {
     const std::int64_t size = kernel.size();

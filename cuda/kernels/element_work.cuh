@@ -1,7 +1,8 @@
 #pragma once
 
-// Builds the perturbed points of finite differences, and combines a function's values at them.
+// The kernels of `ElementWork`: finite differences, sorting and sums by key.
 
+#include "framework/graph/sorting.hpp"
 #include "framework/graph/stencils.hpp"
 
 namespace lamina::detail {
@@ -19,5 +20,9 @@ extern "C" __global__ void perturb_f32(Perturb<float> work) { write_all(work); }
 extern "C" __global__ void perturb_f64(Perturb<double> work) { write_all(work); }
 extern "C" __global__ void combine_f32(Combine<float> work) { write_all(work); }
 extern "C" __global__ void combine_f64(Combine<double> work) { write_all(work); }
+extern "C" __global__ void merge(Merge work) { write_all(work); }
+extern "C" __global__ void find_starts(FindStarts work) { write_all(work); }
+extern "C" __global__ void fold_f32(FoldByKey<float> work) { write_all(work); }
+extern "C" __global__ void fold_f64(FoldByKey<double> work) { write_all(work); }
 
 }  // namespace lamina::detail

@@ -1,4 +1,4 @@
-#include "cuda/finite_difference.hpp"
+#include "cuda/element_work.hpp"
 
 #include <algorithm>
 
@@ -8,14 +8,14 @@
 
 namespace lamina::detail::cuda {
 
-void run_stencil(const StencilWork& work, const Stream& stream) {
+void run_elements(const ElementWork& work, const Stream& stream) {
   constexpr unsigned block = 256;
   constexpr std::int64_t most_blocks = 1 << 16;
   const int architecture = Gpu::get(stream.device().index()).hardware().architecture;
-  const Module module = load_modules({stencil_source}, architecture).front();
+  const Module module = load_modules({element_source}, architecture).front();
   const auto launch = [&]<class Work>(const Work& arguments) {
     const auto grid = static_cast<unsigned>(std::min(divide_up(arguments.size(), block), most_blocks));
-    const Kernel<Work> kernel(module, stencil_kernels.at(work.index()));
+    const Kernel<Work> kernel(module, element_kernels.at(work.index()));
     kernel({.grid = grid, .block = block, .stream = stream}, arguments);
   };
   std::visit(launch, work);

@@ -3,26 +3,9 @@
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 #include "layers/channels.hpp"
+#include "layers/moments.hpp"
 
 namespace lamina {
-namespace {
-
-/// The biased variance of `x`, whose mean over `axes` is `average`.
-Value variance_of(Value x, Value average, const Axes& axes) {
-  // Float sums resolve any spread that bf16 can express, so one pass will do. Below their rounding error
-  // the difference is noise, and might be zero: the floor keeps such a channel from blowing up.
-  if (x.dtype() == DType::bf16) {
-    const Value variance = mean(square(detail::widened(x)), axes, true) - square(average);
-    const Value noise = detach(square(average)) * 0x1p-23;
-    return where(variance < noise, noise, variance);
-  }
-  // The identity holds for any constant shift, to every order of derivative. This one avoids
-  // cancellation, and detaching it saves the backward pass a second sweep.
-  const Value shift = detach(average);
-  return mean(square(x - shift), axes, true) - square(average - shift);
-}
-
-}  // namespace
 
 Value BatchNorm::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
@@ -47,7 +30,7 @@ Value BatchNorm::operator()(Scope& self, Value x) const {
     std::vector<int> axes = detail::spatial_axes(x);
     axes.push_back(0);
     average = mean(wide, axes, true);
-    variance = variance_of(x, average, axes);
+    variance = detail::variance_of(x, average, axes);
     const auto blend = [&](const Variable& running, Value seen) {
       running.assign((1 - options.momentum) * running + options.momentum * reshape(seen, channels));
     };

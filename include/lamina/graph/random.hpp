@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include <lamina/graph/variable.hpp>
+
+namespace lamina {
+namespace detail {
+struct RandomState;
+}
+
+/// Draws random numbers inside a step: new ones at every call and replay, fixed by the seed, and the same
+/// on every device. Copies share their sequence.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed);
+
+  /// Floats in [0, 1).
+  Value uniform(const Shape& shape) const;
+  /// Floats with mean 0 and deviation 1.
+  Value normal(const Shape& shape) const;
+  /// From `low` up to, not including, `high`.
+  Value integers(const Shape& shape, std::int64_t low, std::int64_t high) const;
+  /// Positions along the last axis of `logits`, each as likely as its softmax.
+  Value categorical(Value logits) const;
+
+ private:
+  friend class Scope;
+  friend struct detail::RandomState;
+  explicit Random(Variable key) : key_(std::move(key)) {}
+
+  Variable key_;
+};
+
+}  // namespace lamina

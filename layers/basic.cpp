@@ -2,11 +2,11 @@
 
 namespace lamina {
 
-Value Flatten::operator()(Scope& /*self*/, Value x) const { return reshape(x, {x.shape()[0], -1}); }
-
 Value Dropout::operator()(Scope& self, Value x) const {
   if (!self.training() || rate == 0) return x;
-  return where(self.rand(x.shape()) >= rate, x * (rate < 1 ? 1 / (1 - rate) : 0), 0);
+  Shape draws = x.shape();
+  for (int axis = 2; whole_channels && axis < draws.rank(); ++axis) draws[axis] = 1;
+  return where(self.random().uniform(draws) >= rate, x * (rate < 1 ? 1 / (1 - rate) : 0), 0);
 }
 
 }  // namespace lamina

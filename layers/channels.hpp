@@ -6,12 +6,16 @@
 
 namespace lamina::detail {
 
-/// One value for each channel, shaped to broadcast over `x` [batch, channels, ...].
-inline Value per_channel(Value values, Value x) {
-  Shape shape{1, x.shape()[1]};
+/// `values` laid along `axis`, to broadcast over `x`.
+inline Value along(Value values, int axis, Value x) {
+  Shape shape;
   while (shape.rank() < x.shape().rank()) shape.push_back(1);
+  shape[axis] = values.shape().size();
   return reshape(values, shape);
 }
+
+/// One value for each channel, shaped to broadcast over `x` [batch, channels, ...].
+inline Value per_channel(Value values, Value x) { return along(values, 1, x); }
 
 inline std::vector<int> spatial_axes(Value x) {
   std::vector<int> axes;

@@ -13,6 +13,7 @@ struct Geometry {
   Shape weight;
   Shape output;
   ConvOptions options;
+  bool ceil_mode = false;
 };
 
 PerAxis per_axis(const std::vector<int>& v) {
@@ -30,7 +31,8 @@ Geometry random_geometry(int seed, bool pooling) {
   const int batch = between(1, 3);
   const int channels = between(1, 5 - groups);
   const int filters = groups * (pooling ? channels : between(1, 3));
-  Geometry geometry{{batch, groups * channels}, {filters, channels}, {batch, filters}, {}};
+  Geometry geometry{
+      {batch, groups * channels}, {filters, channels}, {batch, filters}, {}, pooling && seed % 2 == 1};
   std::vector<int> strides;
   std::vector<int> paddings;
   std::vector<int> dilations;
@@ -38,11 +40,15 @@ Geometry random_geometry(int seed, bool pooling) {
     const int kernel = between(1, 6 - axes);
     const int stride = strides.emplace_back(between(1, 3));
     const int padding = paddings.emplace_back(between(0, pooling ? kernel / 2 : 2));
-    const int reach = (kernel - 1) * dilations.emplace_back(pooling ? 1 : between(1, 2)) + 1;
-    const int size = std::max(1, reach - 2 * padding) + between(0, 12 / axes);
+    const int reach = (kernel - 1) * dilations.emplace_back(between(1, 2)) + 1;
+    // An input as long as the dilation leaves no window of a pool with nothing but padding.
+    const int size = std::max(pooling ? dilations.back() : 1, reach - 2 * padding) + between(0, 12 / axes);
     geometry.input.push_back(size);
     geometry.weight.push_back(kernel);
-    geometry.output.push_back((size + 2 * padding - reach) / stride + 1);
+    int count = (size + 2 * padding - reach) / stride + 1;
+    const bool leaves_some = (count - 1) * stride + reach < size + 2 * padding;
+    if (geometry.ceil_mode && leaves_some && count * stride < size + padding) ++count;
+    geometry.output.push_back(count);
   }
   geometry.options = {per_axis(strides), per_axis(paddings), per_axis(dilations), groups};
   return geometry;
@@ -92,16 +98,29 @@ void expect_convolution_matches_loops(Device device, const Geometry& geometry, D
   const auto passes = [&](Value in, Value weight, Value upstream) {
     const Value out = convolution(in, weight, geometry.options);
     const std::vector<Value> slopes = gradients(sum(out * upstream), {in, weight});
-    return std::array{out, slopes[0], slopes[1]};
+    // The transposed convolution is the adjoint, so the same three results come of it in another order.
+    const ConvOptions& options = geometry.options;
+    std::vector<int> unread;
+    for (int axis = 0; axis + 2 < geometry.input.rank(); ++axis) {
+      const std::int64_t reach = (geometry.weight[axis + 2] - 1) * options.dilation[axis] + 1;
+      unread.push_back((geometry.input[axis + 2] + 2 * options.padding[axis] - reach) % options.stride[axis]);
+    }
+    const Value back =
+        conv_transpose(upstream, weight,
+                       {options.stride, options.padding, per_axis(unread), options.dilation, options.groups});
+    const std::vector<Value> back_slopes = gradients(sum(back * in), {upstream, weight});
+    return std::array{out, slopes[0], slopes[1], back_slopes[0], back, back_slopes[1]};
   };
   const Results results = Step(passes, {.device = device, .plain = plain})(arguments);
-  EXPECT_TRUE(same(results[0], tensor_of(geometry.output, y, dtype)));
-  EXPECT_TRUE(same(results[1], tensor_of(geometry.input, dx, dtype)));
-  EXPECT_TRUE(same(results[2], tensor_of(geometry.weight, dw, dtype)));
+  for (const int first : {0, 3}) {
+    EXPECT_TRUE(same(results[first], tensor_of(geometry.output, y, dtype))) << first;
+    EXPECT_TRUE(same(results[first + 1], tensor_of(geometry.input, dx, dtype))) << first;
+    EXPECT_TRUE(same(results[first + 2], tensor_of(geometry.weight, dw, dtype))) << first;
+  }
 }
 
 /// Few distinct values make many ties, which the first element must win.
-void expect_pooling_matches_loops(Device device, const Geometry& geometry) {
+void expect_pooling_matches_loops(Device device, const Geometry& geometry, bool count_padding) {
   SCOPED_TRACE(to_string(geometry.input) + " with " + to_string(geometry.weight));
   const Tensor in = random_integers(geometry.input, -4, 1, 1, DType::f32);
   const Tensor upstream = random_integers(geometry.output, -9, 9, 2, DType::f32);
@@ -109,27 +128,49 @@ void expect_pooling_matches_loops(Device device, const Geometry& geometry) {
   const std::vector<double> dy = upstream.to_vector<double>();
   std::vector<double> y;
   std::vector<double> dx(x.size());
+  std::vector<double> average;
+  std::vector<double> average_dx(x.size());
+  const ConvOptions& options = geometry.options;
   Shape window = geometry.weight;
   window[0] = window[1] = 1;
   const std::vector<Index> taps = indices_of(window);
   for (const Index& out : indices_of(geometry.output)) {
-    std::int64_t best = -1;
+    std::vector<std::int64_t> inside;
+    double count = 0;
     for (const Index& tap : taps) {
       const std::int64_t from = source_of(geometry, out, tap, out[1]);
-      if (from >= 0 && (best < 0 || x[from] > x[best])) best = from;
+      if (from >= 0) inside.push_back(from);
+      bool overhangs = false;
+      for (int axis = 0; axis + 2 < window.rank(); ++axis) {
+        overhangs |= out[axis + 2] * options.stride[axis] + tap[axis + 2] * options.dilation[axis] >=
+                     geometry.input[axis + 2] + 2 * options.padding[axis];
+      }
+      count += (count_padding ? !overhangs : from >= 0) ? 1 : 0;
     }
-    dx.at(best) += dy[y.size()];
+    std::int64_t best = inside.at(0);
+    average.push_back(0);
+    for (const std::int64_t from : inside) {
+      if (x[from] > x[best]) best = from;
+      average.back() += x[from] / count;
+      average_dx[from] += dy[y.size()] / count;
+    }
+    dx[best] += dy[y.size()];
     y.push_back(x[best]);
   }
 
   const auto passes = [&](Value v, Value slope) {
-    const Value out = max_pool(v, per_axis(std::vector<int>(window.begin() + 2, window.end())),
-                               {.stride = geometry.options.stride, .padding = geometry.options.padding});
-    return std::pair(out, gradient(sum(out * slope), v));
+    const PerAxis kernel = per_axis(std::vector<int>(window.begin() + 2, window.end()));
+    const PoolOptions pool{options.stride, options.padding, options.dilation, geometry.ceil_mode,
+                           count_padding};
+    const Value largest = max_pool(v, kernel, pool);
+    const Value middle = avg_pool(v, kernel, pool);
+    return std::array{largest, gradient(sum(largest * slope), v), middle, gradient(sum(middle * slope), v)};
   };
   const Results results = run_once(device, passes, in, upstream);
   EXPECT_TRUE(same(results[0], tensor_of(geometry.output, y)));
   EXPECT_TRUE(same(results[1], tensor_of(geometry.input, dx)));
+  EXPECT_TRUE(near(results[2], tensor_of(geometry.output, average), tolerance_of(Precision::f32)));
+  EXPECT_TRUE(near(results[3], tensor_of(geometry.input, average_dx), tolerance_of(Precision::f32)));
 }
 
 bool add_geometries() {
@@ -140,9 +181,9 @@ bool add_geometries() {
                                        seed % 5 == 0);
     });
   }
-  for (int seed = 0; seed < 12; ++seed) {
+  for (int seed = 0; seed < 24; ++seed) {
     add_device_test("RandomPooling", "seed" + std::to_string(seed), [=](Device device) {
-      expect_pooling_matches_loops(device, random_geometry(seed, true));
+      expect_pooling_matches_loops(device, random_geometry(seed, true), seed % 4 < 2);
     });
   }
   return true;

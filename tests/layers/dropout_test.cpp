@@ -48,5 +48,30 @@ DEVICE_TEST(Dropout, MasksFollowTheSeedAlone) {
   EXPECT_FALSE(same(mask(device, 1), mask(device, 2)));
 }
 
+DEVICE_TEST(Dropout, ChannelsGoAsAWhole) {
+  const Model model(input(count / 4, 3) | channel_dropout(0.75), {.device = device, .seed = 1});
+  const std::vector<float> y =
+      run_once(
+          device, [&](Value x) { return model(x); }, Tensor::full({4, count / 4, 3}, 1))
+          .to_vector<float>();
+  for (std::size_t i = 0; i < y.size(); ++i) ASSERT_EQ(y[i], y[i - i % 3]);
+  expect_share(std::ranges::count(y, 4) / 3, 0.25);
+}
+
+DEVICE_TEST(Dropout, ReachesInsideSequenceLayers) {
+  const Tensor x = random_tensor({2, 2, 4}, 1, DType::f32);
+  const auto trained = [&](const Model& model) { return Step([&](Value in) { return model(in); }); };
+  const Model attends(input(2, 4) | multi_head_attention(2, {.dropout = 0.5}), {.device = device});
+  EXPECT_FALSE(near(trained(attends)(x), attends.predict(x), 0.01));
+  // With everything dropped, only a block's shortcuts are left, and a second layer never sees the input.
+  const Model block(input(2, 4) | transformer_block(2, {.hidden = 4, .dropout = 1, .norm_first = true}),
+                    {.device = device});
+  EXPECT_TRUE(same(trained(block)(x), x));
+  const Model stack(input(2, 4) | gru(2, {.layers = 2, .dropout = 1}), {.device = device});
+  Step step = trained(stack);
+  EXPECT_TRUE(same(step(x), step(random_tensor({2, 2, 4}, 2, DType::f32))));
+  EXPECT_FALSE(near(step(x), stack.predict(x), 0.01));
+}
+
 }  // namespace
 }  // namespace lamina::test

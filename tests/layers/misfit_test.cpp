@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "tests/support.hpp"
 
 namespace lamina::test {
@@ -18,6 +20,50 @@ TEST(Misfit, NamesTheLayerAndBothShapes) {
   EXPECT_TRUE(refused(input(1, 4, 4) | concat(relu(), conv2d(2, 3)), {"concat", "[1, 4, 4]", "[2, 2, 2]"}));
   EXPECT_TRUE(refused(input(3, 4, 4) | conv2d(4, 1, {.groups = 2}), {"groups", "[3, 4, 4]", "[4, 4, 4]"}));
   EXPECT_TRUE(refused(input(4) | global_avg_pool(), {"global_avg_pool", "[4]"}));
+}
+
+TEST(Misfit, WindowsAndShapes) {
+  EXPECT_TRUE(refused(input(1, 4, 4) | conv1d(2, 3), {"conv1d", "[1, 4, 4]", "[3]"}));
+  EXPECT_TRUE(refused(input(1, 4, 4, 4) | conv3d(2, {3, 3}), {"conv3d", "number of axes"}));
+  EXPECT_TRUE(refused(input(1, 4) | conv1d(2, 3, {.stride = 2, .padding = "same"}), {"same", "stride"}));
+  EXPECT_TRUE(throws([] { conv1d(2, 3, {.padding = "full"}); }, {"padding", "same"}));
+  EXPECT_TRUE(refused(input(1, 4) | conv_transpose1d(2, 3, {.output_padding = 1}), {"output padding"}));
+  EXPECT_TRUE(refused(input(1, 2) | conv_transpose1d(2, 3, {.padding = 2}), {"no output", "[1, 2]"}));
+  EXPECT_TRUE(refused(input(1, 2) | avg_pool1d(3), {"avg_pool1d", "[1, 2]", "[3]"}));
+  EXPECT_TRUE(refused(input(1, 4) | adaptive_max_pool({2, 2}), {"adaptive_max_pool", "[1, 4]"}));
+  EXPECT_TRUE(refused(input(1, 4) | upsample(0), {"upsample", "positive"}));
+  EXPECT_TRUE(refused(input(1, 4) | upsample(2, {.align_corners = true}), {"align_corners"}));
+  static_assert(!std::is_convertible_v<double, PerAxis>, "a factor of 1.5 would become 1");
+  EXPECT_TRUE(refused(input(1, 4) | pad({4, 0}, {.mode = PadMode::reflect}), {"pad", "[1, 4]", "[4, 0]"}));
+  EXPECT_TRUE(refused(input(1, 4) | pad({1}), {"pad", "pairs"}));
+  EXPECT_TRUE(refused(input(1, 4) | pad({-2, -2}), {"pad", "nothing"}));
+  EXPECT_TRUE(refused(input(6) | reshape({4, -1}), {"reshape", "[6]", "[4, -1]"}));
+  EXPECT_TRUE(refused(input(6) | reshape({-1, -1}), {"reshape", "[-1, -1]"}));
+  EXPECT_TRUE(refused(input(2, 3) | permute({0, -2}), {"permute", "[2, 3]", "[0, -2]"}));
+  EXPECT_TRUE(refused(input(6) | group_norm(4), {"group_norm", "[6]", "[4]"}));
+  EXPECT_TRUE(refused(input(6) | layer_norm({.axes = 2}), {"layer_norm", "[6]", "[2]"}));
+  EXPECT_TRUE(refused(input(6) | softmax(1), {"[6]", "axis 1"}));
+  EXPECT_TRUE(refused(input(4) | product_of(linear(1), relu()), {"product_of", "[1]", "[4]"}));
+}
+
+TEST(Misfit, Sequences) {
+  EXPECT_TRUE(refused(input(3) | embedding(5, 2), {"layer 0", "integer"}));
+  EXPECT_TRUE(refused(input<int>(3) | embedding(5, 2, {.padding_index = 5}), {"padding index", "[5, 2]"}));
+  EXPECT_TRUE(refused(input(6, 2) | positional_embedding(5), {"positional_embedding", "[6, 2]", "[5]"}));
+  EXPECT_TRUE(refused(input(3, 4) | transformer_block(3), {"transformer_block", "heads", "[3, 4]"}));
+  EXPECT_TRUE(refused(input(3, 4) | multi_head_attention(2, {.dropout = 2}), {"dropout"}));
+  EXPECT_TRUE(refused(input(4) | lstm(2), {"lstm", "[4]"}));
+  const auto table = input<int>(3) | embedding(5, 2);
+  EXPECT_TRUE(refused(table | tied("0.weight", linear(4)), {"layer 1", "[4, 2]", "[5, 2]"}));
+  EXPECT_TRUE(refused(table | tied("table", linear(5)), {"layer 1", "table"}));
+  const ModelOptions cpu{.device = Device::cpu()};
+  EXPECT_TRUE(
+      throws([&] { Model(table, cpu).predict(tensor_of({1, 3}, {0, 5, 1}, DType::i32)); }, {"index", "5"}));
+  EXPECT_TRUE(
+      throws([&] { const Model model(inputs(input(3, 4), input<int>(5)), multi_head_attention(2), cpu); },
+             {"padding mask", "[2, 3]", "[2, 5]"}));
+  EXPECT_TRUE(throws([&] { const Model model(inputs(input(3, 4), input(5)), gru(5), cpu); },
+                     {"gru", "state", "[2, 1, 5]", "[2, 5]"}));
 }
 
 TEST(Misfit, AResidualNeverBroadcasts) {

@@ -75,9 +75,76 @@ DEVICE_TEST(Numerics, TheFirstTieInAPoolGetsTheGradient) {
                    tensor_of({1, 1, 2, 2}, {0, 1, 0, 0})));
 }
 
-DEVICE_TEST(Numerics, AnEvenKernelOverPaddingAtTheEnd) {
+DEVICE_TEST(Numerics, TheFirstTieInAGlobalOrAdaptivePoolGetsTheGradient) {
+  const Model model(input(1, 5) | concat(global_max_pool(), adaptive_max_pool(3) | flatten()),
+                    {.device = device});
+  const auto slope = [&](Value x) { return gradient(sum(model(x)), x); };
+  EXPECT_TRUE(same(run_once(device, slope, tensor_of({1, 1, 5}, {1, 2, 2, 2, 2})),
+                   tensor_of({1, 1, 5}, {0, 3, 0, 1, 0})));
+}
+
+DEVICE_TEST(Numerics, ActivationsAtTheirKinksAndFarOut) {
+  const auto both = [](Value x) {
+    std::vector<Value> found;
+    for (const Value y : {leaky_relu(x, 0.5), clipped_relu(x), elu(x, 2), softplus(x), silu(x), gelu(x),
+                          gelu(x, {.approximate = true})}) {
+      found.push_back(cat({y, gradient(sum(y), x)}, 0));
+    }
+    return found;
+  };
+  const Results results = run_once(device, both, list_of({-1024, 0, 1024}, DType::f32));
+  EXPECT_TRUE(same(results[0], list_of({-512, 0, 1024, 0.5, 0.5, 1})));
+  EXPECT_TRUE(same(results[1], list_of({0, 0, 6, 0, 0, 0})));
+  EXPECT_TRUE(same(results[2], list_of({-2, 0, 1024, 0, 2, 1})));
+  EXPECT_TRUE(near(results[3], list_of({0, std::log(2), 1024, 0, 0.5, 1}), 1e-9));
+  for (int i = 4; i < 7; ++i) EXPECT_TRUE(same(results[i], list_of({0, 0, 1024, 0, 0.5, 1}))) << i;
+  const auto at_ceiling = [](Value x) { return gradient(sum(clipped_relu(x)), x); };
+  EXPECT_TRUE(same(run_once(device, at_ceiling, list_of({5, 6})), list_of({1, 0})));
+}
+
+DEVICE_TEST(Numerics, LayerNormKeepsASmallVarianceBesideALargeMean) {
+  const Model model(input(2) | layer_norm(), {.device = device});
+  const double scaled = 1 / std::sqrt(1 + 1e-5);
+  EXPECT_TRUE(near(model.predict(tensor_of({2, 2}, {9999, 10001, 100, 100})),
+                   tensor_of({2, 2}, {-scaled, scaled, 0, 0}), tolerance_of(Precision::f32)));
+}
+
+TEST(Numerics, LayersKeepBf16) {
+  const auto probe = [](Scope& self, Value x) {
+    x = self.apply("layers",
+                   linear(4) | gelu() | elu() | layer_norm() | rms_norm() | group_norm(2) | scale() | bias() |
+                       upsample(2, {.mode = Interpolation::linear}) | avg_pool1d(2) | adaptive_avg_pool(3),
+                   x);
+    EXPECT_EQ(x.dtype(), DType::bf16);
+    EXPECT_EQ(self.apply("lstm", lstm(2), x).dtype(), DType::bf16);
+    return x;
+  };
+  const Model model(input(2, 3) | probe, {.device = Device::cpu(), .precision = Precision::bf16});
+}
+
+TEST(Numerics, FirstWeightsArePyTorchs) {
+  const Model model(input<int>(2) | embedding(50, 24, {.padding_index = 1}) | multi_head_attention(2) |
+                        gru(16) | conv_transpose1d(25, 4),
+                    {.device = Device::cpu(), .seed = 1});
+  const auto largest = [&](const char* path) {
+    double found = 0;
+    for (const double value : model.parameter(path).to_vector<double>())
+      found = std::max(found, std::abs(value));
+    return found;
+  };
+  const std::vector<double> table = model.parameter("0.weight").to_vector<double>();
+  EXPECT_EQ(std::count(table.begin() + 24, table.begin() + 48, 0), 24);
+  EXPECT_EQ(std::ranges::count(table, 0), 24);
+  EXPECT_GT(largest("0.weight"), 2.5);
+  EXPECT_NEAR(largest("1.in_proj_weight"), std::sqrt(6.0 / (24 + 72)), 0.01);
+  EXPECT_EQ(largest("1.in_proj_bias") + largest("1.out_proj.bias"), 0);
+  EXPECT_NEAR(largest("2.weight_ih_l0"), 1 / std::sqrt(16), 0.01);
+  EXPECT_NEAR(largest("3.weight"), 1 / std::sqrt(25 * 4), 0.01);
+}
+
+DEVICE_TEST(Numerics, SamePaddingOfAnEvenKernelGoesAtTheEnd) {
   const auto convolve = [](Value x) {
-    return convolution(pad(pad(x, 2, 0, 1), 3, 0, 1), full({1, 1, 2, 2}, 1, DType::f64));
+    return convolution(x, full({1, 1, 2, 2}, 1, DType::f64), {.padding = "same"});
   };
   EXPECT_TRUE(same(run_once(device, convolve, tensor_of({1, 1, 2, 2}, {1, 2, 3, 4})),
                    tensor_of({1, 1, 2, 2}, {10, 6, 7, 4})));

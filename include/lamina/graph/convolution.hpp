@@ -1,15 +1,20 @@
 #pragma once
 
+// Ops that slide a window over the one to three spatial axes of `x` [batch, channels, ...].
+
 #include <lamina/graph/value.hpp>
 #include <lamina/graph/window.hpp>
 
 namespace lamina {
 
-/// Cross-correlates `x` [batch, channels, ...] with `weight` [filters, channels / groups, ...] over one
-/// to three spatial axes. `options.bias` is the layer's concern.
+/// Cross-correlates `x` with `weight` [filters, channels / groups, ...]. `options.bias` is the layer's
+/// concern.
 Value convolution(Value x, Value weight, const ConvOptions& options = {});
-/// The largest of each window over all axes of `x` after the second. The first of tied elements gets
-/// the gradient.
+/// The adjoint of a convolution, with `weight` [channels, filters / groups, ...].
+Value conv_transpose(Value x, Value weight, const ConvTransposeOptions& options = {});
+/// The largest of each window. The first of tied elements gets the gradient.
 Value max_pool(Value x, PerAxis kernel, const PoolOptions& options = {});
+/// The mean of each window.
+Value avg_pool(Value x, PerAxis kernel, const PoolOptions& options = {});
 
 }  // namespace lamina

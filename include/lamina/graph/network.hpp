@@ -82,7 +82,7 @@ concept Operand = std::is_class_v<T> && !std::is_convertible_v<T, Value> && !std
 template <class T>
 concept LayerLike =
     Operand<T> &&
-    (requires { typename T::Flattens; } || requires { typename T::NamesItself; } || Shaped<T> ||
+    (requires { typename T::Flattens; } || requires { typename T::NamesItself; } || requires { typename T::IsLayer; } || Shaped<T> ||
      requires { &T::operator(); } || std::is_invocable_v<const T&, Scope&, Value>);
 
 }  // namespace detail

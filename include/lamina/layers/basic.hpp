@@ -1,6 +1,6 @@
 #pragma once
 
-// Layers without parameters that need no window.
+// Identity and dropout.
 
 #include <lamina/graph/ops.hpp>
 #include <lamina/graph/scope.hpp>
@@ -13,25 +13,9 @@ struct Identity {
 };
 constexpr Identity identity() { return {}; }
 
-/// A function of each element, as a layer.
-struct Activation {
-  Value (*function)(Value);
-
-  static constexpr Shape output(Shape in) { return in; }
-  Value operator()(Scope& /*self*/, Value x) const { return function(x); }
-};
-constexpr Activation relu() { return {relu}; }
-constexpr Activation sigmoid() { return {sigmoid}; }
-
-struct Flatten {
-  static constexpr Shape output(Shape in) { return {in.size()}; }
-  Value operator()(Scope& self, Value x) const;
-};
-/// Makes each sample one axis, in channel, height, width order.
-constexpr Flatten flatten() { return {}; }
-
 struct Dropout {
   double rate;
+  bool whole_channels = false;
 
   static constexpr Shape output(Shape in) { return in; }
   Value operator()(Scope& self, Value x) const;
@@ -42,5 +26,7 @@ constexpr Dropout dropout(double rate = 0.5) {
   if (!valid) throw Error("dropout: the rate must be between 0 and 1");
   return {rate};
 }
+/// torch.nn.Dropout1d, 2d or 3d: the same for each channel of each sample as a whole.
+constexpr Dropout channel_dropout(double rate = 0.5) { return {dropout(rate).rate, true}; }
 
 }  // namespace lamina

@@ -3,27 +3,65 @@
 // Layers made of layers. `a | b` is in <lamina/graph/network.hpp>.
 
 #include <array>
+#include <cstdint>
+#include <functional>
+#include <string>
 #include <string_view>
 #include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
 
 #include <lamina/graph/network.hpp>
 #include <lamina/graph/ops.hpp>
 #include <lamina/layers/basic.hpp>
+#include <lamina/layers/linear.hpp>
 
 namespace lamina {
+namespace detail {
+
+/// A copy of a text that a constant can hold, so that one built at run time can't dangle.
+template <std::size_t Capacity>
+class Text {
+ public:
+  constexpr Text(std::string_view text, const char* too_long) : length_(text.size()) {
+    if (length_ > Capacity) throw Error(too_long);
+    for (std::size_t i = 0; i < length_; ++i) letters_[i] = text[i];
+  }
+  constexpr std::string_view view() const { return {letters_.data(), length_}; }
+
+ private:
+  std::array<char, Capacity> letters_{};
+  std::size_t length_;
+};
+
+enum class Join : std::uint8_t { concat, sum, product };
+
+/// One sample's shape once the branch `next` has joined those before it.
+constexpr Shape joined(Join join, Shape before, const Shape& next) {
+  if (join == Join::concat) {
+    const bool fits = before.rank() > 0 && next.rank() > 0 && before.erased(0) == next.erased(0);
+    require(fits, "concat", "the parts differ in more than their first axis", before, next);
+    before[0] += next[0];
+  } else {
+    require(before == next, join == Join::sum ? "sum_of" : "product_of", "the parts give different shapes",
+            before, next);
+  }
+  return before;
+}
+Value joined(Join join, const std::vector<Value>& branches);
+
+}  // namespace detail
 
 template <class Layer>
 class Named {
  public:
   using NamesItself = void;
-  static constexpr std::size_t max_length = 63;
 
-  constexpr Named(std::string_view name, const Layer& layer) : length_(name.size()), layer_(layer) {
-    if (length_ > max_length) throw Error("named: a name has at most 63 characters");
-    for (std::size_t i = 0; i < length_; ++i) name_[i] = name[i];
-  }
+  constexpr Named(std::string_view name, const Layer& layer)
+      : name_(name, "named: a name has at most 63 characters"), layer_(layer) {}
 
-  constexpr std::string_view name() const { return {name_.data(), length_}; }
+  constexpr std::string_view name() const { return name_.view(); }
   constexpr Shape output(Shape in) const
     requires Shaped<Layer>
   {
@@ -35,9 +73,7 @@ class Named {
   }
 
  private:
-  // A copy, so that a name built at run time can't dangle.
-  std::array<char, max_length> name_{};
-  std::size_t length_;
+  detail::Text<63> name_;
   Layer layer_;
 };
 
@@ -76,64 +112,131 @@ constexpr Residual<Body, Shortcut> residual(const Body& body, const Shortcut& sh
 }
 
 template <class... Parts>
-struct Concat {
+struct Branches {
+  detail::Join join;
   std::tuple<Parts...> parts;
 
-  static constexpr Shape join(const std::array<Shape, sizeof...(Parts)>& shapes) {
-    Shape out = shapes[0];
-    for (std::size_t i = 1; i < shapes.size(); ++i) {
-      const bool fits = out.rank() > 0 && shapes[i].rank() > 0 && out.erased(0) == shapes[i].erased(0);
-      detail::require(fits, "concat", "the parts differ in more than their first axis", shapes[0], shapes[i]);
-      out[0] += shapes[i][0];
-    }
-    return out;
-  }
   constexpr Shape output(Shape in) const
     requires(Shaped<Parts> && ...)
   {
-    return std::apply([&](const Parts&... part) { return join({part.output(in)...}); }, parts);
+    const auto shapes =
+        std::apply([&](const Parts&... part) { return std::array{part.output(in)...}; }, parts);
+    Shape out = shapes[0];
+    for (std::size_t i = 1; i < shapes.size(); ++i) out = detail::joined(join, out, shapes[i]);
+    return out;
   }
   Value operator()(Scope& self, Value x) const {
     detail::Numbering numbering;
     const auto run = [&](const Parts&... part) {
       return std::vector<Value>{numbering.apply(self, part, x)...};
     };
-    const std::vector<Value> outputs = std::apply(run, parts);
-    std::array<Shape, sizeof...(Parts)> shapes;
-    for (std::size_t i = 0; i < shapes.size(); ++i) shapes[i] = outputs[i].shape().erased(0);
-    join(shapes);
-    return cat(outputs, 1);
+    return detail::joined(join, std::apply(run, parts));
   }
 };
 
 /// Runs every part on the same input and joins their channels (each sample's first axis).
 template <class First, class... Rest>
-constexpr Concat<First, Rest...> concat(const First& first, const Rest&... rest) {
-  return {{first, rest...}};
+constexpr Branches<First, Rest...> concat(const First& first, const Rest&... rest) {
+  return {detail::Join::concat, {first, rest...}};
+}
+/// Runs every part on the same input and adds their outputs, which must have one shape.
+template <class First, class... Rest>
+constexpr Branches<First, Rest...> sum_of(const First& first, const Rest&... rest) {
+  return {detail::Join::sum, {first, rest...}};
+}
+/// The same, but multiplies them.
+template <class First, class... Rest>
+constexpr Branches<First, Rest...> product_of(const First& first, const Rest&... rest) {
+  return {detail::Join::product, {first, rest...}};
 }
 
-template <class Layer>
+template <class Make>
 struct Repeat {
   int count;
-  Layer layer;
+  Make make;
 
   constexpr Shape output(Shape in) const
-    requires Shaped<Layer>
+    requires Shaped<std::invoke_result_t<const Make&, int>>
   {
-    for (int i = 0; i < count; ++i) in = layer.output(in);
+    for (int i = 0; i < count; ++i) in = make(i).output(in);
     return in;
   }
-  Value operator()(Scope& self, Value x) const {
-    for (int i = 0; i < count; ++i) x = self.apply(std::to_string(i), layer, x);
+  /// Every layer gets the `shared` inputs too, such as a padding mask.
+  template <class... Shared>
+  Value operator()(Scope& self, Value x, const Shared&... shared) const {
+    for (int i = 0; i < count; ++i) x = self.apply(std::to_string(i), make(i), x, shared...);
     return x;
   }
 };
 
-/// `layer` `count` times in a row, each with parameters of its own.
+namespace detail {
 template <class Layer>
-constexpr Repeat<Layer> repeat(int count, const Layer& layer) {
+struct Always {
+  Layer layer;
+  constexpr const Layer& operator()(int /*index*/) const { return layer; }
+};
+}  // namespace detail
+
+/// `count` layers in a row, each with parameters of its own: copies of `layer` or, if that is a function of
+/// an int, `layer(0)`, `layer(1)` and so on.
+template <class Layer>
+constexpr auto repeat(int count, Layer layer) {
   if (count < 0) throw Error("repeat: the count can't be negative");
-  return {count, layer};
+  if constexpr (std::is_invocable_v<const Layer&, int>) {
+    return Repeat<Layer>{count, layer};
+  } else {
+    return Repeat<detail::Always<Layer>>{count, {layer}};
+  }
+}
+
+template <class Function>
+struct Lambda {
+  using IsLayer = void;
+  Function function;
+
+  template <class... Inputs>
+  auto operator()([[maybe_unused]] Scope& self, const Inputs&... inputs) const {
+    if constexpr (std::is_invocable_v<const Function&, Scope&, const Inputs&...>) {
+      return function(self, inputs...);
+    } else {
+      return function(inputs...);
+    }
+  }
+};
+
+/// A layer from a function of `Value`s, with or without a `Scope&` in front.
+template <class Function = Value (*)(Value)>
+constexpr Lambda<Function> lambda(Function function) {
+  return {function};
+}
+
+/// Layers of any types in a row, for a network whose parts are chosen at run time.
+class Sequential {
+ public:
+  /// Appends a layer from one `Value` to one.
+  template <class Layer>
+  Sequential& add(Layer layer) {
+    parts_.emplace_back([layer = std::move(layer)](Scope& self, detail::Numbering& numbering, Value x) {
+      return numbering.apply(self, layer, x);
+    });
+    return *this;
+  }
+  Value operator()(Scope& self, Value x) const;
+
+ private:
+  std::vector<std::function<Value(Scope&, detail::Numbering&, Value)>> parts_;
+};
+
+struct Tied {
+  detail::Text<255> path;
+  Linear layer;
+
+  constexpr Shape output(Shape in) const { return layer.output(in); }
+  Value operator()(Scope& self, Value x) const;
+};
+/// `layer`, whose weight is the earlier parameter at the model's `path`, such as an embedding's table.
+constexpr Tied tied(std::string_view path, const Linear& layer) {
+  return {{path, "tied: a path has at most 255 characters"}, layer};
 }
 
 }  // namespace lamina

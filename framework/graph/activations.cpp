@@ -1,0 +1,57 @@
+#include <lamina/graph/activations.hpp>
+
+#include <cmath>
+#include <numbers>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+
+namespace lamina {
+namespace {
+
+/// Rounds bf16 once, rather than after each op of `formula`.
+template <class Formula>
+Value in_float(Value x, const Formula& formula) {
+  x = detail::as_real(x);
+  return cast(formula(detail::widened(x)), x.dtype());
+}
+
+}  // namespace
+
+Value leaky_relu(Value x, double slope) {
+  return in_float(x, [&](Value v) { return where(v > 0, v, v * slope); });
+}
+
+Value clipped_relu(Value x, double ceiling) {
+  const bool valid = ceiling > 0;
+  if (!valid) detail::fail("clipped_relu: the ceiling must be positive, not {}", ceiling);
+  return in_float(x, [&](Value v) { return where(v >= ceiling, ceiling, relu(v)); });
+}
+
+// Here and in softplus the inner `where` keeps the unused branch finite, or its gradient would be NaN.
+Value elu(Value x, double alpha) {
+  return in_float(x, [&](Value v) { return where(v > 0, v, alpha * expm1(where(v > 0, 0, v))); });
+}
+
+Value gelu(Value x, const GeluOptions& options) {
+  return in_float(x, [&](Value v) {
+    const Value odd = options.approximate
+                          ? tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * square(v)))
+                          : erf(v * (std::numbers::sqrt2 / 2));
+    return 0.5 * v * (1 + odd);
+  });
+}
+
+Value silu(Value x) {
+  return in_float(x, [](Value v) { return v * sigmoid(v); });
+}
+
+Value softplus(Value x, double beta) {
+  if (!std::isnormal(beta)) detail::fail("softplus: beta must be finite and not zero, but is {}", beta);
+  return in_float(x, [&](Value v) {
+    const Value straight = v * beta > 20;
+    return where(straight, v, log1p(exp(where(straight, 0, v * beta))) / beta);
+  });
+}
+
+}  // namespace lamina

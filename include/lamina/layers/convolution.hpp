@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+
+#include <lamina/graph/convolution.hpp>
+#include <lamina/graph/scope.hpp>
+
+namespace lamina {
+
+struct Conv {
+  const char* name;
+  int rank;
+  std::int64_t filters;
+  PerAxis kernel;
+  ConvOptions options;
+
+  constexpr Shape output(Shape in) const {
+    return detail::convolved(name, in, filters, detail::spatial_sizes(name, in, kernel, rank), options);
+  }
+  Value operator()(Scope& self, Value x) const;
+};
+/// torch.nn.Conv1d, 2d and 3d.
+constexpr Conv conv1d(std::int64_t filters, PerAxis kernel, const ConvOptions& options = {}) {
+  return {"conv1d", 1, filters, kernel, options};
+}
+constexpr Conv conv2d(std::int64_t filters, PerAxis kernel, const ConvOptions& options = {}) {
+  return {"conv2d", 2, filters, kernel, options};
+}
+constexpr Conv conv3d(std::int64_t filters, PerAxis kernel, const ConvOptions& options = {}) {
+  return {"conv3d", 3, filters, kernel, options};
+}
+
+struct ConvTranspose {
+  const char* name;
+  int rank;
+  std::int64_t filters;
+  PerAxis kernel;
+  ConvTransposeOptions options;
+
+  constexpr Shape output(Shape in) const {
+    return detail::convolved(name, in, filters, detail::spatial_sizes(name, in, kernel, rank), options);
+  }
+  Value operator()(Scope& self, Value x) const;
+};
+/// torch.nn.ConvTranspose1d, 2d and 3d.
+constexpr ConvTranspose conv_transpose1d(std::int64_t filters, PerAxis kernel,
+                                         const ConvTransposeOptions& options = {}) {
+  return {"conv_transpose1d", 1, filters, kernel, options};
+}
+constexpr ConvTranspose conv_transpose2d(std::int64_t filters, PerAxis kernel,
+                                         const ConvTransposeOptions& options = {}) {
+  return {"conv_transpose2d", 2, filters, kernel, options};
+}
+constexpr ConvTranspose conv_transpose3d(std::int64_t filters, PerAxis kernel,
+                                         const ConvTransposeOptions& options = {}) {
+  return {"conv_transpose3d", 3, filters, kernel, options};
+}
+
+}  // namespace lamina

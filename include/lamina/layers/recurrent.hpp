@@ -1,0 +1,61 @@
+#pragma once
+
+// Recurrent layers over sequences [batch, steps, width], unrolled in the step that runs them. A state is
+// [batch, layers * directions, hidden], or a number that fills that shape.
+
+#include <array>
+#include <cstdint>
+
+#include <lamina/graph/ops.hpp>
+#include <lamina/graph/scope.hpp>
+
+namespace lamina {
+
+struct RecurrentOptions {
+  int layers = 1;
+  bool bias = true;
+  /// Between layers.
+  double dropout = 0;
+  bool bidirectional = false;
+  /// Gives only the last layer's final hidden state, [directions * hidden], in place of every step's.
+  bool last_only = false;
+};
+
+namespace detail {
+constexpr Shape recurred(const char* layer, const Shape& in, std::int64_t hidden,
+                         const RecurrentOptions& options) {
+  require(in.rank() == 2, layer, "the input must be [steps, width]", in, {hidden});
+  require(hidden > 0 && options.layers > 0, layer, "the layers and the hidden size must be positive", in,
+          {options.layers, hidden});
+  const std::int64_t width = options.bidirectional ? 2 * hidden : hidden;
+  return options.last_only ? Shape{width} : Shape{in[0], width};
+}
+}  // namespace detail
+
+struct Lstm {
+  std::int64_t hidden;
+  RecurrentOptions options;
+
+  constexpr Shape output(Shape in) const { return detail::recurred("lstm", in, hidden, options); }
+  /// The output, from a state of zeros.
+  Value operator()(Scope& self, Value x) const { return (*this)(self, x, 0, 0)[0]; }
+  /// The output, the final hidden state and the final cell state.
+  std::array<Value, 3> operator()(Scope& self, Value x, Value state, Value cell) const;
+};
+/// torch.nn.LSTM, batch first.
+constexpr Lstm lstm(std::int64_t hidden, const RecurrentOptions& options = {}) { return {hidden, options}; }
+
+struct Gru {
+  std::int64_t hidden;
+  RecurrentOptions options;
+
+  constexpr Shape output(Shape in) const { return detail::recurred("gru", in, hidden, options); }
+  /// The output, from a state of zeros.
+  Value operator()(Scope& self, Value x) const { return (*this)(self, x, 0)[0]; }
+  /// The output and the final state.
+  std::array<Value, 2> operator()(Scope& self, Value x, Value state) const;
+};
+/// torch.nn.GRU, batch first.
+constexpr Gru gru(std::int64_t hidden, const RecurrentOptions& options = {}) { return {hidden, options}; }
+
+}  // namespace lamina

@@ -1,0 +1,25 @@
+#include <lamina/layers/embedding.hpp>
+
+#include <algorithm>
+
+namespace lamina {
+
+Value Embedding::operator()(Scope& self, Value indices) const {
+  const Shape out = output(indices.shape().erased(0)).inserted(0, indices.shape()[0]);
+  const std::int64_t padding = (options.padding_index.value_or(0) + count) % count;
+  const auto initial = [&](const Shape& shape, std::uint64_t seed) {
+    Tensor table = normal(0, 1)(shape, seed).to(DType::f64);
+    if (options.padding_index) std::fill_n(table.buffer<double>().data() + padding * width, width, 0.0);
+    return table;
+  };
+  Value rows = index_select(self.parameter("weight", {count, width}, initial), 0, reshape(indices, {-1}));
+  if (options.padding_index) rows = where(reshape(indices, {-1, 1}) == padding, detach(rows), rows);
+  return reshape(rows, out);
+}
+
+Value PositionalEmbedding::operator()(Scope& self, Value x) const {
+  const Shape in = output(x.shape().erased(0));
+  return x + slice(self.parameter("weight", {length, in[1]}, normal(0, 1)), 0, 0, in[0]);
+}
+
+}  // namespace lamina

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "framework/core/fail.hpp"
 #include "framework/graph/functions.hpp"
 
 namespace lamina {
@@ -17,6 +18,27 @@ Initializer drawn(Draw draw) {
     for (std::int64_t i = 0; i < size; ++i) values[i] = draw(static_cast<std::int64_t>(seed), i);
     return tensor;
   };
+}
+
+/// Draws around 0 with a given variance.
+using Centred = Initializer (*)(double variance);
+Initializer centred_uniform(double variance) {
+  return uniform(-std::sqrt(3 * variance), std::sqrt(3 * variance));
+}
+Initializer centred_normal(double variance) { return normal(0, std::sqrt(variance)); }
+
+/// The variance is `scale` over a mean of the two fans, in which the fan out has the weight `outward`.
+Initializer by_fans(Centred centred, double scale, double outward) {
+  return [=](const Shape& shape, std::uint64_t seed) {
+    if (shape.rank() < 2) detail::fail("He and Glorot initializers need two axes or more, but got {}", shape);
+    const auto fan_in = static_cast<double>(shape.erased(0).size());
+    const auto fan_out = static_cast<double>(shape.erased(1).size());
+    return centred(scale / std::lerp(fan_in, fan_out, outward))(shape, seed);
+  };
+}
+
+Initializer he(Centred centred, const HeOptions& options) {
+  return by_fans(centred, 2 / (1 + options.slope * options.slope), options.fan_out ? 1 : 0);
 }
 
 }  // namespace
@@ -38,12 +60,9 @@ Initializer normal(double mean, double deviation) {
   });
 }
 
-Initializer glorot_uniform() {
-  return [](const Shape& shape, std::uint64_t seed) {
-    const double bound =
-        std::sqrt(6.0 / static_cast<double>(shape.erased(0).size() + shape.erased(1).size()));
-    return uniform(-bound, bound)(shape, seed);
-  };
-}
+Initializer he_uniform(const HeOptions& options) { return he(centred_uniform, options); }
+Initializer he_normal(const HeOptions& options) { return he(centred_normal, options); }
+Initializer glorot_uniform(double gain) { return by_fans(centred_uniform, gain * gain, 0.5); }
+Initializer glorot_normal(double gain) { return by_fans(centred_normal, gain * gain, 0.5); }
 
 }  // namespace lamina

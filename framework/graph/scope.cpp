@@ -25,12 +25,12 @@ void check_name(std::string_view name) {
 /// The entry `name` of `node`. While the model is built, a missing one comes from `make`.
 template <class Make>
 Variable entry(LayerNode& node, const ModelPass& pass, std::string_view name, const Shape& shape,
-               bool trained, Make make) {
+               bool trained, std::uint64_t seed, Make make) {
   check_name(name);
   const LayerNode::Entry* found = node.find(name);
   if (found == nullptr) {
     if (!pass.building) fail("\"{}\" didn't exist when the model was built", name);
-    found = &node.entries.emplace_back(LayerNode::Entry{std::string(name), make(), trained});
+    found = &node.entries.emplace_back(LayerNode::Entry{std::string(name), make(), trained, seed});
   }
   if (found->trained != trained) fail("\"{}\" names both a parameter and a state", name);
   if (found->variable.shape() != shape) {
@@ -62,6 +62,12 @@ std::string Numbering::claim(std::string name) {
   return taken_.emplace_back(std::move(name));
 }
 
+Tensor draw(const Initializer& initializer, const Shape& shape, std::uint64_t seed) {
+  Tensor values = initializer(shape, seed);
+  if (values.shape() != shape) fail("the initializer was asked for {}, but gave {}", shape, values.shape());
+  return values;
+}
+
 std::string LayerNode::path_of(std::string_view name) const {
   return path.empty() ? std::string(name) : fmt::format("{}.{}", path, name);
 }
@@ -81,10 +87,11 @@ const LayerNode::Entry* LayerNode::find(std::string_view below) const {
 using detail::fail;
 
 Value Scope::parameter(std::string_view name, const Shape& shape, const Initializer& initializer) {
-  return detail::entry(*node_, *pass_, name, shape, true, [&] {
-    std::int64_t seed = pass_->seed;
-    for (const char letter : node_->path_of(name)) seed = fn::mix(seed, static_cast<unsigned char>(letter));
-    return detail::on_device(initializer(shape, seed).to(detail::weight_type(pass_->precision)), *pass_);
+  std::int64_t seed = pass_->seed;
+  for (const char letter : node_->path_of(name)) seed = fn::mix(seed, static_cast<unsigned char>(letter));
+  return detail::entry(*node_, *pass_, name, shape, true, seed, [&] {
+    return detail::on_device(detail::draw(initializer, shape, seed).to(detail::weight_type(pass_->precision)),
+                             *pass_);
   });
 }
 
@@ -92,24 +99,40 @@ Value Scope::tie(std::string_view name, std::string_view path) {
   const detail::LayerNode::Entry* source = pass_->root.find(path);
   if (source == nullptr) fail("tie: the model has no parameter \"{}\" before this layer", path);
   const Variable shared = source->variable;
-  return detail::entry(*node_, *pass_, name, shared.shape(), source->trained,
+  return detail::entry(*node_, *pass_, name, shared.shape(), source->trained, source->seed,
                        [&] { return Variable(shared); });
 }
 
 Variable Scope::state(std::string_view name, const Tensor& initial) {
-  return detail::entry(*node_, *pass_, name, initial.shape(), false,
+  return detail::entry(*node_, *pass_, name, initial.shape(), false, 0,
                        [&] { return detail::on_device(initial, *pass_); });
 }
 
-Scope Scope::child(std::string_view name) {
+Scope Scope::child(std::string_view name, const std::type_info& type) {
   detail::check_name(name);
   const std::string path = node_->path_of(name);
   const auto found = std::ranges::find(node_->children, path, &detail::LayerNode::path);
-  return {found != node_->children.end() ? *found : node_->children.emplace_back(detail::LayerNode{path}),
-          *pass_};
+  detail::LayerNode& node =
+      found != node_->children.end() ? *found : node_->children.emplace_back(detail::LayerNode{path});
+  node.type = &type;
+  node.outputs.clear();
+  return {node, *pass_};
 }
 
-bool Scope::training() const { return pass_->mode == Mode::train; }
+void Scope::note_outputs(Value output) {
+  if (detail::Trace::is_set(output)) node_->outputs.push_back(output.shape());
+}
+
+bool Scope::training() const {
+  const auto is_frozen_state = [](const detail::LayerNode::Entry& entry) {
+    if (entry.trained) return false;
+    // The step now depends on the answer, even if the layer leaves this variable alone.
+    detail::Trace::current().read(entry.variable);
+    return detail::VariableState::of(entry.variable).frozen;
+  };
+  return pass_->mode == Mode::train && std::ranges::none_of(node_->entries, is_frozen_state);
+}
+
 Precision Scope::precision() const { return pass_->precision; }
 const std::string& Scope::path() const { return node_->path; }
 

@@ -27,6 +27,8 @@ Trace& Trace::current() {
   return *innermost;
 }
 
+bool Trace::active() { return innermost != nullptr; }
+
 Value Trace::add(Node node, const std::vector<Value>& inputs) {
   if (node.shape.size() == 0) fail("a step can't hold an empty tensor, but one has shape {}", node.shape);
   for (const Value input : inputs) node.inputs.push_back(id(input));
@@ -47,6 +49,11 @@ Value Trace::value(NodeId id) const {
   value.trace_ = serial_;
   value.node_ = id;
   return value;
+}
+
+void Trace::replace(Value old, Value earlier) {
+  Node& node = graph_.nodes[id(old)];
+  node = {Op::elementwise, node.dtype, node.shape, {id(earlier)}, Fn::cast};
 }
 
 int Trace::position_of(const Variable& variable) {
@@ -92,7 +99,8 @@ void Trace::assign(const Variable& variable, Value value) {
 
 std::vector<Value> Trace::versions(const Variable& variable) const {
   const auto entry = positions_.find(&VariableState::of(variable));
-  return entry == positions_.end() ? std::vector<Value>() : histories_[entry->second].versions;
+  if (entry == positions_.end() || entry->first->frozen) return {};
+  return histories_[entry->second].versions;
 }
 
 void Trace::discard_assignments() {

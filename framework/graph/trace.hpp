@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -15,12 +16,20 @@ struct VariableState {
   bool weak = false;
   /// Set once a model or a compiled step relies on its address.
   bool placed = false;
+  /// Optimizers leave it alone, and so does its layer. A step is traced anew when this changes.
+  bool frozen = false;
 
   static VariableState& of(const Variable& variable);
   /// A variable over `tensor` itself, which stays on its device.
   static Variable adopt(const Tensor& tensor, bool weak = false);
   /// Moves it to `device` for good, or throws if it lives elsewhere.
   void place(Device device);
+};
+
+/// Values that a step hands to the host after each run, besides its results.
+struct Delivery {
+  std::function<void(const std::vector<Tensor>&)> receive;
+  std::vector<Value> values;
 };
 
 /// While alive, records the ops that this thread runs.
@@ -33,16 +42,19 @@ class Trace {
 
   /// Throws outside a step.
   static Trace& current();
+  static bool active();
 
   Value add(Node node, const std::vector<Value>& inputs = {});
   static bool is_set(Value value) { return value.trace_ != 0; }
   NodeId id(Value value) const;
   Value value(NodeId id) const;
   const Graph& graph() const { return graph_; }
+  /// The users of `old` get `earlier` instead, which has its shape and was made before it.
+  void replace(Value old, Value earlier);
 
   Value read(const Variable& variable);
   void assign(const Variable& variable, Value value);
-  /// Every state of `variable` that has been read so far.
+  /// The states of `variable` to train it by: all that have been read so far, or none if it is frozen.
   std::vector<Value> versions(const Variable& variable) const;
   void discard_assignments();
   /// If `fault` isn't zero, the step reports it and assigns nothing.
@@ -65,6 +77,7 @@ class Trace {
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;
+  std::vector<Delivery> deliveries;
 
  private:
   struct History {

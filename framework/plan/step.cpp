@@ -1,6 +1,7 @@
 #include <lamina/plan/step.hpp>
 
 #include <algorithm>
+#include <exception>
 #include <list>
 #include <mutex>
 
@@ -20,24 +21,37 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
+/// What a plan assumes about one of its variables.
+struct Binding {
+  Variable variable;
+  std::byte* home;
+  bool frozen;
+};
+
 /// A step for one set of argument types, with its memory.
 class Compiled {
  public:
-  Compiled(std::vector<TensorType> signature, const Graph& graph, Device device, const StepOptions& options)
+  Compiled(std::vector<TensorType> signature, const Graph& graph, std::vector<Delivery> deliveries,
+           Device device, const StepOptions& options)
       : signature_(std::move(signature)),
-        variables_(graph.variables),
+        deliveries_(std::move(deliveries)),
         device_(device),
         plan_(make_plan(graph, backend(device).target(), options)),
         arena_(device, plan_.arena_bytes) {
-    for (const Variable& variable : variables_) {
-      VariableState::of(variable).place(device);
-      homes_.push_back(address_of(variable.tensor()));
+    for (const Variable& variable : graph.variables) {
+      VariableState& state = VariableState::of(variable);
+      state.place(device);
+      bindings_.push_back({variable, address_of(state.tensor), state.frozen});
     }
     std::vector<std::byte*> addresses;
     addresses.reserve(plan_.slots.size());
-    for (const Slot& slot : plan_.slots) addresses.push_back(address(slot));
+    for (const Slot& slot : plan_.slots) {
+      addresses.push_back(address(slot));
+      if (slot.kind == Slot::Kind::argument) argument_slots_.push_back(slot);
+      if (slot.kind == Slot::Kind::result) result_slots_.push_back(slot);
+    }
     for (const Output& output : graph.outputs) {
-      if (output.kind == Output::Kind::assignment) assigned_.push_back(variables_[output.index]);
+      if (output.kind == Output::Kind::assignment) assigned_.push_back(graph.variables[output.index]);
       if (output.kind == Output::Kind::result)
         results_.push_back({graph[output.node].shape, graph[output.node].dtype});
     }
@@ -45,6 +59,18 @@ class Compiled {
   }
 
   const std::vector<TensorType>& signature() const { return signature_; }
+  const std::vector<Delivery>& deliveries() const { return deliveries_; }
+
+  /// Whether just the variables that were frozen when it was traced are frozen now.
+  bool is_current() const {
+    return std::ranges::all_of(bindings_, [](const Binding& binding) {
+      const VariableState& state = VariableState::of(binding.variable);
+      if (address_of(state.tensor) != binding.home)
+        fail("the buffer of a variable of shape {} was replaced after this step was compiled",
+             state.tensor.shape());
+      return state.frozen == binding.frozen;
+    });
+  }
 
   Profile profile(const std::vector<Tensor>& arguments) {
     receive(arguments);
@@ -57,7 +83,8 @@ class Compiled {
     return profile;
   }
 
-  Results run(const std::vector<Tensor>& arguments, std::int64_t count) {
+  /// Gives the results, and then the values of each delivery.
+  std::vector<Tensor> run(const std::vector<Tensor>& arguments, std::int64_t count) {
     receive(arguments);
     executable_->run(count);
     throw_if_faulted(runtime(device_), fault_word());
@@ -65,11 +92,9 @@ class Compiled {
     std::vector<Tensor> results;
     results.reserve(results_.size());
     for (const TensorType& type : results_) results.push_back(Tensor::empty(type.shape, type.dtype, device_));
-    for (const Slot& slot : plan_.slots) {
-      if (slot.kind == Slot::Kind::result)
-        copy_bytes(device_, address_of(results[slot.index]), device_, address(slot), slot.bytes());
-    }
-    return Results(std::move(results));
+    for (const Slot& slot : result_slots_)
+      copy_bytes(device_, address_of(results[slot.index]), device_, address(slot), slot.bytes());
+    return results;
   }
 
  private:
@@ -77,14 +102,8 @@ class Compiled {
   std::int64_t* fault_word() { return device_.is_cuda() ? runtime(device_).fault_word() : &own_fault_; }
 
   void receive(const std::vector<Tensor>& arguments) {
-    for (std::size_t i = 0; i < variables_.size(); ++i) {
-      if (address_of(variables_[i].tensor()) != homes_[i])
-        fail("the buffer of a variable of shape {} was replaced after this step was compiled",
-             variables_[i].shape());
-    }
     throw_if_faulted(runtime(device_), fault_word());
-    for (const Slot& slot : plan_.slots) {
-      if (slot.kind != Slot::Kind::argument) continue;
+    for (const Slot& slot : argument_slots_) {
       const Tensor argument = arguments[slot.index].to(slot.dtype);
       copy_bytes(device_, address(slot), argument.device(), address_of(argument), slot.bytes());
     }
@@ -92,14 +111,16 @@ class Compiled {
 
   std::byte* address(const Slot& slot) {
     if (slot.in_arena()) return arena_.data() + slot.offset;
-    if (slot.kind == Slot::Kind::variable) return address_of(variables_[slot.index].tensor());
+    if (slot.kind == Slot::Kind::variable) return bindings_[slot.index].home;
     return reinterpret_cast<std::byte*>(fault_word());
   }
 
   std::vector<TensorType> signature_;
   std::vector<TensorType> results_;
-  std::vector<Variable> variables_;
-  std::vector<std::byte*> homes_;
+  std::vector<Delivery> deliveries_;
+  std::vector<Binding> bindings_;
+  std::vector<Slot> argument_slots_;
+  std::vector<Slot> result_slots_;
   std::vector<Variable> assigned_;
   std::int64_t own_fault_ = 0;
   Device device_;
@@ -107,6 +128,26 @@ class Compiled {
   Buffer<std::byte> arena_;
   std::unique_ptr<Executable> executable_;
 };
+
+/// Takes each delivery's values off the end of `outputs`, and hands them over. All are served before the
+/// first exception goes on.
+void deliver(const std::vector<Delivery>& deliveries, std::vector<Tensor>& outputs) {
+  auto first = outputs.end();
+  for (const Delivery& delivery : deliveries) first -= std::ssize(delivery.values);
+  std::exception_ptr failure;
+  auto next = first;
+  for (const Delivery& delivery : deliveries) {
+    const std::vector<Tensor> values(next, next + std::ssize(delivery.values));
+    next += std::ssize(values);
+    try {
+      delivery.receive(values);
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+  outputs.erase(first, outputs.end());
+}
 
 Device choose_device(const Trace& trace, const std::vector<Tensor>& arguments, const StepOptions& options) {
   if (options.device && trace.device && *options.device != *trace.device) {
@@ -157,7 +198,10 @@ struct Step::State {
     if (tracing) fail("a step can't call itself");
     const std::vector<TensorType> types = signature(arguments);
     const auto found = std::ranges::find(compiled, types, &detail::Compiled::signature);
-    if (found != compiled.end()) return *found;
+    if (found != compiled.end()) {
+      if (found->is_current()) return *found;
+      compiled.erase(found);
+    }
 
     detail::Trace trace;
     std::vector<Value> values;
@@ -166,14 +210,16 @@ struct Step::State {
       values.push_back(trace.add(
           {detail::Op::argument, dtype, shape, {}, detail::Position{static_cast<int>(values.size())}}));
     }
-    const std::vector<Value> results = call(values);
+    std::vector<Value> outputs = call(values);
     // Only the trace can tell the models' precision, so arguments of another type need a second one.
     if (!real && trace.real) {
       real = trace.real;
       if (signature(arguments) != types) return find(arguments);
     }
     const Device device = detail::choose_device(trace, arguments, options);
-    return compiled.emplace_back(types, trace.finish(results), device, options);
+    for (const detail::Delivery& delivery : trace.deliveries)
+      outputs.insert(outputs.end(), delivery.values.begin(), delivery.values.end());
+    return compiled.emplace_back(types, trace.finish(outputs), trace.deliveries, device, options);
   }
 };
 
@@ -189,7 +235,15 @@ Step::State& Step::self() const {
 
 Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
   const std::scoped_lock lock(self().mutex);
-  return self().find(arguments).run(arguments, count);
+  while (true) {
+    detail::Compiled& compiled = self().find(arguments);
+    if (compiled.deliveries().empty()) return Results(compiled.run(arguments, count));
+    // A copy, since a receiver may freeze something and call this step, which ends the plan.
+    const std::vector<detail::Delivery> deliveries = compiled.deliveries();
+    std::vector<Tensor> outputs = compiled.run(arguments, 1);
+    detail::deliver(deliveries, outputs);
+    if (--count == 0) return Results(std::move(outputs));
+  }
 }
 
 Profile Step::profile(const std::vector<Tensor>& arguments) {

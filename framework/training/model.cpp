@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include <lamina/files/safetensors.hpp>
-
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 #include "framework/training/model_state.hpp"
@@ -21,12 +19,43 @@ std::int64_t next_default_seed() {
 Tensor key_tensor(std::int64_t key) { return {Shape{}, std::vector{key}}; }
 
 void list_entries(const LayerNode& node, bool trained_only, std::vector<NamedVariable>& list) {
-  for (const auto& [name, variable, trained] : node.entries) {
+  for (const auto& [name, variable, trained, seed] : node.entries) {
     const bool wanted =
         !trained_only || (trained && std::ranges::count(list, variable, &NamedVariable::variable) == 0);
     if (wanted) list.push_back({node.path_of(name), variable});
   }
   for (const LayerNode& child : node.children) list_entries(child, trained_only, list);
+}
+
+/// Whether `path` is `outer` or lies below it.
+bool is_within(std::string_view path, std::string_view outer) {
+  return outer.empty() || path == outer || (path.starts_with(outer) && path[outer.size()] == '.');
+}
+
+void check_path(ModelState& model, std::string_view path) {
+  const std::scoped_lock lock(model.tracing);
+  std::vector<std::string> paths;
+  model.root.visit([&](const LayerNode& node) {
+    if (!node.path.empty()) paths.push_back(node.path);
+    for (const LayerNode::Entry& entry : node.entries) paths.push_back(node.path_of(entry.name));
+  });
+  if (!path.empty() && std::ranges::count(paths, path) == 0)
+    fail("the model has nothing at \"{}\"; it has {}", path, fmt::join(paths, ", "));
+}
+
+void check_between_steps(const char* what) {
+  if (Trace::active())
+    fail("{}: call it between steps; a step's function runs only while it is traced", what);
+}
+
+void set_frozen(ModelState& model, std::string_view path, bool frozen) {
+  check_between_steps(frozen ? "freeze" : "unfreeze");
+  check_path(model, path);
+  std::vector<NamedVariable> all;
+  list_entries(model.root, false, all);
+  for (const NamedVariable& named : all) {
+    if (is_within(named.path, path)) VariableState::of(named.variable).frozen = frozen;
+  }
 }
 
 /// Sets the trace's precision for the length of one model's pass.
@@ -52,19 +81,26 @@ ModelState::ModelState(const ModelOptions& options, std::vector<Input> inputs, F
       forward(std::move(forward)),
       random_key(VariableState::adopt(key_tensor(seed).to(device))),
       prediction([this](const std::vector<Value>& values) { return run(values, Mode::eval); }) {
+  for (const Input& input : this->inputs) {
+    if (std::ranges::any_of(input.shape, [](std::int64_t size) { return size < 1; })) {
+      fail("input: every size must be positive, but the shape is {}", input.shape);
+    }
+  }
   // Both modes, since a layer may have parameters that only one of them uses.
   for (const Mode mode : {Mode::train, Mode::eval}) {
-    Trace trace;
-    std::vector<Value> samples;
-    for (const Input& input : this->inputs) {
-      if (std::ranges::any_of(input.shape, [](std::int64_t size) { return size < 1; })) {
-        fail("input: every size must be positive, but the shape is {}", input.shape);
-      }
-      const DType dtype = input.indices ? DType::i32 : weight_type(precision);
-      samples.push_back(trace.add({Op::argument, dtype, input.shape.inserted(0, 2), {}, Position{0}}));
-    }
-    run(samples, mode, true);
+    const Trace trace;
+    run(placeholders(2), mode, true);
   }
+}
+
+std::vector<Value> ModelState::placeholders(std::int64_t batch) const {
+  std::vector<Value> samples;
+  for (const Input& input : inputs) {
+    const DType dtype = input.indices ? DType::i32 : weight_type(precision);
+    samples.push_back(
+        Trace::current().add({Op::argument, dtype, input.shape.inserted(0, batch), {}, Position{0}}));
+  }
+  return samples;
 }
 
 std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, bool building) {
@@ -157,30 +193,30 @@ std::vector<NamedVariable> Model::state() const {
   return list;
 }
 
-void Model::save(const std::filesystem::path& path) const {
-  TensorFile file{.metadata = {{"format", "pt"}}};
-  for (const auto& [name, variable] : state()) file.tensors.emplace(name, variable.tensor());
-  write_safetensors(path, file);
+void Model::freeze(std::string_view path) { detail::set_frozen(self(), path, true); }
+void Model::unfreeze(std::string_view path) { detail::set_frozen(self(), path, false); }
+
+void Model::initialize(std::string_view path, const Initializer& initializer) {
+  detail::check_path(self(), path);
+  initialize([&](const NamedVariable& named) { return detail::is_within(named.path, path); }, initializer);
 }
 
-void Model::load(const std::filesystem::path& path) {
-  const TensorFile file = read_safetensors(path);
-  const std::vector<NamedVariable> targets = state();
-  std::vector<std::string> faults;
-  for (const auto& [name, variable] : targets) {
-    const auto found = file.tensors.find(name);
-    if (found == file.tensors.end()) {
-      faults.push_back(fmt::format("\"{}\" is missing", name));
-    } else if (found->second.shape() != variable.shape()) {
-      faults.push_back(
-          fmt::format("\"{}\" is {}, but the model's is {}", name, found->second.shape(), variable.shape()));
+void Model::initialize(const std::function<bool(const NamedVariable&)>& chosen,
+                       const Initializer& initializer) {
+  detail::check_between_steps("initialize");
+  if (!chosen || !initializer) fail("initialize: was given an empty function");
+  std::vector<std::pair<Variable, Tensor>> drawn;
+  for (const NamedVariable& named : state()) {
+    const detail::LayerNode::Entry& entry = *self().root.find(named.path);
+    if (!entry.trained || !chosen(named)) continue;
+    try {
+      drawn.emplace_back(entry.variable, detail::draw(initializer, entry.variable.shape(), entry.seed));
+    } catch (const Error& error) {
+      fail("initialize \"{}\": {}", named.path, error.what());
     }
   }
-  for (const auto& [name, tensor] : file.tensors) {
-    if (self().root.find(name) == nullptr) faults.push_back(fmt::format("\"{}\" isn't in the model", name));
-  }
-  if (!faults.empty()) fail("{} doesn't fit the model: {}", path.string(), fmt::join(faults, "; "));
-  for (const auto& [name, variable] : targets) variable.set(file.tensors.at(name));
+  if (drawn.empty()) fail("initialize: no parameter was chosen");
+  for (const auto& [variable, values] : drawn) variable.set(values);
 }
 
 }  // namespace lamina

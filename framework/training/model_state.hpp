@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -10,11 +11,13 @@
 
 namespace lamina::detail {
 
-struct ModelState {
+struct ModelState : std::enable_shared_from_this<ModelState> {
   ModelState(const ModelOptions& options, std::vector<Input> inputs, Forward forward);
   static ModelState& of(const Model& model) { return model.self(); }
 
   std::vector<Value> run(const std::vector<Value>& values, Mode mode, bool building = false);
+  /// Inside a trace: arguments that stand for `batch` samples of each input.
+  std::vector<Value> placeholders(std::int64_t batch) const;
   /// A seed for the host's own use, taken from the model's random sequence.
   std::uint64_t draw_seed() const;
 
@@ -28,6 +31,8 @@ struct ModelState {
   /// Held while tracing, which may add empty nodes to the tree.
   std::recursive_mutex tracing;
   Step prediction;
+  /// Made by the first `blend_from` between steps.
+  std::optional<Step> blending;
 };
 
 }  // namespace lamina::detail

@@ -23,8 +23,11 @@
 #include <lamina/layers/pooling.hpp>
 #include <lamina/layers/recurrent.hpp>
 #include <lamina/layers/shapes.hpp>
+#include <lamina/layers/tap.hpp>
 #include <lamina/layers/transformer.hpp>
 #include <lamina/plan/step.hpp>
 #include <lamina/training/finite_difference.hpp>
 #include <lamina/training/fit.hpp>
 #include <lamina/training/gradient_check.hpp>
+#include <lamina/training/incremental.hpp>
+#include <lamina/training/summary.hpp>

@@ -17,7 +17,20 @@ Initializer ones();
 /// Uniform between `low` and `high`.
 Initializer uniform(double low, double high);
 Initializer normal(double mean = 0, double deviation = 1);
-/// torch.nn.init.xavier_uniform_.
-Initializer glorot_uniform();
+
+// These need two axes or more. The fan in is the size without the first, the fan out without the second.
+
+struct HeOptions {
+  /// Of the leaky ReLU that follows.
+  double slope = 0;
+  /// Keeps the variance of gradients, instead of that of activations.
+  bool fan_out = false;
+};
+/// torch.nn.init.kaiming_uniform_ and kaiming_normal_.
+Initializer he_uniform(const HeOptions& options = {});
+Initializer he_normal(const HeOptions& options = {});
+/// torch.nn.init.xavier_uniform_ and xavier_normal_.
+Initializer glorot_uniform(double gain = 1);
+Initializer glorot_normal(double gain = 1);
 
 }  // namespace lamina

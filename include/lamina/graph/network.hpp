@@ -40,6 +40,16 @@ constexpr std::array<Input, sizeof...(Inputs)> inputs(const Inputs&... each) {
 
 namespace detail {
 
+/// How many parts of a chain take a level. Taps don't, so that adding one changes no path.
+template <class Layer>
+constexpr int count_levels() {
+  if constexpr (requires { typename Layer::Flattens; }) {
+    return count_levels<decltype(Layer::first)>() + count_levels<decltype(Layer::second)>();
+  } else {
+    return requires { typename Layer::Unnumbered; } ? 0 : 1;
+  }
+}
+
 /// Gives each part of a combinator its level: its number, or its own name.
 class Numbering {
  public:
@@ -48,6 +58,10 @@ class Numbering {
     if constexpr (requires { typename Layer::NamesItself; }) {
       claim(std::string(layer.name()));
       return layer(self, inputs...);
+    } else if constexpr (requires { typename Layer::Unnumbered; }) {
+      return layer(self, inputs...);
+    } else if constexpr (requires { typename Layer::Flattens; } && count_levels<Layer>() <= 1) {
+      return run_flat(self, *this, layer, inputs...);
     } else {
       return self.apply(claim(std::to_string(taken_.size())), layer, inputs...);
     }
@@ -59,9 +73,16 @@ class Numbering {
   std::vector<std::string> taken_;
 };
 
+struct NoNumbering {
+  template <class Layer, class... Inputs>
+  static auto apply(Scope& self, const Layer& layer, const Inputs&... inputs) {
+    return layer(self, inputs...);
+  }
+};
+
 /// Runs a layer as the next part of a chain, or a chain as the next parts.
-template <class Layer, class... Inputs>
-auto run_flat(Scope& self, Numbering& numbering, const Layer& layer, const Inputs&... inputs) {
+template <class Levels, class Layer, class... Inputs>
+auto run_flat(Scope& self, Levels& numbering, const Layer& layer, const Inputs&... inputs) {
   if constexpr (requires { typename Layer::Flattens; }) {
     if constexpr (std::is_same_v<decltype(run_flat(self, numbering, layer.first, inputs...)), Value>) {
       return run_flat(self, numbering, layer.second, run_flat(self, numbering, layer.first, inputs...));
@@ -101,7 +122,8 @@ struct Chain {
   }
   template <class... Inputs>
   auto operator()(Scope& self, const Inputs&... inputs) const {
-    detail::Numbering numbering;
+    // One layer with taps is still that one layer.
+    std::conditional_t<detail::count_levels<Chain>() == 1, detail::NoNumbering, detail::Numbering> numbering;
     return detail::run_flat(self, numbering, *this, inputs...);
   }
 };

@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <typeinfo>
 
 #include <lamina/graph/initializers.hpp>
+#include <lamina/graph/invoke.hpp>
 #include <lamina/graph/random.hpp>
 #include <lamina/graph/value.hpp>
 #include <lamina/graph/variable.hpp>
@@ -50,15 +53,22 @@ class Scope {
   /// Runs `layer` one level down. Using a name twice shares its parameters.
   template <class Layer, class... Inputs>
   auto apply(std::string_view name, const Layer& layer, const Inputs&... inputs) {
-    Scope inner = child(name);
+    Scope inner = child(name, typeid(Layer));
     const detail::Origin origin(inner.path());
     try {
-      return layer(inner, inputs...);
+      if constexpr (std::is_void_v<decltype(layer(inner, inputs...))>) {
+        layer(inner, inputs...);
+      } else {
+        auto result = layer(inner, inputs...);
+        inner.note_outputs(result);
+        return result;
+      }
     } catch (const Error& error) {
       origin.blame(error);
     }
   }
 
+  /// False in evaluation mode, and for a layer whose own state is frozen.
   bool training() const;
   Precision precision() const;
   /// The dotted path of this layer, such as "3.body.0".
@@ -68,7 +78,17 @@ class Scope {
   Value rand(const Shape& shape) const { return random().uniform(shape); }
 
  private:
-  Scope child(std::string_view name);
+  Scope child(std::string_view name, const std::type_info& type);
+  // For `summary`.
+  void note_outputs(Value output);
+  template <class Result>
+  void note_outputs(const Result& result) {
+    if constexpr (std::is_same_v<Result, std::vector<Value>>) {
+      for (const Value part : result) note_outputs(part);
+    } else if constexpr (detail::TupleLike<Result>) {
+      std::apply([this](const auto&... parts) { (this->note_outputs(parts), ...); }, result);
+    }
+  }
 
   detail::LayerNode* node_;
   detail::ModelPass* pass_;

@@ -55,6 +55,7 @@ class Results {
 
 /// A function of `Value`s, traced and compiled once per set of argument shapes and then replayed. It
 /// returns a `Value`, several (tuple, array or vector) or none. On a GPU, calls return without waiting.
+/// It is traced anew when something that it uses has been frozen or unfrozen.
 class Step {
  public:
   template <class Function>

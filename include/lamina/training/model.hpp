@@ -91,6 +91,24 @@ class Model {
   /// What `save` writes: parameters and state under all of their paths, like PyTorch's `state_dict`.
   std::vector<NamedVariable> state() const;
 
+  /// Stops training the parameter, state or layer at `path`, by default the whole model, from the next
+  /// call of any step on. Gradients still flow through it. A tied parameter is one parameter: the latest
+  /// call that reaches it, by any of its paths, decides.
+  void freeze(std::string_view path = {});
+  void unfreeze(std::string_view path = {});
+
+  /// Gives the parameter at `path`, or all of the layer there, the values that `initializer` would have
+  /// given when the model was built. If it throws, nothing changes.
+  void initialize(std::string_view path, const Initializer& initializer);
+  /// The same for the parameters that `chosen` accepts.
+  void initialize(const std::function<bool(const NamedVariable&)>& chosen, const Initializer& initializer);
+
+  /// Takes the parameters and state of `source`, between steps or inside one. If the two differ in a path
+  /// or a shape it throws and changes nothing.
+  void copy_from(const Model& source);
+  /// The same, but only `share` of the way: own * (1 - `share`) + source * `share`. Integers are copied.
+  void blend_from(const Model& source, double share);
+
   /// Writes safetensors with PyTorch's names and layouts.
   void save(const std::filesystem::path& path) const;
   /// Reads such a file. If any key is missing, extra or misshapen it throws and changes nothing.

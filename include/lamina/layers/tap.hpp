@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include <lamina/graph/scope.hpp>
+
+namespace lamina {
+
+/// What passed a tap in one run of a step. The tensors are the receiver's own, on the step's device.
+struct Tapped {
+  Tensor activation;
+  /// One for each backward pass that went through the tap, in program order.
+  std::vector<Tensor> gradients;
+};
+
+class Tap {
+ public:
+  using Unnumbered = void;
+  using Callback = std::function<void(const Tapped&)>;
+
+  explicit Tap(Callback callback);
+  static constexpr Shape output(Shape in) { return in; }
+  Value operator()(Scope& self, Value x) const;
+
+ private:
+  std::shared_ptr<const Callback> callback_;
+};
+/// Passes its input on, and shows it to `callback` after each run of the step. It changes no path.
+Tap tap(Tap::Callback callback);
+
+}  // namespace lamina

@@ -1,0 +1,27 @@
+#include <lamina/layers/tap.hpp>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+
+namespace lamina {
+
+Tap::Tap(Callback callback) : callback_(std::make_shared<const Callback>(std::move(callback))) {
+  if (!*callback_) detail::fail("tap: the callback is an empty function");
+}
+
+Value Tap::operator()(Scope& /*self*/, Value x) const {
+  const auto receive = [callback = callback_](const std::vector<Tensor>& values) {
+    (*callback)({values[0], {values.begin() + 1, values.end()}});
+  };
+  std::vector<detail::Delivery>& deliveries = detail::Trace::current().deliveries;
+  deliveries.push_back({receive, {detail::widened(x)}});
+  const auto backward = [own = deliveries.size() - 1](Value g, Value, int) {
+    detail::Trace::current().deliveries[own].values.push_back(detail::widened(g));
+    return g;
+  };
+  return detail::elementwise(detail::Fn::cast, x.dtype(), {x}, backward);
+}
+
+Tap tap(Tap::Callback callback) { return Tap(std::move(callback)); }
+
+}  // namespace lamina

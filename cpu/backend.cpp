@@ -7,6 +7,7 @@
 #include "cpu/kernels/convolution.hpp"
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
+#include "framework/plan/depthwise.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
@@ -15,10 +16,10 @@ class HostTarget final : public Target {
  public:
   Costs costs() const override { return {.spare_work = 2048, .unroll = 9, .overlap = 0}; }
 
-  Engine engine(const Contraction& op, DType /*result*/, const StepOptions& /*options*/) const override {
+  Engine engine(const Contraction& op, DType /*result*/, const StepOptions& options) const override {
     // bf16 operands are rounded and then multiplied as floats, which gives a tensor core's products.
-    const DType dtype = op.precision == Precision::f64 ? DType::f64 : DType::f32;
-    Engine engine{.operands = dtype, .result = dtype};
+    Engine engine{.operands = sum_type(op), .result = sum_type(op)};
+    engine.by_taps = engine.stores_padding = !options.plain && suits_taps(op.layout);
     if (op.result == Role::filter)
       engine.splits = std::clamp<std::int64_t>(op.layout.rows() / 1024, 1, thread_count());
     return engine;

@@ -10,6 +10,7 @@
 #include "cuda/capture.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/gpu.hpp"
+#include "cuda/implicit.hpp"
 #include "cuda/job.hpp"
 #include "cuda/target.hpp"
 
@@ -51,7 +52,8 @@ class GraphExecutable final : public Executable {
     for (const Launch& launch : plan.launches) {
       const Job& job = jobs_.emplace_back(make_job(launch, gpu.hardware()));
       if (!job.source.empty()) sources.push_back(job.source);
-      if (launch.tasks.front().product && !job.starts_early) prepare_blas();
+      const std::optional<Product>& product = launch.tasks.front().product;
+      if (product && product->engine.kind == blas_kind) prepare_blas();
     }
     const std::vector<Module> modules = load_modules(sources, gpu.hardware().architecture);
     auto next = modules.begin();

@@ -53,9 +53,9 @@ std::string source_of(const Product& product) {
   if (layout.pointwise()) return "";
   const bool far = std::max<std::int64_t>(
                        {layout.input_pixels() * layout.channels, layout.rows(), pitch_of(layout)}) >= 1 << 30;
-  const std::string matrix = memory_type(matrix_type(product.op, product.engine));
+  const std::string matrix = to_string(matrix_type(product.op, product.engine));
   const std::string types =
-      product.op.result == Role::input ? matrix + ", " + memory_type(product.engine.result) : matrix;
+      product.op.result == Role::input ? matrix + ", " + to_string(product.engine.result) : matrix;
   return fmt::format(
       "#include \"cuda/kernels/im2col.cuh\"\nusing namespace lamina;\n"
       "extern \"C\" __global__ void run(const void* from, void* to, i64 first_row, i64 rows) {{\n"

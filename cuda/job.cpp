@@ -1,5 +1,6 @@
 #include "cuda/job.hpp"
 
+#include "cuda/attention_job.hpp"
 #include "cuda/blas_job.hpp"
 #include "cuda/custom_job.hpp"
 #include "cuda/implicit.hpp"
@@ -10,7 +11,10 @@ namespace lamina::detail::cuda {
 
 Job make_job(const Launch& launch, const Hardware& hardware) {
   const Task& first = launch.tasks.front();
-  if (first.custom) return custom_job(*first.custom);
+  if (first.custom) {
+    const std::optional<Attention>& attention = first.custom->custom->attention;
+    return attention ? attention_job(*attention, *first.custom) : custom_job(*first.custom);
+  }
   if (!first.product) return loop_job(launch.tasks, hardware);
   switch (first.product->engine.kind) {
     case mma_kind: return mma_job(first, hardware);

@@ -139,9 +139,27 @@ std::optional<int> arrange_transposition(Program& program) {
   return std::nullopt;
 }
 
+constexpr const char* entry = "LAMINA_SHARED static void run(void* const* slots, unsigned block)";
+
+/// Tasks that continue each other's rows: the threads that have a row keep it.
+Section section_of(std::span<const Task> chain, const Hardware& hardware) {
+  const Spread spread = spread_of(chain.front(), hardware);
+  SlotTable slots;
+  std::string phases;
+  std::string calls;
+  for (int number = 0; const Task& task : chain) {
+    phases += fmt::format("struct Phase{} {{\n{}}};\n", number,
+                          programs_of(task, widest_lanes(task.body, spread.lanes), slots));
+    calls += fmt::format("  {1}fold_columns<Phase{0}::Body, Phase{0}::Finish, {2}, 1>(slots, block);\n",
+                         number, number > 0 ? "__syncthreads();\n  " : "", spread.across);
+    ++number;
+  }
+  return {fmt::format("{}{} {{\n{}}}\n", phases, entry, calls), spread.blocks, threads / 32 * sizeof(double),
+          slots.slots()};
+}
+
 Section section_of(Task task, const Hardware& hardware) {
   SlotTable slots;
-  constexpr const char* entry = "LAMINA_SHARED static void run(void* const* slots, unsigned block)";
   if (!task.accumulates()) {
     const bool large =
         task.body.size() >= std::int64_t{threads} * hardware.multiprocessors && task.body.code.size() < 150;
@@ -176,8 +194,10 @@ std::int64_t reduction_parts(const Task& task, const Hardware& hardware) {
 
 Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware) {
   std::vector<Section> sections;
-  for (const Task& task : tasks) {
-    Section section = section_of(task, hardware);
+  for (auto first = tasks.begin(), end = first; first != tasks.end(); first = end) {
+    end = std::ranges::find(first + 1, tasks.end(), false, &Task::continues);
+    Section section =
+        end - first > 1 ? section_of(std::span(first, end), hardware) : section_of(*first, hardware);
     const auto twin = std::ranges::find(sections, section.definition, &Section::definition);
     if (twin == sections.end()) {
       sections.push_back(std::move(section));

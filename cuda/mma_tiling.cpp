@@ -6,6 +6,7 @@
 
 #include "cuda/kernels/halo.cuh"
 #include "framework/core/bytes.hpp"
+#include "framework/plan/plan.hpp"
 
 namespace lamina::detail::cuda {
 namespace {
@@ -113,7 +114,7 @@ std::optional<GatherTiling> staged_gather(const Halo& halo, int filter_taps, con
       const int pixels = most_pixels(halo, rows);
       const std::int64_t tile_bytes = std::int64_t{pixels} * halo.pitch();
       const std::int64_t filter_bytes = sweep.width.backward ? 128 * terms * (n + 1) : 128 * (terms + 1) * n;
-      const std::int64_t board_bytes = (depth_warps > 1 ? 512 * m : 32 * most_sums) * n * warps;
+      const std::int64_t board_bytes = (depth_warps > 1 ? 512 * m : 32 * most_members) * n * warps;
       const std::int64_t row_tiles = divide_up(sweep.rows, rows) * sweep.phases;
       const std::int64_t column_tiles = divide_up(sweep.target_channels, 8 * n);
       const std::int64_t turns = divide_up(row_tiles * column_tiles, hardware.multiprocessors);

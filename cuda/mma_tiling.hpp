@@ -9,9 +9,6 @@
 
 namespace lamina::detail::cuda {
 
-/// Sums for each channel that one kernel has room for.
-inline constexpr int most_sums = 32;
-
 /// Tiles of the source in shared memory.
 struct Staging {
   int rows;

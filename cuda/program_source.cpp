@@ -13,7 +13,7 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-std::string register_type(DType dtype) { return dtype == DType::bf16 ? "f32" : memory_type(dtype); }
+std::string register_type(DType dtype) { return dtype == DType::bf16 ? "f32" : to_string(dtype); }
 
 std::string literal(Number number, DType dtype) {
   if (!is_real(dtype))
@@ -92,7 +92,7 @@ class Writer {
            (lane_stride(access) == 0 && !varies(access.dynamic) && !varies(access.guard));
   }
   std::string pack_type(DType dtype, const Access& access) const {
-    return fmt::format("Pack<{}, {}>", memory_type(dtype), width(access));
+    return fmt::format("Pack<{}, {}>", to_string(dtype), width(access));
   }
 
   /// What a fetch holds that differs from row to row.
@@ -153,7 +153,7 @@ class Writer {
     const Instruction& instruction = program_.code[at];
     const Access& access = instruction.access;
     const std::string statement = fmt::format(
-        "{} = load<{}, {}>(slots[{}], {}{});", pack(at), memory_type(instruction.dtype), width(access),
+        "{} = load<{}, {}>(slots[{}], {}{});", pack(at), to_string(instruction.dtype), width(access),
         slots_.number(access.slot), position(access, !moves_together(access)), guard(access));
     return moves_together(access) ? "  " + statement + "\n" : each_lane(statement);
   }
@@ -243,8 +243,6 @@ int SlotTable::number(SlotId slot) {
   if (position == std::ssize(slots_)) slots_.push_back(slot);
   return static_cast<int>(position);
 }
-
-std::string memory_type(DType dtype) { return to_string(dtype); }
 
 std::string source_of(const Im2colLayout& layout) {
   std::string text = fmt::format("detail::Im2colLayout{{{}, {}, {}, {}", layout.batch, layout.channels,

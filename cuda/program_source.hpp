@@ -21,8 +21,6 @@ class SlotTable {
   std::vector<SlotId> slots_;
 };
 
-/// The name of `dtype` in memory, in kernels.
-std::string memory_type(DType dtype);
 /// `layout` as a C++ expression.
 std::string source_of(const Im2colLayout& layout);
 

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "cuda/attention_job.hpp"
 #include "cuda/blas_job.hpp"
 #include "cuda/implicit.hpp"
 #include "cuda/kernels/sweep.cuh"
 #include "cuda/loop_job.hpp"
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/plan/depthwise.hpp"
 
 namespace lamina::detail::cuda {
 namespace {
@@ -48,6 +50,9 @@ Target::Costs GpuTarget::costs() const {
 }
 
 Engine GpuTarget::engine(const Contraction& op, DType result, const StepOptions& options) const {
+  if (options.engine == ConvEngine::automatic && !options.plain && suits_taps(op.layout)) {
+    return {.operands = op.precision == Precision::bf16 ? DType::bf16 : sum_type(op), .by_taps = true};
+  }
   const bool forced = options.engine == ConvEngine::implicit && !options.plain;
   const char* refusal = obstacle(op, hardware_);
   if (forced && refusal != nullptr) fail("the implicit engine can't run {}", refusal);
@@ -65,6 +70,8 @@ Engine GpuTarget::engine(const Contraction& op, DType result, const StepOptions&
   const bool large = narrowest >= (layout.pointwise() ? 128 : 256) && flops >= 4e9;
   return large && !forced ? blas_engine(op, result, hardware_) : mma_engine(op, result, hardware_);
 }
+
+bool GpuTarget::has_kernel(const Attention& pass) const { return attention_can_run(pass, hardware_); }
 
 std::int64_t GpuTarget::parts(const Task& task) const { return reduction_parts(task, hardware_); }
 

@@ -11,6 +11,7 @@ class GpuTarget final : public Target {
 
   Costs costs() const override;
   Engine engine(const Contraction& op, DType result, const StepOptions& options) const override;
+  bool has_kernel(const Attention& pass) const override;
   std::int64_t parts(const Task& task) const override;
 
  private:

@@ -24,7 +24,6 @@ extern __shared__ __align__(1024) char shared[];
 /// From Hopper on, a kernel is launched while its predecessors still run. It touches no memory before this.
 LAMINA_SHARED void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
@@ -125,6 +124,11 @@ struct Slots {
   void* at[Count];
 };
 
-struct Nothing {};
+/// Also the `Finish` of a program without totals.
+struct Nothing {
+  using Fetched = int;
+  LAMINA_SHARED static int fetch(auto&&...) { return 0; }
+  LAMINA_SHARED static void apply(auto&&...) {}
+};
 
 }  // namespace lamina

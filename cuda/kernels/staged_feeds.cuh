@@ -8,42 +8,6 @@
 
 namespace lamina {
 
-/// Zeros unless `wanted`.
-template <int Bytes>
-LAMINA_SHARED void copy_async(unsigned to, const void* slot, int element, bool wanted) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to),
-               "l"(static_cast<const bf16*>(slot) + (wanted ? element : 0)), "n"(Bytes),
-               "r"(wanted ? Bytes : 0)
-               : "memory");
-}
-LAMINA_SHARED void await_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-  __syncthreads();
-}
-
-/// Four 8x8 matrices; each lane names one row.
-template <bool Transposed>
-LAMINA_SHARED uint4 load_matrices(unsigned row) {
-  uint4 m;
-  if (Transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(row));
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(row));
-  }
-  return m;
-}
-
-/// Calls `visit(row, vector)` for all of a [`Rows`][`Vectors`] array, spread over the block.
-template <int Rows, int Vectors, int Threads, class Visit>
-LAMINA_SHARED void each_vector(Visit visit) {
-#pragma unroll 4
-  for (unsigned i = threadIdx.x; i < Rows * Vectors; i += Threads) visit(int(i / Vectors), int(i % Vectors));
-}
-
 template <detail::Im2colLayout Geometry, bool Backward, int Pixels, int Threads>
 LAMINA_SHARED void stage_source(unsigned to, const void* source, int top) {
   constexpr detail::Halo halo{{Geometry, Backward}};

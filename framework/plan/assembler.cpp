@@ -53,7 +53,17 @@ Register Assembler::cast(Register x, DType dtype) {
 }
 
 Register Assembler::select(Register condition, DType dtype, Register a, Register b) {
-  return condition == none ? a : apply(Fn::where, dtype, {condition, a, b});
+  const Instruction& other = program.code[b];
+  const bool zero_anyway = other.kind == Kind::constant && other.number == Number{} &&
+                           implies(program.code[a].access.guard, condition);
+  return condition == none || zero_anyway ? a : apply(Fn::where, dtype, {condition, a, b});
+}
+
+bool Assembler::implies(Register guard, Register condition) const {
+  if (guard == none || guard == condition) return guard != none;
+  const Instruction& made = program.code[guard];
+  return made.function == Fn::both &&
+         (implies(made.arguments[0], condition) || implies(made.arguments[1], condition));
 }
 
 Register Assembler::both(Register a, Register b) {

@@ -69,6 +69,7 @@ class Assembler {
     std::int64_t high;
   };
   std::optional<Range> range(const Index& index) const;
+  bool implies(Register guard, Register condition) const;
   Register integer(std::int64_t value) { return constant({.integer = value}, program.index_type); }
   Register emit(const Instruction& instruction);
 

@@ -125,8 +125,7 @@ class Fuser {
   }
 
   bool accepts(const Group& group, NodeId id) const {
-    constexpr std::size_t most_members = 32;
-    if (group.members.size() + group.reductions.size() >= most_members) return false;
+    if (std::ssize(group.members) + std::ssize(group.reductions) >= most_members) return false;
     const std::optional<NodeId> product = product_of(group);
     if (product && (graph_[*product].op == Op::custom || !lowered_.engines.at(*product).fuses)) return false;
     if (!storage_.looped[id]) return true;

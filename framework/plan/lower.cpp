@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "framework/core/bytes.hpp"
+#include "framework/plan/depthwise.hpp"
 #include "framework/plan/passes.hpp"
 #include "framework/plan/rewriter.hpp"
 
@@ -24,7 +25,7 @@ class Lowering {
       Node node{old.op, old.dtype, old.shape, old.inputs, old.attribute};
       for (NodeId& input : node.inputs) input = renamed[input];
       out_.origin = old.origin;
-      if (old.op == Op::custom) std::ranges::for_each(node.inputs, [&](NodeId& x) { x = row_major(x); });
+      if (old.op == Op::custom) lay_out_inputs(node);
       renamed[id] = old.op == Op::contract ? contraction(node) : out_.add(node);
       if (old.op == Op::argument || old.op == Op::variable || old.op == Op::custom || old.op == Op::byproduct)
         layouts_.emplace(renamed[id], Layout::row_major(old.shape));
@@ -57,22 +58,59 @@ class Lowering {
     return id;
   }
 
-  NodeId row_major(NodeId x) {
-    const Layout wanted = Layout::row_major(out_.graph[x].shape);
-    return layouts_.emplace(x, wanted).first->second == wanted ? x : copy(x, wanted, 0);
+  /// `x` or a copy, in memory as `wanted`.
+  NodeId stored(NodeId x, const Layout& wanted, int tag) {
+    return layouts_.emplace(x, wanted).first->second == wanted ? x : copy(x, wanted, tag);
+  }
+  /// The same for a kernel that sees only memory, to which reshaping the outer axes makes no difference.
+  NodeId in_memory(NodeId x, const Layout& wanted, int tag) {
+    const Node& node = out_.graph[x];
+    if (node.op == Op::reshape && wanted == Layout::row_major(node.shape)) {
+      const Shape& from = out_.graph[node.inputs[0]].shape;
+      if (from.rank() > 0 && node.shape.rank() > 0 && from[-1] == node.shape[-1])
+        return stored(node.inputs[0], Layout::row_major(from), 0);
+    }
+    return stored(x, wanted, tag);
+  }
+
+  void lay_out_inputs(Node& custom) {
+    // Other ops are told the shapes of their inputs.
+    const bool sees_only_memory = custom.as<std::shared_ptr<const Custom>>()->attention.has_value();
+    for (NodeId& x : custom.inputs) {
+      const Layout wanted = Layout::row_major(out_.graph[x].shape);
+      x = sees_only_memory ? in_memory(x, wanted, 0) : stored(x, wanted, 0);
+    }
+  }
+
+  NodeId rounded(NodeId x, const Contraction& op, const Engine& engine) {
+    return out_.cast(op.precision == Precision::bf16 ? out_.cast(x, DType::bf16) : x, engine.operands);
   }
 
   NodeId operand(NodeId x, const Contraction& op, const Engine& engine) {
-    if (op.precision == Precision::bf16) x = out_.cast(x, DType::bf16);
-    x = out_.cast(x, engine.operands);
-    const Layout wanted = Layout::channels_last(out_.graph[x].shape, 1, engine.channel_multiple);
-    return layouts_.emplace(x, wanted).first->second == wanted ? x : copy(x, wanted, engine.channel_multiple);
+    x = rounded(x, op, engine);
+    return in_memory(x, Layout::channels_last(out_.graph[x].shape, 1, engine.channel_multiple),
+                     engine.channel_multiple);
+  }
+
+  NodeId depthwise(const Node& node, const Engine& engine) {
+    const auto& op = node.as<Contraction>();
+    const auto channels_last = [&](NodeId x, Role role) {
+      const int axis = role == Role::filter ? 0 : 1;
+      return stored(x, Layout::channels_last(out_.graph[x].shape, axis), axis == 0 ? 2 : 1);
+    };
+    std::array operands{node.inputs[0], node.inputs[1]};
+    for (const int which : {0, 1})
+      operands.at(which) = channels_last(rounded(operands.at(which), op, engine), op.operand(which));
+    const auto padded = [&](NodeId x) { return engine.stores_padding ? channels_last(x, Role::input) : x; };
+    const NodeId result = out_.cast(by_taps(out_, op, operands, node.shape, padded), node.dtype);
+    return op.result == Role::filter ? result : channels_last(result, op.result);
   }
 
   NodeId contraction(const Node& node) {
     auto op = node.as<Contraction>();
     std::array operands{node.inputs[0], node.inputs[1]};
     Engine engine = target_->engine(op, node.dtype, *options_);
+    if (engine.by_taps) return depthwise(node, engine);
     Shape shape = node.shape;
     const bool unfolds = engine.unfolds_width;
     if (unfolds) {
@@ -115,7 +153,7 @@ class Lowering {
   NodeId taps_to_channels(NodeId x, int channels) {
     Shape shape = out_.graph[x].shape.erased(-1);
     shape[1] *= out_.graph[x].shape[-1];
-    return out_.resize(out_.reshape(out_.move_axis(x, shape.rank(), 1), shape), 1, channels);
+    return out_.slice(out_.reshape(out_.move_axis(x, shape.rank(), 1), shape), {1}, channels);
   }
 
   /// The way back for a filter of shape `filter`, which may have an axis of splits in front.
@@ -124,7 +162,7 @@ class Lowering {
     const int axis = shape.rank() - filter.rank() + 1;
     Shape split = shape.erased(-1).inserted(axis, filter[-1]);
     split[axis + 1] = filter[1];
-    return out_.move_axis(out_.reshape(out_.resize(x, axis, filter[-1] * filter[1]), split), axis,
+    return out_.move_axis(out_.reshape(out_.slice(x, {axis}, filter[-1] * filter[1]), split), axis,
                           split.rank() - 1);
   }
 

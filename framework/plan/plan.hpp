@@ -61,6 +61,9 @@ struct Product {
   SlotId workspace = none;
 };
 
+/// The most tensors that one task computes, and so the most sums that a kernel needs room for.
+inline constexpr int most_members = 32;
+
 /// One kernel: `body` for every element, which may be an element of a product. If the body accumulates,
 /// its rows or its columns are folded in `parts` pieces, and `finish` runs with the totals; its row is
 /// the piece and its column is the position along the side that remains.
@@ -74,6 +77,8 @@ struct Task {
   std::string origin;
   /// If set, it is all that the task does.
   std::optional<CustomTask> custom = std::nullopt;
+  /// Whether each row needs the same row of the tasks just before it in the launch, and no other.
+  bool continues = false;
 
   bool accumulates() const { return !body.accumulations.empty(); }
   std::int64_t folded() const { return folds_rows ? body.rows() : body.columns(); }
@@ -82,7 +87,8 @@ struct Task {
   std::vector<SlotId> writes() const;
 };
 
-/// Independent tasks that start together. A product or a custom op is always alone.
+/// Tasks that start together, independent unless one `continues` another. A product or a custom op is always
+/// alone.
 struct Launch {
   std::vector<Task> tasks;
   /// Earlier launches that must finish first, with none that another implies.

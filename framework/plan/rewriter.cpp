@@ -27,9 +27,18 @@ NodeId Rewriter::unfold(NodeId x, const Window& window, std::int64_t count) {
   return add({Op::unfold, graph[x].dtype, shape, {x}, window});
 }
 
-NodeId Rewriter::resize(NodeId x, int axis, std::int64_t size) {
-  const NodeId windows = unfold(x, {.axis = axis}, size);
+NodeId Rewriter::slice(NodeId x, const Window& window, std::int64_t count) {
+  if (window == Window{window.axis} && count == graph[x].shape[window.axis]) return x;
+  const NodeId windows = unfold(x, window, count);
   return reshape(windows, graph[windows].shape.erased(-1));
+}
+
+NodeId Rewriter::spread(NodeId x, const Window& window, std::int64_t size) {
+  if (window.stride == 1) return slice(x, {.axis = window.axis, .before = -window.before}, size);
+  Shape shape = graph[x].shape;
+  const NodeId windows = reshape(x, shape.inserted(-1, 1));
+  shape[window.axis] = size;
+  return add({Op::fold, graph[x].dtype, shape, {windows}, window});
 }
 
 NodeId Rewriter::move_axis(NodeId x, int from, int to) {

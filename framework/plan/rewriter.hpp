@@ -19,8 +19,10 @@ class Rewriter {
   NodeId reshape(NodeId x, const Shape& shape) { return add({Op::reshape, graph[x].dtype, shape, {x}}); }
 
   NodeId unfold(NodeId x, const Window& window, std::int64_t count);
-  /// Cuts `axis` short, or pads it with zeros.
-  NodeId resize(NodeId x, int axis, std::int64_t size);
+  /// `unfold` with one tap, which cuts or pads an axis.
+  NodeId slice(NodeId x, const Window& window, std::int64_t count);
+  /// Its adjoint.
+  NodeId spread(NodeId x, const Window& window, std::int64_t size);
   NodeId move_axis(NodeId x, int from, int to);
 
   Graph graph;

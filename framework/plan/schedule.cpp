@@ -3,6 +3,7 @@
 #include "framework/core/bytes.hpp"
 #include "framework/plan/assembler.hpp"
 #include "framework/plan/passes.hpp"
+#include "framework/plan/rows.hpp"
 
 namespace lamina::detail {
 namespace {
@@ -54,6 +55,8 @@ class Scheduler {
         order_assignment(old->second, slot);
       }
     }
+    for (int task = 0; task < std::ssize(tasks_); ++task) chains_.push_back({task}), leader_.push_back(task);
+    if (!plain) chain_rows();
     return pack(plain);
   }
 
@@ -77,6 +80,42 @@ class Scheduler {
       order_.require(std::exchange(writer, copier), copier);
     }
     for (const int reader : readers_[old]) order_.require(reader, writer);
+  }
+
+  /// A task joins the chain of the last one that it waits for, if it continues that one's rows.
+  void chain_rows() {
+    const std::vector<int> level = order_.levels();
+    const auto level_of = [&](int task) { return level[task]; };
+    std::vector<int> sequence = first_numbers(tasks_.size());
+    std::ranges::stable_sort(sequence, {}, level_of);
+    for (const int task : sequence) {
+      const std::set<int> needs = order_.needs(task);
+      const auto assigns = [&](SlotId slot) { return slots_[slot].kind == Slot::Kind::variable; };
+      if (needs.empty() || std::ranges::any_of(tasks_[task].writes(), assigns)) continue;
+      const int leader = leader_[std::ranges::max(needs, {}, level_of)];
+      const auto comes_between = [&](int needed) {
+        return leader_[needed] != leader && order_.follows(needed, leader);
+      };
+      if (!starts_rows(tasks_[leader]) || slots_of(leader) + slots_of(task) > most_slots ||
+          std::ranges::any_of(needs, comes_between))
+        continue;
+      std::vector<const Task*> earlier;
+      for (const int member : chains_[leader]) earlier.push_back(&tasks_[member]);
+      std::optional<Task> joined = continued(earlier, tasks_[task]);
+      if (!joined) continue;
+      tasks_[task] = std::move(*joined);
+      chains_[leader_[task] = leader].push_back(task);
+      for (const int needed : needs) {
+        if (leader_[needed] != leader) order_.require(needed, leader);
+      }
+    }
+  }
+
+  std::size_t slots_of(int leader) const {
+    std::size_t count = 0;
+    for (const int task : chains_[leader])
+      count += tasks_[task].reads().size() + tasks_[task].writes().size();
+    return count;
   }
 
   bool can_defer(const Task& task) const {
@@ -104,11 +143,12 @@ class Scheduler {
     std::vector<std::size_t> slots_used;
     std::map<std::set<int>, int> open;
     for (const int task : sequence) {
+      if (leader_[task] != task) continue;
       std::set<int> after;
-      for (const int needed : order_.needs(task)) after.insert(launch_of[needed]);
+      for (const int needed : order_.needs(task)) after.insert(launch_of[leader_[needed]]);
       const std::set<int> key = level[task] == count ? std::set{none} : after;
       const bool shares = !plain && !tasks_[task].product && !tasks_[task].custom;
-      const std::size_t slots = tasks_[task].reads().size() + tasks_[task].writes().size();
+      const std::size_t slots = slots_of(task);
       if (shares && open.contains(key) && slots_used[open[key]] + slots <= most_slots) {
         launch_of[task] = open[key];
       } else {
@@ -120,7 +160,7 @@ class Scheduler {
       Launch& launch = plan.launches[launch_of[task]];
       slots_used[launch_of[task]] += slots;
       launch.after.insert(launch.after.end(), after.begin(), after.end());
-      launch.tasks.push_back(std::move(tasks_[task]));
+      for (const int member : chains_[task]) launch.tasks.push_back(std::move(tasks_[member]));
     }
     plan.slots = std::move(slots_);
     return plan;
@@ -131,6 +171,9 @@ class Scheduler {
   std::vector<int> writer_;
   std::vector<std::vector<int>> readers_;
   Precedence order_;
+  /// The first task of each task's chain, and the chain that each such task leads.
+  std::vector<int> leader_;
+  std::vector<std::vector<int>> chains_;
 };
 
 }  // namespace

@@ -71,6 +71,8 @@ bool add_ops() {
   add("exp", exp, std::exp);
   add("log", log, std::log, 1.5);
   add("log1p", log1p, std::log1p, 0.5);
+  add("expm1", expm1, std::expm1);
+  add("erf", erf, std::erf);
   add("sin", sin, std::sin, 2);
   add("cos", cos, std::cos, 2);
   add("tanh", tanh, std::tanh);

@@ -1,0 +1,263 @@
+#pragma once
+
+// Self-attention that never stores its scores. A warp keeps 16 positions of one head in registers, and the
+// others pass by in shared memory. The backward pass runs once by query and once by key, so no sum is shared.
+
+#include "cuda/kernels/mma.cuh"
+
+namespace lamina {
+
+/// `Pass` has the fields of `detail::Attention`, and `keeps_totals`. The grid is (batch times heads, blocks
+/// of 64 positions, sides of the backward pass), and a tile has `Span` positions.
+template <class Pass, int Span>
+class Attend {
+ public:
+  enum Slot { packed, mask, random_key, result, totals, upstream, row_sums };
+
+  LAMINA_SHARED explicit Attend(void* const* slots) : slots_(slots) {
+    await_inputs();
+    if (Pass::dropout > 0) key_ = load<i64, 1>(slots[random_key], 0).get(0);
+  }
+
+  LAMINA_SHARED void forward() const {
+    const int top = first_query();
+    Own queries;
+    Sums output = {};
+    float largest[2] = {-infinity(), -infinity()}, total[2] = {};
+    each_tile<false>(
+        top, [&] { read(queries, packed, 0, top); },
+        [&](int left, unsigned keys, unsigned values) {
+          Scores scores;
+          compare<false>(scores, queries, keys, top, left);
+          float next[2] = {-infinity(), -infinity()}, shift[2], fade[2];
+          each(scores, [&](float score, int half, int) { next[half] = fmaxf(next[half], score); });
+          UNROLL
+          for (int half = 0; half < 2; ++half) {
+            for (int bit = 1; bit < 4; bit *= 2)
+              next[half] = fmaxf(next[half], __shfl_xor_sync(~0U, next[half], bit));
+            next[half] = fmaxf(next[half] * binary_scale, largest[half]);
+            shift[half] = next[half] == -infinity() ? 0 : next[half];
+            fade[half] = two_to(largest[half] - shift[half]);
+            largest[half] = next[half];
+            total[half] *= fade[half];
+          }
+          each(output, [&](float& sum, int half, int) { sum *= fade[half]; });
+          each(scores, [&](float& score, int half, int column) {
+            score = two_to(score * binary_scale - shift[half]);
+            total[half] += score;
+            score *= kept(row(top, half), left + column);
+          });
+          accumulate(output, scores, values);
+        });
+
+    float factor[2];
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      for (int bit = 1; bit < 4; bit *= 2) total[half] += __shfl_xor_sync(~0U, total[half], bit);
+      factor[half] = total[half] == 0 ? 0 : 1 / total[half];
+      const Pack<float, 1> exponent{total[half] == 0 ? infinity() : largest[half] + log2f(total[half])};
+      store(slots_[totals], total_at(row(top, half)), exponent,
+            Pass::keeps_totals && lane_ % 4 == 0 && row(top, half) < length);
+    }
+    each(output, [&](float& sum, int half, int) { sum *= factor[half]; });
+    write(output, 0, top);
+  }
+
+  LAMINA_SHARED void backward() const { blockIdx.z == 0 ? by_key() : by_query(); }
+
+ private:
+  static constexpr int length = Pass::length, width = Pass::width, slices = (width + 15) / 16;
+  /// Of a tile's row; the padding spreads the banks. A stage is two tiles and two floats for each row.
+  static constexpr int pitch = 32 * slices + 16, tile_bytes = Span * pitch,
+                       stage_bytes = 2 * tile_bytes + 8 * Span;
+  /// Exponents are kept in base 2.
+  static constexpr float binary_scale = Pass::scale * 1.4426950408889634;
+  using Own = unsigned[slices][4];
+  using Sums = float[2 * slices][4];
+  using Scores = float[Span / 8][4];
+
+  LAMINA_SHARED void by_query() const {
+    const int top = first_query();
+    Own queries, own_upstream;
+    Sums gradient = {};
+    float exponent[2], expected[2];
+    const auto begin = [&] {
+      read(queries, packed, 0, top);
+      read(own_upstream, upstream, 0, top);
+      UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const int query = min(row(top, half), length - 1);
+        exponent[half] = load<float, 1>(slots_[totals], total_at(query)).get(0);
+        expected[half] = load<float, 1>(slots_[row_sums], sum_at(query)).get(0);
+      }
+    };
+    each_tile<false>(top, begin, [&](int left, unsigned keys, unsigned values) {
+      Scores scores, by_weight;
+      compare<false>(scores, queries, keys, top, left);
+      multiply(by_weight, own_upstream, values);
+      each(scores, by_weight, [&](float& score, float slope, int half, int column) {
+        score = two_to(score * binary_scale - exponent[half]) *
+                (slope * kept(row(top, half), left + column) - expected[half]);
+      });
+      accumulate(gradient, scores, keys);
+    });
+    write(gradient, 0, top, Pass::scale);
+  }
+
+  LAMINA_SHARED void by_key() const {
+    const int top = 64 * blockIdx.y;
+    Own keys, values;
+    Sums key_gradient = {}, value_gradient = {};
+    const auto begin = [&] { read(keys, packed, 1, top), read(values, packed, 2, top); };
+    each_tile<true>(top, begin, [&](int left, unsigned queries, unsigned their_upstream) {
+      const auto* side = reinterpret_cast<const float*>(shared + (queries - base_) + 2 * tile_bytes);
+      Scores scores, by_weight;
+      compare<true>(scores, keys, queries, top, left);
+      multiply(by_weight, values, their_upstream);
+      each(scores, by_weight, [&](float& score, float& slope, int half, int column) {
+        const float weight = two_to(score * binary_scale - side[column]),
+                    factor = kept(left + column, row(top, half));
+        slope = weight * (slope * factor - side[Span + column]);
+        score = weight * factor;
+      });
+      accumulate(value_gradient, scores, their_upstream);
+      accumulate(key_gradient, by_weight, queries);
+    });
+    write(key_gradient, 1, top, Pass::scale);
+    write(value_gradient, 2, top);
+  }
+
+  /// Calls `visit(first position, tile, tile)` with the keys and values that the block's queries see, or
+  /// `ByKey` with the queries that see its keys and their upstream. `begin` runs while the first arrive.
+  template <bool ByKey>
+  LAMINA_SHARED void each_tile(int top, auto begin, auto visit) const {
+    const int first = Pass::causal && ByKey ? top : 0,
+              end = Pass::causal && !ByKey ? min(top + 64, length) : length;
+    const auto stage = [&](int left) { return base_ + left / Span % 2 * stage_bytes; };
+    const auto copy = [&](int left) {
+      each_vector<Span, 2 * slices, 128>([&](int line, int vector) {
+        const bool inside = left + line < length && 8 * vector < width;
+        const unsigned to = stage(left) + line * pitch + 16 * vector;
+        const Slot second = ByKey ? upstream : packed;
+        copy_async<16>(to, slots_[packed], start(packed, ByKey ? 0 : 1, left + line) + 8 * vector, inside);
+        copy_async<16>(to + tile_bytes, slots_[second],
+                       start(second, ByKey ? 0 : 2, left + line) + 8 * vector, inside);
+      });
+      if (!ByKey || threadIdx.x >= Span) return;
+      const int query = left + threadIdx.x;
+      const unsigned to = stage(left) + 2 * tile_bytes + 4 * threadIdx.x;
+      copy_async<4>(to, slots_[totals], 2 * total_at(query), query < length);
+      copy_async<4>(to + 4 * Span, slots_[row_sums], 2 * sum_at(query), query < length);
+    };
+    copy(first);
+    begin();
+    for (int left = first; left < end; left += Span) {
+      await_copies();
+      if (left + Span < end) copy(left + Span);
+      const int own = top + 16 * warp_;
+      const bool hidden = Pass::causal && (ByKey ? left + Span <= own : own + 16 <= left);
+      if (!hidden) visit(left, stage(left), stage(left) + tile_bytes);
+    }
+  }
+
+  /// Each own position times each of the tile's.
+  LAMINA_SHARED void multiply(Scores& out, const Own& own, unsigned tile) const {
+    each(out, [](float& sum, int, int) { sum = 0; });
+    UNROLL
+    for (int i = 0; i < Span / 16 * slices; ++i) {
+      const int n = i % (Span / 16), k = i / (Span / 16);
+      const uint4 b = load_matrices<false>(tile + (16 * n + lane_ / 16 * 8 + lane_ % 8) * pitch + 32 * k +
+                                           lane_ / 8 % 2 * 16);
+      mma(out[2 * n], own[k][0], own[k][1], own[k][2], own[k][3], b.x, b.y);
+      mma(out[2 * n + 1], own[k][0], own[k][1], own[k][2], own[k][3], b.z, b.w);
+    }
+  }
+  /// The same, and minus infinity where the query doesn't see the key.
+  template <bool ByKey>
+  LAMINA_SHARED void compare(Scores& out, const Own& own, unsigned tile, int top, int left) const {
+    multiply(out, own, tile);
+    const bool diagonal = Pass::causal && left < top + 64 && top < left + Span;
+    if (!Pass::masked && !diagonal && left + Span <= length) return;
+    each(out, [&](float& score, int half, int column) {
+      const int query = ByKey ? left + column : row(top, half), key = ByKey ? row(top, half) : left + column;
+      bool seen = (length % 64 == 0 || max(key, query) < length) && (!Pass::causal || key <= query);
+      if (Pass::masked) seen = load<bool, 1>(slots_[mask], sample_ * length + key, seen).get(0);
+      if (!seen) score = -infinity();
+    });
+  }
+  /// Adds the tile's rows, weighted.
+  LAMINA_SHARED void accumulate(Sums& sums, const Scores& weights, unsigned tile) const {
+    UNROLL
+    for (int i = 0; i < Span / 16 * slices; ++i) {
+      const int n = i % slices, k = i / slices;
+      const auto a = [&](int part) {
+        return pack_bf16(weights[2 * k + part / 2][part % 2 * 2],
+                         weights[2 * k + part / 2][part % 2 * 2 + 1]);
+      };
+      const uint4 b = load_matrices<true>(tile + (16 * k + lane_ % 16) * pitch + 32 * n + lane_ / 16 * 16);
+      mma(sums[2 * n], a(0), a(1), a(2), a(3), b.x, b.y);
+      mma(sums[2 * n + 1], a(0), a(1), a(2), a(3), b.z, b.w);
+    }
+  }
+
+  LAMINA_SHARED void read(Own& own, Slot slot, int part, int top) const {
+    UNROLL
+    for (int i = 0; i < 4 * slices; ++i) {
+      const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
+      own[i / 4][i % 4] = load<bf16, 2>(slots_[slot], start(slot, part, position) + column,
+                                        position < length && column < width)
+                              .pairs[0];
+    }
+  }
+  LAMINA_SHARED void write(const Sums& sums, int part, int top, float factor = 1) const {
+    UNROLL
+    for (int i = 0; i < width / 4; ++i) {
+      const float* pair = sums[i / 2] + i % 2 * 2;
+      const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
+      store(slots_[result], start(result, part, position) + column,
+            Pack<bf16, 2>{pack_bf16(pair[0] * factor, pair[1] * factor)}, position < length);
+    }
+  }
+
+  /// Calls `visit(a's element, b's, which of the thread's two rows, column)`.
+  template <int Count>
+  LAMINA_SHARED void each(float (&a)[Count][4], float (&b)[Count][4], auto visit) const {
+    UNROLL
+    for (int i = 0; i < 4 * Count; ++i)
+      visit(a[i / 4][i % 4], b[i / 4][i % 4], i / 2 % 2, i / 4 * 8 + lane_ % 4 * 2 + i % 2);
+  }
+  template <int Count>
+  LAMINA_SHARED void each(float (&a)[Count][4], auto visit) const {
+    each(a, a, [&](float& x, float, int half, int column) { visit(x, half, column); });
+  }
+
+  /// Dropout's factor, from the numbers that the same step draws when it runs as ops.
+  LAMINA_SHARED float kept(int query, int key) const {
+    if (Pass::dropout == 0) return 1;
+    return fn::uniform(key_, i64(total_at(query)) * length + key) >= float(Pass::dropout)
+               ? float(1 / (1 - Pass::dropout))
+               : 0;
+  }
+  /// Late queries have the most to do, so they start first.
+  LAMINA_SHARED static int first_query() { return 64 * (gridDim.y - 1 - blockIdx.y); }
+  LAMINA_SHARED int row(int top, int half) const { return top + 16 * warp_ + 8 * half + lane_ / 4; }
+  LAMINA_SHARED int start(Slot slot, int part, int position) const {
+    const int parts = slot == packed || (slot == result && Pass::backward) ? 3 : 1;
+    return (((sample_ * length + position) * parts + part) * Pass::heads + head_) * width;
+  }
+  LAMINA_SHARED static int total_at(int query) { return blockIdx.x * length + query; }
+  LAMINA_SHARED int sum_at(int query) const { return (sample_ * length + query) * Pass::heads + head_; }
+  LAMINA_SHARED static float infinity() { return __int_as_float(0x7f800000); }
+  LAMINA_SHARED static float two_to(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+
+  void* const* slots_;
+  const int lane_ = threadIdx.x % 32, warp_ = threadIdx.x / 32;
+  const int sample_ = blockIdx.x / Pass::heads, head_ = blockIdx.x % Pass::heads;
+  const unsigned base_ = __cvta_generic_to_shared(shared);
+  i64 key_ = 0;
+};
+
+}  // namespace lamina

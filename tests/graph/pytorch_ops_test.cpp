@@ -1,0 +1,75 @@
+// Each op is held against its twin in tests/fixtures/generate_ops.py, and against finite differences.
+
+#include "tests/fixtures/fixture.hpp"
+
+namespace lamina::test {
+namespace {
+
+using Values = std::vector<Value>;
+using Function = std::function<Value(const Values&)>;
+
+std::vector<Tensor> arguments_of(const Fixture& fixture) {
+  std::vector<Tensor> arguments;
+  for (const auto& [number, tensor] : fixture.group("in")) arguments.push_back(tensor);
+  return arguments;
+}
+
+void add(const std::string& name, const Function& function) {
+  add_device_test("OpMatchesPyTorch", name, [=](Device device) {
+    const Fixture fixture("ops", name);
+    std::vector<Tensor> arguments = arguments_of(fixture);
+    arguments.push_back(fixture["upstream"]);
+    const auto pass = [&](const Values& in) {
+      Values reals;
+      for (const auto& [number, tensor] : fixture.group("gradient")) reals.push_back(in[std::stoi(number)]);
+      const Value output = function(in);
+      Values results = gradients(sum(output * in.back()), reals);
+      results.push_back(output);
+      return results;
+    };
+    for (const bool plain : {false, true}) {
+      const Results results = Step(pass, {.device = device, .plain = plain})(arguments);
+      std::size_t next = 0;
+      for (const auto& [number, expected] : fixture.group("gradient"))
+        EXPECT_TRUE(near(results[next++], expected)) << "gradient " << number;
+      EXPECT_TRUE(near(results[next], fixture["output"]));
+    }
+    const GradientReport report = check_gradients(function, arguments_of(fixture), {.device = device});
+    EXPECT_TRUE(report) << report;
+  });
+}
+
+Value gradient_penalty(const Values& in) {
+  const Value features = convolution(in[0], in[1], {.stride = 2, .padding = 1});
+  const Value score = linear(reshape(tanh(where(features > 0, features, 0.2 * features)), {3, -1}), in[2]);
+  const Value slope = gradient(sum(score), in[0]);
+  return mean(score) + 10 * mean(square(sqrt(sum(square(slope), {1, 2, 3})) - 1));
+}
+
+bool add_ops() {
+  for (const char* name : {"gather", "gather_many"})
+    add(name, [](const Values& in) { return gather(in[0], 1, in[1]); });
+  add("scatter", [](const Values& in) { return scatter(in[0], 1, in[1], in[2]); });
+  add("scatter_number", [](const Values& in) { return scatter(in[0], -1, in[1], 2.5); });
+  add("scatter_add", [](const Values& in) { return scatter_add(in[0], 0, in[1], in[2]); });
+  add("topk", [](const Values& in) { return topk(in[0], 3, 1).values * topk(in[0], 3, 1, false).indices; });
+  add("one_hot", [](const Values& in) { return in[0] * one_hot(in[1], 4); });
+  add("rounding", [](const Values& in) {
+    return in[0] * (floor(in[0]) + 3 * ceil(in[0]) + 9 * round(in[0]) + sign(in[0]));
+  });
+  add("clamp", [](const Values& in) { return clamp(in[0], in[1], 0.5); });
+  add("statistics", [](const Values& in) {
+    return var(in[0], {0, 2}) * logsumexp(in[0], {0, 2}) + select(argmin(in[0], 0), 1, 1);
+  });
+  add("stack", [](const Values& in) { return unsqueeze(stack({select(in[0], 1, -1), in[1]}, -1), 1); });
+  add("attention_causal", [](const Values& in) { return attention(in[0], in[1], in[2], {.causal = true}); });
+  for (const char* name : {"attention_padded", "attention_cross"})
+    add(name, [](const Values& in) { return attention(in[0], in[1], in[2], {.mask = in[3]}); });
+  add("gradient_penalty", gradient_penalty);
+  return true;
+}
+
+const bool ops_added = add_ops();
+
+}  // namespace
+}  // namespace lamina::test

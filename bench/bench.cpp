@@ -26,6 +26,10 @@ struct Workload {
   UpdateRule rule;
 };
 
+constexpr int vocabulary = 96;
+constexpr auto transformer = networks::transformer(vocabulary);
+constexpr auto wide_transformer = networks::transformer(vocabulary, 256, 384, 6, 6);
+
 const Adam adam{.rate = 1e-3};
 const Sgd sgd{.rate = 0.01, .momentum = 0.9, .weight_decay = 5e-4, .nesterov = true};
 const std::map<std::string, Workload> workloads{
@@ -38,11 +42,15 @@ const std::map<std::string, Workload> workloads{
     {"odd-cnn", {networks::build<networks::odd_cnn>, 50, adam}},
     {"vgg", {networks::build<networks::vgg>, 96, sgd}},
     {"wide-mlp", {networks::build<networks::wide_mlp>, 1024, adam}},
+    {"mobilenet", {networks::build<networks::mobilenet>, 128, sgd}},
+    {"transformer", {networks::build<transformer>, 64, adam}},
+    {"wide-transformer", {networks::build<wide_transformer>, 64, adam}},
 };
 
 struct Settings {
-  support::Choices workloads = {"mlp",      "lenet",   "mnist-cnn", "resnet20", "resnet9",
-                                "resnet18", "odd-cnn", "vgg",       "wide-mlp"};
+  support::Choices workloads = {"mlp",      "lenet",     "mnist-cnn",   "resnet20",
+                                "resnet9",  "resnet18",  "odd-cnn",     "vgg",
+                                "wide-mlp", "mobilenet", "transformer", "wide-transformer"};
   std::string device = "cuda";
   std::string precision = "bf16";
   bool wait = false;
@@ -54,14 +62,22 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-Dataset random_images(const Shape& image) {
-  const std::int64_t samples = image.size() > 20'000 ? 1'024 : 10'240;
-  std::mt19937 random(0);
-  std::vector<std::uint8_t> pixels(samples * image.size());
-  std::vector<int> labels(samples);
-  std::ranges::generate(pixels, [&] { return static_cast<std::uint8_t>(random()); });
-  std::ranges::generate(labels, [&] { return static_cast<int>(random() % 10); });
-  return Dataset(Tensor(image.inserted(0, samples), pixels), Tensor(Shape{samples}, labels));
+template <class T>
+Tensor random_integers(const Shape& shape, unsigned limit, unsigned seed) {
+  std::mt19937 random(seed);
+  std::vector<T> values(shape.size());
+  std::ranges::generate(values, [&] { return static_cast<T>(random() % limit); });
+  return {shape, values};
+}
+
+/// Images with a label each, or tokens with a label for every one.
+Dataset random_samples(const Input& input) {
+  const std::int64_t count = input.shape.size() > 20'000 ? 1'024 : 10'240;
+  const Shape shape = input.shape.inserted(0, count);
+  if (input.indices)
+    return Dataset(random_integers<std::uint8_t>(shape, vocabulary, 0),
+                   random_integers<int>(shape, vocabulary, 1));
+  return Dataset(random_integers<std::uint8_t>(shape, 256, 0), random_integers<int>({count}, 10, 1));
 }
 
 void wait_for_turn() {
@@ -78,7 +94,9 @@ Device device_of(const Settings& settings) {
 void measure_prediction(const std::string& name, const Settings& settings) {
   const Model model = workloads.at(name).build(
       {.device = device_of(settings), .precision = support::precision_named(settings.precision), .seed = 0});
-  const Tensor sample = uniform(-2, 2)(model.inputs()[0].shape.inserted(0, 1), 0).to(DType::f32);
+  const Input input = model.inputs()[0];
+  const Tensor sample = random_integers<int>(input.shape.inserted(0, 1), vocabulary, 0)
+                            .to(input.indices ? DType::i32 : DType::f32);
   std::array<double, 201> microseconds{};
   for (double& time : microseconds) {
     const Clock::time_point start = Clock::now();
@@ -102,11 +120,12 @@ void measure(const std::string& name, const Settings& settings) {
   const Clock::time_point started = Clock::now();
   device.reset_peak_memory();
   const Model model = work.build({.device = device, .precision = precision, .seed = 0});
-  Batches batches(random_images(model.inputs()[0].shape), {.batch = work.batch, .device = device});
+  Batches batches(random_samples(model.inputs()[0]), {.batch = work.batch, .device = device});
   Optimizer optimizer(work.rule, model);
   Step step([&] {
     const std::vector<Value> batch = batches.next();
-    const Value loss = cross_entropy(model(cast(batch[0], real) / 64.0 - 2.0), batch[1]);
+    const Value x = model.inputs()[0].indices ? batch[0] : cast(batch[0], real) / 64.0 - 2.0;
+    const Value loss = cross_entropy(model(x), batch[1], {.axis = -1});
     optimizer.minimize(loss);
     return loss;
   });

@@ -70,6 +70,27 @@ constexpr auto vgg = input(3, 64, 64)
 
 constexpr auto wide_mlp = input(3, 32, 32)
     | flatten() | linear(2048) | relu() | linear(1024) | relu() | linear(1024) | relu() | linear(100);
+
+// MobileNet (v1) for small images.
+constexpr auto separable(int channels, int width, int stride = 1) {
+  return conv2d(channels, 3, {.stride = stride, .padding = 1, .groups = channels, .bias = false})
+      | batch_norm() | relu() | conv_bn(width, 1) | relu();
+}
+constexpr auto mobilenet = input(3, 32, 32)
+    | conv_bn_relu(32) | separable(32, 64)
+    | separable(64, 128, 2) | separable(128, 128)
+    | separable(128, 256, 2) | separable(256, 256)
+    | separable(256, 512, 2) | repeat(5, separable(512, 512))
+    | separable(512, 1024, 2) | separable(1024, 1024)
+    | global_avg_pool() | linear(10);
+
+constexpr int context = 128;
+/// Gives logits [steps, vocabulary] for the token that follows each.
+constexpr auto transformer(int vocabulary, int steps = context, int width = 128, int heads = 4, int depth = 4) {
+  const TransformerOptions block{.hidden = 4 * width, .activation = gelu(), .norm_first = true, .causal = true};
+  return input<int>(steps) | embedding(vocabulary, width) | positional_embedding(steps)
+      | repeat(depth, transformer_block(heads, block)) | layer_norm() | linear(vocabulary);
+}
 // clang-format on
 
 /// Every network has its own type, but `build<lenet>` and `build<mlp>` fit in one table.

@@ -136,7 +136,8 @@ def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_tu
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=WORKLOADS)
+    twins = [name for name, work in WORKLOADS.items() if not work.vocabulary and name != "mobilenet"]
+    parser.add_argument("--workloads", nargs="+", default=twins, choices=twins)
     parser.add_argument("--precision", default="bf16", choices=["f32", "bf16"])
     parser.add_argument("--steps-per-call", type=int, default=16)
     parser.add_argument("--unroll", type=int, default=1)

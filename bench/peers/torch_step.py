@@ -24,6 +24,36 @@ class Residual(nn.Module):
         return self.body(x) + self.shortcut(x)
 
 
+class Embedding(nn.Embedding):
+    def __init__(self, count: int, width: int, context: int) -> None:
+        super().__init__(count, width)
+        self.positions = nn.Parameter(torch.randn(context, width))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return super().forward(tokens) + self.positions
+
+
+class Transformer(nn.Module):
+    """A causal nn.TransformerEncoderLayer with norm_first, written out to spare its transposed copies."""
+
+    def __init__(self, width: int, heads: int, dropout: float = 0.1) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.before = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.after = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Dropout(dropout),
+            nn.Linear(4 * width, width), nn.Dropout(dropout),
+        )  # fmt: skip
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        packed = self.before(x).unflatten(2, (3, self.heads, -1))
+        q, k, v = (part.transpose(1, 2) for part in packed.unbind(2))
+        seen = nn.functional.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout, is_causal=True)
+        x = x + self.after(seen.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
 def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
     net = nn.Sequential()
     for layer in layers:
@@ -31,7 +61,15 @@ def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
             case ("conv", out, kernel, stride, padding, bias):
                 module = nn.Conv2d(x.shape[1], out, kernel, stride, padding, bias=bias)
             case ("linear", out):
-                module = nn.Linear(x.shape[1], out)
+                module = nn.Linear(x.shape[-1], out)
+            case ("depthwise", stride):
+                module = nn.Conv2d(x.shape[1], x.shape[1], 3, stride, 1, groups=x.shape[1], bias=False)
+            case ("embedding", count, width):
+                module = Embedding(count, width, x.shape[1])
+            case ("transformer", heads):
+                module = Transformer(x.shape[-1], heads)
+            case ("layer_norm",):
+                module = nn.LayerNorm(x.shape[-1])
             case ("batch_norm",):
                 module = nn.BatchNorm2d(x.shape[1])
             case ("relu",):
@@ -55,11 +93,13 @@ def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
 def measure(name: str, mode: str, device: str, precision: str, take_turns: bool) -> dict:
     work, cuda = WORKLOADS[name], device == "cuda"
     started = time.perf_counter()
-    net = build(work.layers, torch.randn(2, *work.input))
+    net = build(work.layers, torch.zeros(2, *work.input, dtype=torch.int64 if work.vocabulary else None))
     net = net.to(device, memory_format=torch.channels_last)
-    images = torch.randint(256, (work.samples, *work.input), dtype=torch.uint8, device=device)
-    images = images.contiguous(memory_format=torch.channels_last)
-    labels = torch.randint(10, (work.samples,), device=device)
+    layout = torch.contiguous_format if work.vocabulary else torch.channels_last
+    shape = (work.samples, *work.input)
+    samples = torch.randint(work.vocabulary or 256, shape, dtype=torch.uint8, device=device)
+    samples = samples.contiguous(memory_format=layout)
+    labels = torch.randint(work.vocabulary or 10, shape if work.vocabulary else shape[:1], device=device)
     order = torch.randperm(work.samples, device=device)
     cursor = torch.arange(work.batch, device=device)
     if work.optimizer == "adam":
@@ -70,9 +110,10 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool)
     def loss_of_next_batch() -> torch.Tensor:
         rows = order[cursor]
         cursor.copy_((cursor + work.batch) % work.samples)
-        x = (images[rows] / 64.0 - 2.0).contiguous(memory_format=torch.channels_last)
+        x = samples[rows].long() if work.vocabulary else samples[rows] / 64.0 - 2.0
+        x = x.contiguous(memory_format=layout)
         with torch.autocast(device, torch.bfloat16, precision == "bf16", cache_enabled=False):
-            return nn.functional.cross_entropy(net(x), labels[rows])
+            return nn.functional.cross_entropy(net(x).flatten(0, -2), labels[rows].flatten())
 
     loss_fn = torch.compile(loss_of_next_batch) if mode == "compiled" else loss_of_next_batch
     last = {}

@@ -11,12 +11,7 @@ namespace {
 
 using detail::cuda::Hardware;
 
-void expect_compiles(Precision precision, const Hardware& hardware) {
-  const auto network = input(3, 12, 12) | conv2d(16, 3, {.padding = 1}) | batch_norm() | relu() |
-                       residual(conv2d(16, 3, {.padding = 1, .groups = 2})) | max_pool2d(3, {.stride = 2}) |
-                       concat(conv2d(6, 1, {.stride = 2}), conv2d(64, 3)) | dropout(0.25) | flatten() |
-                       linear(40);
-  const Model model(network, {.device = Device::cpu(), .precision = precision});
+void expect_compiles(const Model& model, const Hardware& hardware) {
   std::set<std::string> sources;
   for (const detail::Launch& launch : training_plan(model, Adam{}, 48, hardware).launches) {
     sources.insert(detail::cuda::make_job(launch, hardware).source);
@@ -26,6 +21,34 @@ void expect_compiles(Precision precision, const Hardware& hardware) {
   for (const std::string& source : sources) {
     EXPECT_TRUE(detail::cuda::compile(source, hardware.architecture).starts_with("\177ELF")) << source;
   }
+}
+
+void expect_compiles(Precision precision, const Hardware& hardware) {
+  const auto network = input(3, 12, 12) | conv2d(16, 3, {.padding = 1}) | batch_norm() | relu() |
+                       residual(conv2d(16, 3, {.padding = 1, .groups = 2})) | max_pool2d(3, {.stride = 2}) |
+                       concat(conv2d(6, 1, {.stride = 2}), conv2d(16, 3, {.groups = 16}) | conv2d(64, 1)) |
+                       dropout(0.25) | flatten() | linear(40);
+  expect_compiles(Model(network, {.device = Device::cpu(), .precision = precision}), hardware);
+}
+
+TEST(Kernels, AttentionAndRowsCompile) {
+  const auto attend = [](Scope& self, Value x) {
+    const Value heads = reshape(softmax(x, -1), {-1, 40, 2, 24});
+    const Value seen = reshape(sum(x, 2) > 0, {-1, 1, 1, 40});
+    return reshape(attention(heads, heads, heads, {true, seen, 0.1, self.random()}), x.shape());
+  };
+  const Model model(input<int>(40) | embedding(20, 48) | attend,
+                    {.device = Device::cpu(), .precision = Precision::bf16});
+  expect_compiles(model, ampere);
+  int attentions = 0;
+  int continuations = 0;
+  for (const detail::Launch& launch : training_plan(model, Sgd{}, 48, hopper).launches) {
+    EXPECT_FALSE(launch.tasks[0].product);
+    attentions += launch.tasks[0].custom && launch.tasks[0].custom->custom->attention ? 1 : 0;
+    for (const detail::Task& task : launch.tasks) continuations += task.continues ? 1 : 0;
+  }
+  EXPECT_EQ(attentions, 2);
+  EXPECT_GE(continuations, 3);
 }
 
 TEST(Kernels, HoppersWideEngineCompiles) {

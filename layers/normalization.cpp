@@ -69,7 +69,7 @@ Value GroupNorm::operator()(Scope& self, Value x) const {
   grouped[2] /= groups;
   const double epsilon = checked_epsilon("group_norm", options.epsilon);
   Value y = reshape(standardised(reshape(x, grouped), grouped.rank() - 2, epsilon), x.shape());
-  if (options.affine) y = bias()(self, scale()(self, y));
+  if (options.affine) y = learned_bias()(self, learned_scale()(self, y));
   return cast(y, x.dtype());
 }
 

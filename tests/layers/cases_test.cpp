@@ -94,7 +94,7 @@ void add(const std::string& name, const std::array<Input, Count>& in, const Laye
 }
 
 void add_activations() {
-  const auto stretched = input(9) | lambda([](Value x) { return x * 4; });
+  const auto stretched = input(9) | as_layer([](Value x) { return x * 4; });
   add("tanh", stretched | tanh());
   add("leaky_relu", stretched | leaky_relu());
   add("clipped_relu", stretched | clipped_relu(2));
@@ -148,7 +148,7 @@ void add_sample_norms() {
   add("layer_norm_axes", input(2, 2, 3) | layer_norm({.axes = 2, .epsilon = 0.01, .bias = false}));
   add("rms_norm", input(3, 5) | rms_norm());
   add("group_norm", input(6, 2, 2) | group_norm(2));
-  add("scale_bias", input(3, 4) | scale() | bias(-1));
+  add("scale_bias", input(3, 4) | learned_scale() | learned_bias(-1));
 }
 
 void add_sequences() {
@@ -182,8 +182,8 @@ void add_sequences() {
 void add_combinators() {
   add("sum_of", input(3) | sum_of(linear(3), identity(), tanh()));
   add("product_of", input(3) | product_of(linear(2), linear(2) | silu()));
-  add("lambda", input(3) | lambda(exp) |
-                    lambda([](Scope& self, Value x) { return x * self.parameter("gain", {3}, ones()); }));
+  add("lambda", input(3) | as_layer(exp) |
+                    as_layer([](Scope& self, Value x) { return x * self.parameter("gain", {3}, ones()); }));
   constexpr auto widening = input(3) | repeat(3, [](int i) { return linear(2 + i); });
   static_assert(widening.output() == Shape{4});
   add("repeat_indexed", widening);

@@ -112,8 +112,9 @@ DEVICE_TEST(Numerics, LayerNormKeepsASmallVarianceBesideALargeMean) {
 TEST(Numerics, LayersKeepBf16) {
   const auto probe = [](Scope& self, Value x) {
     x = self.apply("layers",
-                   linear(4) | gelu() | elu() | layer_norm() | rms_norm() | group_norm(2) | scale() | bias() |
-                       upsample(2, {.mode = Interpolation::linear}) | avg_pool1d(2) | adaptive_avg_pool(3),
+                   linear(4) | gelu() | elu() | layer_norm() | rms_norm() | group_norm(2) | learned_scale() |
+                       learned_bias() | upsample(2, {.mode = Interpolation::linear}) | avg_pool1d(2) |
+                       adaptive_avg_pool(3),
                    x);
     EXPECT_EQ(x.dtype(), DType::bf16);
     EXPECT_EQ(self.apply("lstm", lstm(2), x).dtype(), DType::bf16);

@@ -206,7 +206,7 @@ struct Lambda {
 
 /// A layer from a function of `Value`s, with or without a `Scope&` in front.
 template <class Function = Value (*)(Value)>
-constexpr Lambda<Function> lambda(Function function) {
+constexpr Lambda<Function> as_layer(Function function) {
   return {function};
 }
 

@@ -104,8 +104,8 @@ struct Adjustment {
   Value operator()(Scope& self, Value x) const;
 };
 /// Adds "bias", which starts as zeros, along `axis` of each sample.
-constexpr Adjustment bias(int axis = 0) { return {axis, false}; }
+constexpr Adjustment learned_bias(int axis = 0) { return {axis, false}; }
 /// Multiplies by "weight", which starts as ones, along `axis` of each sample.
-constexpr Adjustment scale(int axis = 0) { return {axis, true}; }
+constexpr Adjustment learned_scale(int axis = 0) { return {axis, true}; }
 
 }  // namespace lamina

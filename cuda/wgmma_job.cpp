@@ -173,6 +173,8 @@ Engine wgmma_engine(const Contraction& op, const Hardware& hardware) {
   } else {
     engine.result = DType::bf16;
     engine.fuses = true;
+    // A single warpgroup runs the program, at under half of a map's speed, hidden only by a long sum.
+    engine.most_arithmetic = 24 + std::int64_t{sweep.taps} * sweep.source_channels / 32;
     engine.sum_parts = tile_gather(sweep, hardware).row_blocks;
   }
   return engine;

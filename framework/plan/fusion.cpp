@@ -128,6 +128,7 @@ class Fuser {
     if (std::ssize(group.members) + std::ssize(group.reductions) >= most_members) return false;
     const std::optional<NodeId> product = product_of(group);
     if (product && (graph_[*product].op == Op::custom || !lowered_.engines.at(*product).fuses)) return false;
+    if (product && storage_.arithmetic[id] > lowered_.engines.at(*product).most_arithmetic) return false;
     if (!storage_.looped[id]) return true;
     if (group.source != none) return false;
     if (product) {

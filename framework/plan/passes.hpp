@@ -48,6 +48,8 @@ struct Storage {
   std::vector<std::vector<Read>> reads;
   /// The largest size or offset among the nodes that computing a stored node touches.
   std::vector<std::int64_t> reach;
+  /// The instructions that one element of a stored node takes.
+  std::vector<std::int64_t> arithmetic;
 };
 Storage choose_storage(const Lowered& lowered, const Target::Costs& costs, bool plain);
 

@@ -2,6 +2,7 @@
 
 // A step ready to run: kernels, the order that they need, and fixed memory.
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,6 +42,8 @@ struct Engine {
   std::int64_t splits = 1;
   /// Whether it runs a program on each element of the result, instead of storing it.
   bool fuses = false;
+  /// Instructions for each element past which a tensor is cheaper to compute in a kernel of its own.
+  std::int64_t most_arithmetic = std::numeric_limits<std::int64_t>::max();
   /// If that program may sum each channel, the number of partial sums; else 0.
   std::int64_t sum_parts = 0;
   std::int64_t workspace_bytes = 0;

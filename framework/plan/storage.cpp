@@ -47,6 +47,7 @@ class Chooser {
     storage_.looped.resize(graph_.size());
     storage_.reads.resize(graph_.size());
     storage_.reach.resize(graph_.size());
+    storage_.arithmetic.resize(graph_.size());
   }
 
   Storage run(bool plain) {
@@ -229,6 +230,7 @@ class Chooser {
         far = std::max({far, std::abs(window->before), window->stride});
       return far;
     };
+    storage_.arithmetic[id] = expense(id).arithmetic;
     storage_.reach[id] = elements(id);
     for (const auto& [used, use] : cones_[id]) {
       storage_.reach[id] = std::max(storage_.reach[id], elements(used));

@@ -30,6 +30,25 @@ TEST(Size, ChunksWithinASample) {
 TEST(Size, AVeryWideSignal) { expect_matches_cpu({1, 2, 176'000}, {3, 2, 9}, {.stride = 2}); }
 TEST(Size, AVeryLargeBatch) { expect_matches_cpu({65'536, 1, 4, 4}, {2, 1, 3, 3}, {}); }
 
+DEVICE_TEST(Size, AColumnMatrixPastTwoBillionElements) {
+  constexpr std::int64_t side = 2800;
+  const auto along = [](std::int64_t count, const Shape& shape) {
+    return reshape(arange(count, DType::f32), shape);
+  };
+  const auto errors = [&] {
+    const Value x = along(side, {1, 1, -1, 1}) + 2 * along(side, {1, 1, 1, -1}) - along(32, {1, -1, 1, 1});
+    const Value w = full({1, 32, 3, 3}, 1);
+    const Value y = convolution(x, w);
+    const Value centre = along(side - 2, {1, 1, -1, 1}) + 2 * along(side - 2, {1, 1, 1, -1}) + 3;
+    const auto corner = [](Value v, int size) { return slice(slice(v, 2, -size, side), 3, -size, side); };
+    const std::vector<Value> found = gradients(sum(corner(y, 1)), {x, w});
+    return stack({sum(abs(y - 288 * (centre - 15.5))), sum(abs(found[1] - corner(x, 3))),
+                  sum(abs(found[0])) - 288, sum(corner(found[0], 3)) - 288},
+                 0);
+  };
+  EXPECT_TRUE(same(run_once(device, errors), list_of({0, 0, 0, 0})));
+}
+
 TEST(Size, TheColumnMatrixIsNeverWhole) {
   // 2800 x 2800 pixels of 32 channels and 9 taps pass 2^31 elements.
   const Model model(input(32, 2800, 2800) | conv2d(2, 3, {.padding = 1}), {.device = Device::cpu()});

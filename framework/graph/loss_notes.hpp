@@ -1,13 +1,29 @@
 #pragma once
 
 #include <optional>
+#include <vector>
+
+#include <lamina/graph/value.hpp>
 
 namespace lamina::detail {
 
-/// What the step's last loss tells the metrics, so that they agree with it.
+/// What one classifying loss compared.
+struct Classification {
+  Value scores;
+  /// Labels, or probabilities in the shape of `scores`.
+  Value target;
+  /// The axis of `scores` that counts the classes. Without one, a score above `threshold` means yes.
+  std::optional<int> axis = std::nullopt;
+  double threshold = 0;
+  /// Which labels count, unless all do.
+  std::optional<Value> counted = std::nullopt;
+  /// What the mean was divided by, if that depends on the labels.
+  std::optional<Value> denominator = std::nullopt;
+};
+
+/// What the losses of a trace tell the metrics, so that the two agree.
 struct LossNotes {
-  /// The axis of one sample that it took for the classes.
-  std::optional<int> class_axis;
+  std::vector<Classification> classifications;
 };
 
 }  // namespace lamina::detail

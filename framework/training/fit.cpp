@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <limits>
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 #include "framework/training/model_state.hpp"
+#include "framework/training/optimizer_state.hpp"
 #include "framework/training/progress.hpp"
+#include "framework/training/tally.hpp"
 
 namespace lamina {
 namespace {
@@ -19,16 +20,7 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// The axis of `output` that integer targets index, if there is one.
-std::optional<int> class_axis(Value output, Value target, std::optional<int> stated) {
-  const Shape shape = output.shape();
-  if (is_real(target.dtype()) || shape.rank() < 2) return std::nullopt;
-  const int axis = shape.erased(0).position(stated.value_or(0)) + 1;
-  if (shape.erased(axis) == target.shape()) return axis;
-  return shape.erased(-1) == target.shape() ? std::optional(-1) : std::nullopt;
-}
-
-/// One sweep over a data set, with or without updates. Its sums stay on the device until the end.
+/// One sweep over a data set, with or without updates.
 class Sweep {
  public:
   Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
@@ -49,8 +41,7 @@ class Sweep {
   Sweep& operator=(const Sweep&) = delete;
 
   Metrics run(const detail::Progress* progress = nullptr, int epoch = 0) {
-    loss_sum_.set(0);
-    accuracy_sum_.set(0);
+    tally_.reset();
     const std::int64_t steps = samples_ / batch_;
     const bool live = progress != nullptr && progress->live();
     for (std::int64_t done = 0; done < steps;) {
@@ -64,10 +55,7 @@ class Sweep {
       if (count == steps_per_frame_ && seconds_since(start) < 0.05) steps_per_frame_ *= 2;
     }
     if (samples_ % batch_ != 0) short_();
-    const auto samples = static_cast<double>(samples_);
-    const double accuracy =
-        classifies_ ? accuracy_sum_.item() / samples : std::numeric_limits<double>::quiet_NaN();
-    return {loss_sum_.item() / samples, static_cast<float>(accuracy)};
+    return tally_.metrics(samples_);
   }
 
  private:
@@ -84,31 +72,22 @@ class Sweep {
     if (outputs.size() != 1) fail("fit and evaluate need a model with one output, not {}", outputs.size());
 
     const detail::Origin origin("loss");
+    detail::Trace::current().loss = {};  // a loss inside the model says nothing about the target
     const Value loss = (*loss_)(outputs[0], target);
     if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
     if (optimizer_ != nullptr) update(loss);
-    loss_sum_.assign(loss_sum_ + cast(reshape(loss, {}), DType::f64) * count);
-    if (const std::optional<int> axis =
-            class_axis(outputs[0], target, detail::Trace::current().loss.class_axis)) {
-      classifies_ = true;
-      const Value correct = cast(sum(argmax(outputs[0], *axis) == target), DType::f64);
-      accuracy_sum_.assign(accuracy_sum_ + correct / target.shape().erased(0).size());
-    }
+    tally_.add(loss, outputs[0], target, count);
   }
 
   void update(Value loss) {
-    const auto count_versions = [&] {
-      std::size_t count = 0;
-      for (const NamedVariable& parameter : model_->parameters())
-        count += detail::Trace::current().versions(parameter.variable).size();
-      return count;
+    const std::vector<Variable> reached = detail::OptimizerState::of(*optimizer_).minimize(loss);
+    const auto is_reached = [&](const NamedVariable& own) {
+      return std::ranges::count(reached, own.variable) > 0;
     };
-    const std::size_t before = count_versions();
-    optimizer_->minimize(loss);
-    if (count_versions() == before) {
+    if (std::ranges::none_of(model_->parameters(), is_reached)) {
       fail(
-          "fit: the optimizer trains none of the model's parameters: it was made for others, or the loss "
-          "doesn't depend on them");
+          "fit: the optimizer trains none of the model's parameters: it was made for others, they are "
+          "frozen, or the loss doesn't depend on them");
     }
   }
 
@@ -119,9 +98,7 @@ class Sweep {
   Batches batches_;
   Augmenter augment_;
   std::int64_t batch_;
-  Variable loss_sum_{0.0};
-  Variable accuracy_sum_{0.0};
-  bool classifies_ = false;
+  detail::Tally tally_;
   std::int64_t steps_per_frame_ = 1;
   Step full_;
   Step short_;
@@ -143,12 +120,18 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Opti
                        const FitOptions& options) {
   if (options.epochs < 0) fail("fit: the number of epochs can't be negative, but is {}", options.epochs);
   std::optional<Sweep> validation;
+  const auto validate = [&] {
+    if (!options.validate_average) return validation->run();
+    Metrics metrics;
+    optimizer.with_average([&] { metrics = validation->run(); });
+    return metrics;
+  };
   if (options.validation) {
     // Only a whole pass shows that every label is in range.
     try {
       validation.emplace(model, *options.validation, loss, nullptr, in_order(model, options.batch),
                          options.step);
-      validation->run();
+      validate();
     } catch (const Error& error) {
       fail("fit, checking the validation set: {}", error.what());
     }
@@ -166,7 +149,7 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Opti
     const auto start = Clock::now();
     epoch.train = training.run(&progress, index);
     epoch.seconds = seconds_since(start);
-    if (validation) epoch.validation = validation->run();
+    if (validation) epoch.validation = validate();
     progress.finish(index, epoch);
   }
   return history;

@@ -90,6 +90,89 @@ DEVICE_TEST(Fit, EvaluationWeighsSamplesNotBatches) {
   EXPECT_TRUE(std::isnan(metrics.accuracy));
 }
 
+/// Five samples whose outputs give class 1 these chances.
+const std::vector<double> chances{0.8, 0.4, 0.9, 0.3, 0.6};
+
+/// Evaluates `loss` in batches of two.
+void expect_metrics(Device device, const Tensor& outputs, const Tensor& targets, const Loss& loss,
+                    double mean, double accuracy) {
+  const Model model(input(outputs.shape()[1]) | identity(), {.device = device, .precision = Precision::f64});
+  const Metrics metrics = evaluate(model, Dataset(outputs, targets), loss, {.batch = 2});
+  EXPECT_NEAR(metrics.loss, mean, tolerance_of(Precision::f64));
+  EXPECT_FLOAT_EQ(metrics.accuracy, accuracy);
+}
+
+DEVICE_TEST(Fit, MetricsFollowWhatTheLossCounts) {
+  std::vector<double> logs;
+  for (const double chance : chances) logs.insert(logs.end(), {std::log(1 - chance), std::log(chance)});
+  const Tensor logits = tensor_of({5, 2}, logs);
+  // The second batch is ignored as a whole.
+  expect_metrics(device, logits, list_of({1, 1, 9, 9, 1}, DType::u8), cross_entropy({.ignore_index = 9}),
+                 -std::log(0.8 * 0.4 * 0.6) / 3, 2.0 / 3);
+  expect_metrics(device, logits, list_of({1, 1, 0, 0, 0}, DType::u8),
+                 cross_entropy({.weight = {1, 3}, .ignore_index = 9}),
+                 -(3 * std::log(0.8 * 0.4) + std::log(0.1 * 0.7 * 0.4)) / 9, 0.4);
+  expect_metrics(device, logits, list_of({1, 1, 0, 0, 0}, DType::u8), cross_entropy({.weight = {1, 3}}),
+                 -(3 * std::log(0.8 * 0.4) + std::log(0.1 * 0.7 * 0.4)) / 9, 0.4);
+  expect_metrics(device, logits, tensor_of({5, 2}, {0, 1, 1, 0, 0, 1, 1, 0, 0.75, 0.25}), cross_entropy(),
+                 -(std::log(0.8 * 0.6 * 0.9 * 0.7) + 0.75 * std::log(0.4) + 0.25 * std::log(0.6)) / 5, 0.8);
+
+  // The accuracy is against the data set's labels, not against a teacher.
+  const auto distilled = [](Value output, Value labels) {
+    const Value taught = cross_entropy(output, softmax(-output, 1));
+    return 0 * taught + cross_entropy(output, labels);
+  };
+  expect_metrics(device, logits, list_of({1, 0, 1, 0, 0}, DType::u8), distilled,
+                 -std::log(0.8 * 0.6 * 0.9 * 0.7 * 0.4) / 5, 0.8);
+}
+
+DEVICE_TEST(Fit, BinaryLossesHaveAnAccuracy) {
+  std::vector<double> odds = chances;
+  for (double& x : odds) x = std::log(x / (1 - x));
+  const Tensor targets = tensor_of({5, 1}, {1, 1, 1, 0, 1});
+  const double mean = -std::log(0.8 * 0.4 * 0.9 * 0.7 * 0.6) / 5;
+  const auto own = [](Value output, Value target) { return binary_cross_entropy(sigmoid(output), target); };
+  expect_metrics(device, tensor_of({5, 1}, chances), targets, binary_cross_entropy(), mean, 0.8);
+  expect_metrics(device, tensor_of({5, 1}, odds), targets, binary_cross_entropy_with_logits(), mean, 0.8);
+  expect_metrics(device, tensor_of({5, 1}, odds), targets, own, mean, 0.8);
+}
+
+DEVICE_TEST(Fit, AnyFunctionIsALoss) {
+  const auto hinge = [](Value output, Value labels) {
+    return mean(relu(1 - where(labels == 1, 1, -1) * sum(output, 1)));
+  };
+  expect_metrics(device, tensor_of({3, 2}, {0, 3, 0.5, 0, 0, -1}), list_of({1, 1, 0}, DType::i32), hinge,
+                 0.5 / 3, 2.0 / 3);
+}
+
+DEVICE_TEST(Fit, ABatchOfIgnoredLabelsHasNoGradient) {
+  const Tensor x = random_tensor({4, 2}, 1);
+  const Tensor labels = list_of({0, 2, -100, -100}, DType::i32);
+  const auto trained = [&](std::int64_t first, std::int64_t count) {
+    Model model(input(2) | linear(3), {.device = device, .seed = 1});
+    const std::vector<Epoch> history = fit(model, Dataset(x.rows(first, count), labels.rows(first, count)),
+                                           cross_entropy({.ignore_index = -100}), Sgd{.rate = 0.1},
+                                           {.epochs = 2, .batch = 2, .shuffle = false, .progress = false});
+    return std::pair(snapshot(model), history[1].train.loss);
+  };
+  const auto [weights, loss] = trained(0, 4);
+  const auto [expected_weights, expected_loss] = trained(0, 2);
+  EXPECT_TRUE(same(weights, expected_weights));
+  EXPECT_EQ(loss, expected_loss);
+  EXPECT_TRUE(std::isnan(trained(2, 2).second));
+}
+
+DEVICE_TEST(Fit, ValidatesWithTheAverageIfAsked) {
+  Model model(input(1) | linear(1, {.bias = false}), {.device = device});
+  model.parameter("0.weight").set(8);
+  const Dataset data(tensor_of({1, 1}, {1}), tensor_of({1, 1}, {0}));
+  Optimizer sgd(Sgd{.rate = 1}, model, {.average_decay = 0.75});
+  const FitOptions options{.epochs = 2, .validation = data, .progress = false, .validate_average = true};
+  EXPECT_EQ(fit(model, data, l1(), sgd, options)[1].validation.value().loss, 0.75 * 7 + 0.25 * 6);
+  EXPECT_TRUE(throws([&] { fit(model, data, l1(), Sgd{}, options); }, {"average_decay"}));
+  EXPECT_EQ(model.parameter("0.weight").item(), 6);
+}
+
 DEVICE_TEST(Fit, ABadLabelThrows) {
   Model model(input(2) | linear(3), {.device = device});
   const Snapshot before = snapshot(model);

@@ -1,33 +1,80 @@
 #pragma once
 
-// Each loss is a function of `Value`s, and without them an object to hand to `fit`. All give the mean
-// over the batch. None broadcasts: shapes that differ are an error.
+// Each loss is a function of `Value`s, and without them an object to hand to `fit`. None broadcasts:
+// shapes that differ are an error.
 
-#include <lamina/graph/value.hpp>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <lamina/graph/loss.hpp>
 
 namespace lamina {
+
+/// What a loss makes of its elements' losses. `batch_mean` is their sum over the number of samples.
+enum class Reduction : std::uint8_t { mean, sum, none, batch_mean };
+
+struct LossOptions {
+  Reduction reduction = Reduction::mean;
+};
 
 struct CrossEntropyOptions {
   double label_smoothing = 0;
   /// The axis of one sample's logits that counts the classes.
   int axis = 0;
+  /// One for each class, or none. A mean over labels divides by the sum of their weights.
+  std::vector<double> weight = {};
+  /// A label that counts for nothing. The mean of nothing is 0, and so is its gradient.
+  std::optional<std::int64_t> ignore_index = std::nullopt;
+  Reduction reduction = Reduction::mean;
 };
 
-/// torch.nn.CrossEntropyLoss. The integer `labels` have the shape of `logits` without the class axis.
-Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options = {});
+/// torch.nn.CrossEntropyLoss. The target is integer labels, with the shape of `logits` without the class
+/// axis, or real probabilities, with the shape of `logits`.
+Value cross_entropy(Value logits, Value target, const CrossEntropyOptions& options = {});
+Loss cross_entropy(const CrossEntropyOptions& options = {});
+
+struct BinaryLogitsOptions {
+  /// The weight of positive targets: one number, one for each entry of the last axis, or none.
+  std::vector<double> pos_weight = {};
+  Reduction reduction = Reduction::mean;
+};
+
+/// torch.nn.BCEWithLogitsLoss.
+Value binary_cross_entropy_with_logits(Value logits, Value target, const BinaryLogitsOptions& options = {});
+Loss binary_cross_entropy_with_logits(const BinaryLogitsOptions& options = {});
+
+/// torch.nn.BCELoss: logarithms stop at -100. A probability below 0 or above 1 gives NaN.
+Value binary_cross_entropy(Value probabilities, Value target, const LossOptions& options = {});
+Loss binary_cross_entropy(const LossOptions& options = {});
+
 /// torch.nn.MSELoss.
-Value mse(Value output, Value target);
+Value mse(Value output, Value target, const LossOptions& options = {});
+Loss mse(const LossOptions& options = {});
 
-struct CrossEntropy {
-  CrossEntropyOptions options;
+/// torch.nn.L1Loss.
+Value l1(Value output, Value target, const LossOptions& options = {});
+Loss l1(const LossOptions& options = {});
 
-  Value operator()(Value logits, Value labels) const { return cross_entropy(logits, labels, options); }
+struct HuberOptions {
+  /// The error at which the square gives way to a line.
+  double delta = 1;
+  Reduction reduction = Reduction::mean;
 };
-constexpr CrossEntropy cross_entropy(const CrossEntropyOptions& options = {}) { return {options}; }
 
-struct Mse {
-  Value operator()(Value output, Value target) const { return mse(output, target); }
+/// torch.nn.HuberLoss.
+Value huber(Value output, Value target, const HuberOptions& options = {});
+Loss huber(const HuberOptions& options = {});
+
+struct KlDivOptions {
+  /// The target is logarithms too.
+  bool log_target = false;
+  /// `batch_mean` gives the divergence of a sample.
+  Reduction reduction = Reduction::mean;
 };
-constexpr Mse mse() { return {}; }
+
+/// torch.nn.KLDivLoss.
+Value kl_div(Value log_probabilities, Value target, const KlDivOptions& options = {});
+Loss kl_div(const KlDivOptions& options = {});
 
 }  // namespace lamina

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <vector>
 
+#include <lamina/graph/loss.hpp>
 #include <lamina/plan/step.hpp>
 #include <lamina/training/augmenter.hpp>
 #include <lamina/training/dataset.hpp>
@@ -13,13 +13,10 @@
 
 namespace lamina {
 
-/// The mean loss of a batch, as one element.
-using Loss = std::function<Value(Value output, Value target)>;
-
 struct Metrics {
-  /// The mean over all samples.
+  /// The mean over all samples, or over the labels' weights if the loss weighs or ignores some.
   double loss = 0;
-  /// The share of integer targets that equal the output's largest class; NaN for other targets.
+  /// The share of labels, likeliest classes or binary targets that were predicted; NaN for other targets.
   float accuracy = 0;
 };
 
@@ -43,12 +40,14 @@ struct FitOptions {
   std::vector<Augmentation> augment = {};
   /// For the training and validation steps.
   StepOptions step = {};
+  /// Validates with the optimizer's average of the weights.
+  bool validate_average = false;
 };
 
 /// Trains `model` on every sample in every epoch: the last batch may be short. Returns the history.
 std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, const UpdateRule& rule,
                        const FitOptions& options = {});
-/// The same with an optimizer whose state carries over between calls.
+/// The same with an optimizer, which may have options, and whose state carries over between calls.
 std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Optimizer& optimizer,
                        const FitOptions& options = {});
 

@@ -33,7 +33,8 @@ Value AdaptivePool::operator()(Scope& /*self*/, Value x) const {
     x = detail::take(x, axis + 1, reshape(minimum(source, end - 1), {-1}));
     if (!averages) continue;
     const Value share = where(source < end, taps / cast(end - begin, x.dtype()), 0);
-    x = x * detail::along(share, axis + 1, x);
+    const Value weight = detail::along(share, axis + 1, x);
+    x = where(weight > 0, x * weight, 0);  // an infinity must not meet a weight of 0
   }
   const auto [a, b, c] = longest;
   const PerAxis kernel = in.rank() == 2 ? a : in.rank() == 3 ? PerAxis(a, b) : PerAxis(a, b, c);

@@ -83,6 +83,12 @@ DEVICE_TEST(Numerics, TheFirstTieInAGlobalOrAdaptivePoolGetsTheGradient) {
                    tensor_of({1, 1, 5}, {0, 3, 0, 1, 0})));
 }
 
+DEVICE_TEST(Numerics, AnAdaptiveAverageKeepsAnInfinity) {
+  const Model model(input(1, 5) | adaptive_avg_pool(3), {.device = device});
+  EXPECT_TRUE(near(model.predict(tensor_of({1, 1, 5}, {1, 3, 2, 1, HUGE_VAL})),
+                   tensor_of({1, 1, 3}, {2, 2, HUGE_VAL}), tolerance_of(Precision::f32)));
+}
+
 DEVICE_TEST(Numerics, ActivationsAtTheirKinksAndFarOut) {
   const auto both = [](Value x) {
     std::vector<Value> found;

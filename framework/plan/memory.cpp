@@ -42,17 +42,15 @@ std::vector<Tenant> find_tenants(Plan& plan, int overlap) {
 
 /// Leaves each launch only the predecessors that no other predecessor already waits for.
 void drop_implied_order(std::vector<Launch>& launches) {
-  std::vector<std::vector<bool>> ancestors(launches.size(), std::vector<bool>(launches.size()));
-  for (std::size_t at = 0; at < launches.size(); ++at) {
-    std::vector<int> candidates = std::exchange(launches[at].after, {});
+  Precedence order;
+  for (Launch& launch : launches) {
+    const int at = order.add();
+    std::vector<int> candidates = std::exchange(launch.after, {});
     std::ranges::sort(candidates, std::greater{});
     for (const int before : candidates) {
-      if (ancestors[at][before]) continue;
-      launches[at].after.push_back(before);
-      ancestors[at][before] = true;
-      for (int earlier = 0; earlier < before; ++earlier) {
-        if (ancestors[before][earlier]) ancestors[at][earlier] = true;
-      }
+      if (order.follows(at, before)) continue;
+      launch.after.push_back(before);
+      order.require(before, at);
     }
   }
 }

@@ -3,10 +3,10 @@
 // The passes from a traced graph to a plan, in the order in which they run.
 
 #include <map>
-#include <set>
 #include <vector>
 
 #include "framework/plan/backend.hpp"
+#include "framework/plan/precedence.hpp"
 
 namespace lamina::detail {
 
@@ -52,21 +52,6 @@ struct Storage {
   std::vector<std::int64_t> arithmetic;
 };
 Storage choose_storage(const Lowered& lowered, const Target::Costs& costs, bool plain);
-
-/// A directed graph that stays free of cycles.
-class Precedence {
- public:
-  int add();
-  void require(int before, int after);
-  /// Whether `after` is `before`, or waits for it by any path.
-  bool follows(int after, int before) const;
-  const std::set<int>& needs(int node) const { return needs_[node]; }
-  /// For each node, the length of the longest path to it.
-  std::vector<int> levels() const;
-
- private:
-  std::vector<std::set<int>> needs_;
-};
 
 /// Stored nodes that one kernel computes over one domain.
 struct Group {

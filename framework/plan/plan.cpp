@@ -56,44 +56,6 @@ Layout Layout::channels_last(const Shape& shape, int channel_axis, int multiple)
   return ordered(shape, order, multiple);
 }
 
-int Precedence::add() {
-  needs_.emplace_back();
-  return static_cast<int>(needs_.size()) - 1;
-}
-
-void Precedence::require(int before, int after) {
-  if (before != after) needs_[after].insert(before);
-}
-
-bool Precedence::follows(int after, int before) const {
-  std::vector<bool> seen(needs_.size());
-  for (std::vector<int> pending{after}; !pending.empty();) {
-    const int node = pending.back();
-    pending.pop_back();
-    if (node == before) return true;
-    for (const int needed : needs_[node]) {
-      if (!seen[needed]) pending.push_back(needed);
-      seen[needed] = true;
-    }
-  }
-  return false;
-}
-
-std::vector<int> Precedence::levels() const {
-  // Nodes are added nearly in order, so few sweeps are needed.
-  std::vector<int> level(needs_.size());
-  for (bool changed = true; std::exchange(changed, false);) {
-    for (std::size_t node = 0; node < needs_.size(); ++node) {
-      for (const int needed : needs_[node]) {
-        if (level[node] > level[needed]) continue;
-        level[node] = level[needed] + 1;
-        changed = true;
-      }
-    }
-  }
-  return level;
-}
-
 Plan make_plan(const Graph& graph, const Target& target, const StepOptions& options) {
   const Lowered lowered = lower(graph, target, options);
   const Storage storage = choose_storage(lowered, target.costs(), options.plain);

@@ -211,6 +211,24 @@ TEST(Fit, RefusesAnOptimizerOfAnotherModel) {
   EXPECT_FALSE(same(snapshot(model), before));
 }
 
+TEST(Fit, NoOptionMovesAFrozenParameter) {
+  Model model(input(2) | linear(2) | linear(1), {.device = Device::cpu()});
+  const Dataset data(random_tensor({8, 2}, 1), random_tensor({8, 1}, 2));
+  Optimizer adam(AdamW{}, model, {.clip_norm = 1, .accumulate = 2, .average_decay = 0.9});
+  const auto train = [&] { fit(model, data, mse(), adam, {.batch = 2, .progress = false}); };
+  const Snapshot before = snapshot(model);
+  const auto expect_only_the_head_moved = [&] {
+    EXPECT_TRUE(same(model.parameter("0.weight").tensor(), before.at("0.weight")));
+    EXPECT_FALSE(same(model.parameter("1.weight").tensor(), before.at("1.weight")));
+  };
+  model.freeze("0");
+  train();
+  expect_only_the_head_moved();
+  adam.with_average(expect_only_the_head_moved);
+  model.freeze();
+  EXPECT_TRUE(throws(train, {"none of the model's", "frozen"}));
+}
+
 TEST(Fit, RefusesAnEmptyLoss) {
   Model model(input(2) | linear(1), {.device = Device::cpu()});
   const Dataset data(random_tensor({4, 2}, 1), random_tensor({4, 1}, 2));

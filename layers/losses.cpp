@@ -157,8 +157,8 @@ Value mse(Value output, Value target, const LossOptions& options) {
   return reduced(square(output - target), options.reduction);
 }
 
-Value l1(Value output, Value target, const LossOptions& options) {
-  align("l1", output, target);
+Value l1_loss(Value output, Value target, const LossOptions& options) {
+  align("l1_loss", output, target);
   return reduced(abs(output - target), options.reduction);
 }
 
@@ -184,7 +184,7 @@ Loss binary_cross_entropy_with_logits(const BinaryLogitsOptions& options) {
 }
 Loss binary_cross_entropy(const LossOptions& options) { return with_options(binary_cross_entropy, options); }
 Loss mse(const LossOptions& options) { return with_options(mse, options); }
-Loss l1(const LossOptions& options) { return with_options(l1, options); }
+Loss l1_loss(const LossOptions& options) { return with_options(l1_loss, options); }
 Loss huber(const HuberOptions& options) { return with_options(huber, options); }
 Loss kl_div(const KlDivOptions& options) { return with_options(kl_div, options); }
 

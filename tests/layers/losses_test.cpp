@@ -72,7 +72,7 @@ bool add_cases() {
   add("one_pos_weight", binary_cross_entropy_with_logits, {.pos_weight = {3}});
   add("binary", binary_cross_entropy);
   add("mse", mse);
-  add("l1", l1);
+  add("l1", l1_loss);
   add("huber", huber);
   add("huber_delta", huber, {.delta = 1.75});
   add("kl_div", kl_div);
@@ -166,8 +166,8 @@ TEST(Losses, RefuseWhatDoesNotFit) {
   const auto apply = [](const Loss& loss, const Shape& target, DType dtype = DType::f32) {
     return [=] { run_once(Device::cpu(), loss, Tensor::full({4, 3}, 0), Tensor::full(target, 0, dtype)); };
   };
-  for (const Loss& loss : {cross_entropy(), binary_cross_entropy(), binary_cross_entropy_with_logits(), l1(),
-                           huber(), kl_div()}) {
+  for (const Loss& loss : {cross_entropy(), binary_cross_entropy(), binary_cross_entropy_with_logits(),
+                           l1_loss(), huber(), kl_div()}) {
     EXPECT_TRUE(throws(apply(loss, {4, 1}), {"[4, 3]", "[4, 1]"}));
   }
   EXPECT_TRUE(throws(apply(cross_entropy(), {4, 3}, DType::i32), {"real probabilities", "i32"}));

@@ -168,8 +168,8 @@ DEVICE_TEST(Fit, ValidatesWithTheAverageIfAsked) {
   const Dataset data(tensor_of({1, 1}, {1}), tensor_of({1, 1}, {0}));
   Optimizer sgd(Sgd{.rate = 1}, model, {.average_decay = 0.75});
   const FitOptions options{.epochs = 2, .validation = data, .progress = false, .validate_average = true};
-  EXPECT_EQ(fit(model, data, l1(), sgd, options)[1].validation.value().loss, 0.75 * 7 + 0.25 * 6);
-  EXPECT_TRUE(throws([&] { fit(model, data, l1(), Sgd{}, options); }, {"average_decay"}));
+  EXPECT_EQ(fit(model, data, l1_loss(), sgd, options)[1].validation.value().loss, 0.75 * 7 + 0.25 * 6);
+  EXPECT_TRUE(throws([&] { fit(model, data, l1_loss(), Sgd{}, options); }, {"average_decay"}));
   EXPECT_EQ(model.parameter("0.weight").item(), 6);
 }
 

@@ -53,8 +53,8 @@ Value mse(Value output, Value target, const LossOptions& options = {});
 Loss mse(const LossOptions& options = {});
 
 /// torch.nn.L1Loss.
-Value l1(Value output, Value target, const LossOptions& options = {});
-Loss l1(const LossOptions& options = {});
+Value l1_loss(Value output, Value target, const LossOptions& options = {});
+Loss l1_loss(const LossOptions& options = {});
 
 struct HuberOptions {
   /// The error at which the square gives way to a line.

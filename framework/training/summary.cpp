@@ -21,7 +21,10 @@ std::string short_name(const std::type_info& type) {
       abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);
   if (!demangled) return "layer";
   std::string name = demangled.get();
-  if (name.ends_with('}') || name.ends_with(')')) return "function";
+  // Pointers to functions, and lambdas: "{lambda(...)#1}" or, from Clang, "$_0".
+  if (name.ends_with(')') || name.ends_with('}') ||
+      (!name.ends_with('>') && name.find('$') != std::string::npos))
+    return "function";
   name = name.substr(0, name.find('<'));
   return name.substr(name.rfind(':') + 1);
 }

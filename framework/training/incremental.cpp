@@ -62,20 +62,21 @@ Variable first_weight(ModelState& model) {
 struct Incremental::State {
   explicit State(ModelState& owner) : model(owner.shared_from_this()) {}
 
-  /// The weights as the model's product rounds them, in double.
-  Value exact(Value weights) const {
-    return cast(model->precision == Precision::bf16 ? cast(weights, DType::bf16) : weights, DType::f64);
-  }
-
   std::shared_ptr<ModelState> model;
   Variable weight = first_weight(*model);
-  Variable product{Tensor::full({1, weight.shape()[0]}, 0, DType::f64)};
+  /// The weight as the model's product rounds it, transposed so that a change reads one stretch of memory.
+  Variable columns{Tensor::empty({weight.shape()[1], weight.shape()[0]},
+                                 model->precision == Precision::bf16 ? DType::bf16 : weight.dtype())};
+  Variable product{Tensor::empty({1, weight.shape()[0]}, DType::f64)};
   StepOptions options{.device = model->device};
 
-  Step reset{[this](Value sample) { product.assign(linear(sample, exact(weight))); }, options};
+  Step reset{[this](Value sample) {
+               columns.assign(transpose(weight, 0, 1));
+               product.assign(sum(columns * cast(sample, DType::f64), 0, true));
+             },
+             options};
   Step update{[this](Value indices, Value amounts) {
-                const Value columns = exact(take(weight, 1, indices));
-                product.assign(product + sum(columns * amounts, 1));
+                product.assign(product + sum(take(columns, 0, indices) * amounts, 0, true));
               },
               options};
   Step output{[this] {
@@ -87,7 +88,9 @@ struct Incremental::State {
               options};
 };
 
-Incremental::Incremental(const Model& model) : state_(std::make_unique<State>(ModelState::of(model))) {}
+Incremental::Incremental(const Model& model) : state_(std::make_unique<State>(ModelState::of(model))) {
+  reset(Tensor::full(model.inputs()[0].shape, 0));
+}
 Incremental::Incremental(Incremental&&) noexcept = default;
 Incremental& Incremental::operator=(Incremental&&) noexcept = default;
 Incremental::~Incremental() = default;
@@ -101,7 +104,7 @@ void Incremental::reset(const Tensor& sample) {
   const Shape shape = self().model->inputs[0].shape;
   if (sample.shape() != shape && sample.shape() != shape.inserted(0, 1))
     fail("Incremental: reset takes one sample of shape {}, but got {}", shape, sample.shape());
-  self().reset(sample.reshape({1, shape.size()}));
+  self().reset(sample.reshape({shape.size(), 1}));
 }
 
 void Incremental::update(const std::vector<Change>& changes) {
@@ -120,7 +123,7 @@ void Incremental::update(const std::vector<Change>& changes) {
     indices[i] = index;
     amounts[i] = amount;
   }
-  self().update(Tensor({padded}, indices), Tensor({padded}, amounts));
+  self().update(Tensor({padded}, indices), Tensor({padded, 1}, amounts));
 }
 
 Results Incremental::output() { return self().output(); }

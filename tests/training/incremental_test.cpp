@@ -56,8 +56,9 @@ DEVICE_TEST(Incremental, FollowsNewWeightsAfterAResetAndOutlivesItsModel) {
   std::optional<Model> model(std::in_place, input(2) | linear(1), ModelOptions{.device = device});
   model->parameter("0.weight").set(3);
   Incremental incremental(*model);
-  incremental.update({{0, 1}, {1, 2}, {0, 4}});
+  incremental.update({{0, 1}, {1, 2}, {0, 1}});
   model->parameter("0.weight").set(10);
+  incremental.update({{0, 3}});
   model->parameter("0.bias").set(0.5);
   model.reset();
   EXPECT_EQ(incremental.output().item(), 21.5);

@@ -10,8 +10,8 @@
 namespace lamina {
 
 /// Predictions for one sample that changes a few elements at a time, as a board does in a game engine. It
-/// keeps the product of the model's first layer, which must be linear, in double. Call `reset` after that
-/// layer's weight has changed; its bias and all later layers are read afresh by every `output`.
+/// keeps the product of the model's first layer, which must be linear, in double. That layer's weight is
+/// the one of the latest `reset`; its bias and all later layers are read afresh by every `output`.
 class Incremental {
  public:
   struct Change {

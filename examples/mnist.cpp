@@ -6,6 +6,7 @@
 
 #include "examples/networks.hpp"
 #include "examples/support/classifier.hpp"
+#include "examples/support/digits.hpp"
 
 using namespace lamina;
 
@@ -22,16 +23,9 @@ const std::map<std::string, Recipe> recipes{
     {"mnist-cnn", {networks::build<networks::mnist_cnn>, 3e-3}},
 };
 
-std::string default_data() {
-  constexpr const char* full_set = LAMINA_DATA_DIR "/downloads/mnist";
-  if (std::filesystem::exists(full_set)) return full_set;
-  std::puts("Using the bundled sample of 5,000 digits; `scripts/get-data mnist` downloads all 70,000.");
-  return LAMINA_DATA_DIR "/mnist-sample";
-}
-
 void train(support::Settings settings) {
   std::future<ModelOptions> options = support::start_device(settings);
-  if (settings.data.empty()) settings.data = default_data();
+  if (settings.data.empty()) settings.data = support::default_mnist();
   const TrainAndTest data = read_mnist(settings.data);
 
   const Recipe& recipe = recipes.at(settings.model);

@@ -75,7 +75,6 @@ class Scope {
   const std::string& path() const;
   /// The model's random numbers, fixed by its seed.
   Random random() const;
-  Value rand(const Shape& shape) const { return random().uniform(shape); }
 
  private:
   Scope child(std::string_view name, const std::type_info& type);

@@ -27,6 +27,9 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
+# These two are LGPL, so they are linked dynamically.
+find_library(CSV_LIBRARY libcsv.so REQUIRED)
+find_library(EXIF_LIBRARY libexif.so REQUIRED)
 
 # Warnings for one of our targets, and access to private headers. Only quoted includes see the
 # repository root, where cuda/ would shadow the toolkit's <cuda/...>.
@@ -44,7 +47,7 @@ target_compile_features(lamina PUBLIC cxx_std_20)
 target_include_directories(lamina PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(lamina SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(lamina PRIVATE
-  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
+  Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB ${CSV_LIBRARY} ${EXIF_LIBRARY})
 # Renaming the namespace keeps our Eigen apart from a user's, which may be built with other flags.
 target_compile_definitions(lamina PRIVATE Eigen=LaminaEigen EIGEN_DONT_PARALLELIZE)
 set_target_properties(lamina PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -155,6 +155,13 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
   });
 }
 
+std::map<std::string, std::string> read_metadata(const std::filesystem::path& path) {
+  return detail::naming_file(path, [&] {
+    detail::InputFile file(path);
+    return parse_metadata(read_header(file)[metadata_key]);
+  });
+}
+
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
   detail::naming_file(path, [&] {
     const std::vector<Entry> entries = place(file.tensors);

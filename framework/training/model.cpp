@@ -172,6 +172,8 @@ std::vector<Tensor> Model::predict_outputs(const std::vector<Tensor>& inputs) co
 Device Model::device() const { return self().device; }
 Precision Model::precision() const { return self().precision; }
 std::vector<Input> Model::inputs() const { return self().inputs; }
+std::map<std::string, std::string>& Model::metadata() { return self().metadata; }
+const std::map<std::string, std::string>& Model::metadata() const { return self().metadata; }
 
 Variable Model::parameter(std::string_view path) const {
   const detail::LayerNode::Entry* entry = self().root.find(path);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 
 #include <lamina/plan/step.hpp>
 #include <lamina/training/model.hpp>
@@ -28,6 +30,7 @@ struct ModelState : std::enable_shared_from_this<ModelState> {
   Forward forward;
   LayerNode root;
   Variable random_key;
+  std::map<std::string, std::string> metadata;
   /// Held while tracing, which may add empty nodes to the tree.
   std::recursive_mutex tracing;
   Step prediction;

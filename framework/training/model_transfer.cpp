@@ -3,12 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 
 #include <lamina/files/safetensors.hpp>
 #include <lamina/graph/ops.hpp>
 
-#include "framework/core/fail.hpp"
+#include "framework/core/bytes.hpp"
+#include "framework/files/file.hpp"
 #include "framework/graph/trace.hpp"
 #include "framework/training/model_state.hpp"
 
@@ -18,29 +20,74 @@ namespace {
 using detail::fail;
 using Tensors = std::map<std::string, Tensor>;
 
+constexpr const char* version_key = "lamina.weights_version";
+constexpr const char* version = "1";
+
 Tensors tensors_of(const Model& model) {
   Tensors tensors;
   for (const auto& [path, variable] : model.state()) tensors.emplace(path, variable.tensor());
   return tensors;
 }
 
-/// Throws unless `offered` has just the paths and shapes of `model`.
-void check_fit(const Model& model, const Tensors& offered, const std::string& source) {
-  const Tensors own = tensors_of(model);
+/// How the tensors on offer meet a model's.
+struct Match {
+  /// Each variable that is offered a tensor of its shape, once, under the first such path.
+  std::vector<NamedVariable> found;
+  Skipped skipped;
+  /// A phrase for each thing skipped.
   std::vector<std::string> faults;
-  for (const auto& [path, tensor] : own) {
-    const auto found = offered.find(path);
-    if (found == offered.end()) {
-      faults.push_back(fmt::format("\"{}\" is missing", path));
-    } else if (found->second.shape() != tensor.shape()) {
-      faults.push_back(
-          fmt::format("\"{}\" is {}, but the model's is {}", path, found->second.shape(), tensor.shape()));
+
+  /// A tied variable needs only one of its paths.
+  Match(const Model& model, const Tensors& offered) {
+    const std::vector<NamedVariable> state = model.state();
+    for (const NamedVariable& own : state) {
+      const auto& [path, variable] = own;
+      const auto is_offered = [&](const NamedVariable& alias) {
+        return alias.variable == own.variable && offered.contains(alias.path);
+      };
+      if (!offered.contains(path)) {
+        if (std::ranges::none_of(state, is_offered)) skip(skipped.missing, path, "is missing");
+      } else if (const Shape& shape = offered.at(path).shape(); shape != variable.shape()) {
+        skip(skipped.misshapen, path, fmt::format("is {}, but the model's is {}", shape, variable.shape()));
+      } else if (std::ranges::count(found, variable, &NamedVariable::variable) == 0) {
+        found.push_back(own);
+      }
+    }
+    for (const auto& [path, tensor] : offered) {
+      if (std::ranges::count(state, path, &NamedVariable::path) == 0)
+        skip(skipped.extra, path, "isn't in the model");
     }
   }
-  for (const auto& [path, tensor] : offered) {
-    if (!own.contains(path)) faults.push_back(fmt::format("\"{}\" isn't in the model", path));
+
+  void skip(std::vector<std::string>& list, const std::string& path, const std::string& why) {
+    list.push_back(path);
+    faults.push_back(fmt::format("\"{}\" {}", path, why));
   }
-  if (!faults.empty()) fail("{} doesn't fit the model: {}", source, fmt::join(faults, "; "));
+};
+
+Tensors renamed(const Tensors& tensors, const LoadOptions& options) {
+  if (!options.rename) return tensors;
+  Tensors result;
+  for (const auto& [key, tensor] : tensors) {
+    const std::string path = options.rename(key);
+    if (!path.empty() && !result.emplace(path, tensor).second)
+      fail(R"(renaming gives "{}" twice, the second time for "{}")", path, key);
+  }
+  return result;
+}
+
+/// Throws if a tied variable is offered two values, since either choice would be another network.
+void check_ties(const Model& model, const Match& match, const Tensors& offered) {
+  for (const auto& [path, variable] : model.state()) {
+    const auto first = std::ranges::find(match.found, variable, &NamedVariable::variable);
+    if (first == match.found.end() || first->path == path) continue;
+    if (!offered.contains(path) || offered.at(path).shape() != variable.shape()) continue;
+    const Tensor a = offered.at(first->path).to(variable.dtype()), b = offered.at(path).to(variable.dtype());
+    if (detail::bytes_of(a) > 0 &&
+        std::memcmp(detail::address_of(a), detail::address_of(b), detail::bytes_of(a)) != 0)
+      fail(R"(the model ties "{}" to "{}", but their values differ: drop one by renaming)", path,
+           first->path);
+  }
 }
 
 struct Transfer {
@@ -51,9 +98,12 @@ struct Transfer {
 
 /// Each variable of `model` once, with its counterpart in `source`.
 std::vector<Transfer> pair_up(const Model& model, const Model& source) {
-  check_fit(model, tensors_of(source), "the source");
+  const Tensors offered = tensors_of(source);
+  const Match match(model, offered);
+  if (!match.faults.empty()) fail("the source doesn't fit the model: {}", fmt::join(match.faults, "; "));
   std::vector<Transfer> transfers;
   for (const auto& [path, to] : model.state()) {
+    if (!offered.contains(path)) fail(R"(the source doesn't fit the model: "{}" is missing)", path);
     const Variable from = source.parameter(path);
     const auto tied = std::ranges::find(transfers, to, &Transfer::to);
     if (tied == transfers.end()) {
@@ -73,13 +123,35 @@ void blend(const Variable& own, Value other, Value share) {
 }  // namespace
 
 void Model::save(const std::filesystem::path& path) const {
-  write_safetensors(path, {.tensors = tensors_of(*this), .metadata = {{"format", "pt"}}});
+  TensorFile file{tensors_of(*this), metadata()};
+  file.metadata["format"] = "pt";
+  file.metadata[version_key] = version;
+  write_safetensors(path, file);
 }
 
-void Model::load(const std::filesystem::path& path) {
+Skipped Model::load(const std::filesystem::path& path, const LoadOptions& options) {
+  if (detail::Trace::active())
+    fail("load: call it between steps; a step's function runs only while it is traced");
+  // The version comes first: a later one may hold tensors that this one can't read.
+  std::map<std::string, std::string> text = read_metadata(path);
+  if (const auto stored = text.extract(version_key); stored && stored.mapped() != version) {
+    fail("{}: its weights have format version {}, but this Lamina reads only version {}", path.string(),
+         detail::excerpt(stored.mapped()), version);
+  }
+  text.erase("format");
+
   const TensorFile file = read_safetensors(path);
-  check_fit(*this, file.tensors, path.string());
-  for (const auto& [name, variable] : state()) variable.set(file.tensors.at(name));
+  const Tensors offered = detail::naming_file(path, [&] { return renamed(file.tensors, options); });
+  const Match match(*this, offered);
+  if (!match.faults.empty() && (!options.partial || match.found.empty()))
+    fail("{} doesn't fit the model: {}", path.string(), fmt::join(match.faults, "; "));
+  detail::naming_file(path, [&] { check_ties(*this, match, offered); });
+
+  for (const auto& [name, variable] : match.found) variable.set(offered.at(name));
+  if (match.skipped.missing.empty() && match.skipped.misshapen.empty()) {
+    for (const auto& [key, value] : text) metadata()[key] = value;
+  }
+  return match.skipped;
 }
 
 void Model::copy_from(const Model& source) {

@@ -2,14 +2,29 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 
 #include "framework/graph/primitives.hpp"
 
 namespace lamina::detail {
 namespace {
 
-/// The classifying loss that was given `target` itself, else the first. Without any, integer targets are
-/// taken for labels if their shape fits.
+Value hits_of(const Classification& compared) {
+  const auto& [scores, target, axis, threshold, counted, denominator] = compared;
+  if (!axis) return (scores > threshold) == (target > 0.5);
+  const Value hits = argmax(scores, *axis) == (is_real(target.dtype()) ? argmax(target, *axis) : target);
+  return counted ? hits && *counted : hits;
+}
+
+Value total_of(Value x) { return cast(sum(x), DType::f64); }
+
+/// The sum over the batch of each sample's mean.
+Value total_of_means(Value x, std::int64_t samples) {
+  return total_of(x) / (static_cast<double>(x.shape().size()) / static_cast<double>(samples));
+}
+
+}  // namespace
+
 std::optional<Classification> classification_of(Value output, Value target) {
   const Trace& trace = Trace::current();
   const std::vector<Classification>& noted = trace.loss.classifications;
@@ -24,55 +39,57 @@ std::optional<Classification> classification_of(Value output, Value target) {
   return std::nullopt;
 }
 
-Value hits_of(const Classification& compared) {
-  const auto& [scores, target, axis, threshold, counted, denominator] = compared;
-  if (!axis) return (scores > threshold) == (target > 0.5);
-  const Value hits = argmax(scores, *axis) == (is_real(target.dtype()) ? argmax(target, *axis) : target);
-  return counted ? hits && *counted : hits;
-}
-
-Value total_of(Value x) { return cast(sum(x), DType::f64); }
-
-}  // namespace
-
 void Tally::add(Value loss, Value output, Value target, std::int64_t samples) {
   const std::optional<Classification> compared = classification_of(output, target);
   const std::optional<Value> denominator = compared ? compared->denominator : std::nullopt;
   loss_.add(cast(reshape(loss, {}), DType::f64) * denominator.value_or(samples), denominator);
-  if (!compared) return;
-  if (!accuracy_) accuracy_ = Mean();
-  const Value hits = hits_of(*compared);
-  if (compared->counted) {
-    accuracy_->add(total_of(hits), total_of(*compared->counted));
-  } else {
-    const double per_sample = static_cast<double>(hits.shape().size()) / static_cast<double>(samples);
-    accuracy_->add(total_of(hits) / per_sample, std::nullopt);
+  if (compared && compared->counted) {
+    accuracy_.add(total_of(hits_of(*compared)), total_of(*compared->counted));
+  } else if (compared) {
+    accuracy_.add(total_of_means(hits_of(*compared), samples));
+  } else if (is_real(output.dtype()) && output.shape() == target.shape()) {
+    const Value error = output - cast(target, output.dtype());
+    absolute_error_.add(total_of_means(abs(error), samples));
+    squared_error_.add(total_of_means(error * error, samples));
   }
 }
 
 void Tally::reset() const {
-  loss_.reset();
-  if (accuracy_) accuracy_->reset();
+  for (const Mean* mean : {&loss_, &accuracy_, &absolute_error_, &squared_error_}) {
+    mean->total.set(0);
+    mean->weight.set(0);
+  }
 }
 
 Metrics Tally::metrics(std::int64_t samples) const {
-  return {loss_.over(samples), accuracy_ ? static_cast<float>(accuracy_->over(samples)) : NAN};
+  return {loss_.over(samples), static_cast<float>(accuracy_.over(samples)), absolute_error_.over(samples),
+          std::sqrt(squared_error_.over(samples))};
 }
 
-void Tally::Mean::add(Value part, std::optional<Value> part_weight) {
+std::vector<NamedVariable> Tally::state() const {
+  std::vector<NamedVariable> state;
+  const auto list = [&](const std::string& name, const Mean& mean) {
+    state.push_back({name + ".total", mean.total});
+    state.push_back({name + ".weight", mean.weight});
+    state.push_back({name + ".divisor", mean.divisor});
+  };
+  list("loss", loss_);
+  list("accuracy", accuracy_);
+  list("absolute_error", absolute_error_);
+  list("squared_error", squared_error_);
+  return state;
+}
+
+void Tally::Mean::add(Value part, std::optional<Value> part_weight) const {
   total.assign(total + part);
-  if (!part_weight) return;
-  if (!weight) weight.emplace(0.0);
-  weight->assign(*weight + cast(*part_weight, DType::f64));
-}
-
-void Tally::Mean::reset() const {
-  total.set(0);
-  if (weight) weight->set(0);
+  if (part_weight) weight.assign(weight + cast(*part_weight, DType::f64));
+  divisor.set(part_weight ? by_weight : by_samples);
 }
 
 double Tally::Mean::over(std::int64_t samples) const {
-  return total.item() / (weight ? weight->item() : static_cast<double>(samples));
+  const auto kind = static_cast<int>(divisor.item());
+  if (kind == unmeasured) return NAN;
+  return total.item() / (kind == by_weight ? weight.item() : static_cast<double>(samples));
 }
 
 }  // namespace lamina::detail

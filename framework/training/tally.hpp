@@ -2,11 +2,19 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include <lamina/graph/variable.hpp>
-#include <lamina/training/fit.hpp>
+#include <lamina/training/metrics.hpp>
+#include <lamina/training/model.hpp>
+
+#include "framework/graph/loss_notes.hpp"
 
 namespace lamina::detail {
+
+/// After the loss has been traced: the classifying loss that was given `target` itself, else the first.
+/// Without any, integer targets are taken for labels if their shape fits.
+std::optional<Classification> classification_of(Value output, Value target);
 
 /// The metrics of a pass over a data set. Their sums stay on the device until the end.
 class Tally {
@@ -16,20 +24,26 @@ class Tally {
   void reset() const;
   /// After a pass over `samples`.
   Metrics metrics(std::int64_t samples) const;
+  /// All that `metrics` depends on. The names and the variables are the same from construction on.
+  std::vector<NamedVariable> state() const;
 
  private:
   struct Mean {
-    Variable total{0.0};
-    /// What to divide by, unless that is the number of samples.
-    std::optional<Variable> weight;
+    enum Divisor { unmeasured, by_samples, by_weight };
 
-    void add(Value part, std::optional<Value> part_weight);
-    void reset() const;
+    Variable total{0.0};
+    Variable weight{0.0};
+    /// Set by tracing, and a variable so that a restored tally knows it without any.
+    Variable divisor{unmeasured};
+
+    void add(Value part, std::optional<Value> part_weight = std::nullopt) const;
     double over(std::int64_t samples) const;
   };
 
   Mean loss_;
-  std::optional<Mean> accuracy_;
+  Mean accuracy_;
+  Mean absolute_error_;
+  Mean squared_error_;
 };
 
 }  // namespace lamina::detail

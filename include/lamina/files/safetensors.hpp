@@ -16,6 +16,8 @@ struct TensorFile {
 
 /// Reads to the CPU. Types that Lamina lacks widen without loss: F16 to float, I8 and I16 to int.
 TensorFile read_safetensors(const std::filesystem::path& path);
+/// Reads only the header: what was saved with a model's weights can size the model before it is built.
+std::map<std::string, std::string> read_metadata(const std::filesystem::path& path);
 /// Replaces `path` atomically.
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file);
 

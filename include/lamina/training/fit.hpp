@@ -8,25 +8,11 @@
 #include <lamina/plan/step.hpp>
 #include <lamina/training/augmenter.hpp>
 #include <lamina/training/dataset.hpp>
+#include <lamina/training/metrics.hpp>
 #include <lamina/training/model.hpp>
 #include <lamina/training/optimizer.hpp>
 
 namespace lamina {
-
-struct Metrics {
-  /// The mean over all samples, or over the labels' weights if the loss weighs or ignores some.
-  double loss = 0;
-  /// The share of labels, likeliest classes or binary targets that were predicted; NaN for other targets.
-  float accuracy = 0;
-};
-
-struct Epoch {
-  /// Measured in training mode while the weights moved.
-  Metrics train = {};
-  std::optional<Metrics> validation = std::nullopt;
-  /// Time spent in this epoch's training steps. The first epoch's includes compiling them.
-  double seconds = 0;
-};
 
 struct FitOptions {
   int epochs = 1;

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,23 @@ struct ModelOptions {
 struct NamedVariable {
   std::string path;
   Variable variable;
+};
+
+struct LoadOptions {
+  /// Loads what fits and skips the rest, as fine-tuning with a new head needs. Something must fit.
+  bool partial = false;
+  /// Turns a key of the file into a path of the model. An empty result drops the key.
+  std::function<std::string(const std::string&)> rename = nullptr;
+};
+
+/// What a partial load left out.
+struct Skipped {
+  /// Paths of the model that the file lacks. They keep their values.
+  std::vector<std::string> missing = {};
+  /// Keys of the file, after renaming, that the model lacks.
+  std::vector<std::string> extra = {};
+  /// Paths whose shape in the file is another. They keep their values.
+  std::vector<std::string> misshapen = {};
 };
 
 namespace detail {
@@ -109,10 +127,15 @@ class Model {
   /// The same, but only `share` of the way: own * (1 - `share`) + source * `share`. Integers are copied.
   void blend_from(const Model& source, double share);
 
-  /// Writes safetensors with PyTorch's names and layouts.
+  /// Text that is saved and loaded with the weights, such as class names and preprocessing.
+  std::map<std::string, std::string>& metadata();
+  const std::map<std::string, std::string>& metadata() const;
+
+  /// Writes safetensors with PyTorch's names and layouts, and the metadata.
   void save(const std::filesystem::path& path) const;
-  /// Reads such a file. If any key is missing, extra or misshapen it throws and changes nothing.
-  void load(const std::filesystem::path& path);
+  /// Reads such a file. If any key is missing, extra or misshapen it throws and changes nothing. The file's
+  /// metadata overwrites the model's entry by entry, unless a partial load left part of the model out.
+  Skipped load(const std::filesystem::path& path, const LoadOptions& options = {});
 
  private:
   friend struct detail::ModelState;

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+
+namespace lamina {
+
+struct Metrics {
+  /// The mean over all samples, or over the labels' weights if the loss weighs or ignores some.
+  double loss = 0;
+  /// The share of labels, likeliest classes or binary targets that were predicted; NaN for other targets.
+  float accuracy = 0;
+  /// The mean absolute error and the root of the mean squared error, over all elements. NaN for a
+  /// classifier, and where the output and the target differ in shape.
+  double mae = std::numeric_limits<double>::quiet_NaN();
+  double rmse = std::numeric_limits<double>::quiet_NaN();
+};
+
+struct Epoch {
+  /// Measured in training mode while the weights moved.
+  Metrics train = {};
+  std::optional<Metrics> validation = std::nullopt;
+  /// Time spent in this epoch's training steps. The first epoch's includes compiling them.
+  double seconds = 0;
+};
+
+}  // namespace lamina

@@ -32,6 +32,14 @@ struct Delivery {
   std::vector<Value> values;
 };
 
+/// Work on the host that fills variables before each run of a step.
+struct Supply {
+  /// Changes nothing if it throws.
+  std::function<void()> provide;
+  /// Undoes `provide` for a run that failed or doesn't count.
+  std::function<void()> take_back;
+};
+
 /// While alive, records the ops that this thread runs.
 class Trace {
  public:
@@ -78,6 +86,7 @@ class Trace {
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;
   std::vector<Delivery> deliveries;
+  std::vector<Supply> supplies;
 
  private:
   struct History {

@@ -68,9 +68,11 @@ TEST(Batches, EverySampleIsAsLikelyToComeFirst) {
   for (const int times : firsts) EXPECT_NEAR(times, 200, 63);  // five standard deviations
 }
 
-DEVICE_TEST(Batches, AnUnfinishedEpochIsSkipped) {
+DEVICE_TEST(Batches, ALoopFinishesAnUnfinishedEpoch) {
   Batches batches(numbered(10), {.batch = 4, .shuffle = false, .device = device});
   EXPECT_EQ((*batches.begin())[1].to_vector<int>(), first_numbers(4));
+  EXPECT_EQ(epoch_of(batches, 6, 4), (std::vector{4, 5, 6, 7, 8, 9}));
+  EXPECT_EQ(batches.epoch(), 1);
   EXPECT_EQ(epoch_of(batches, 10, 4), first_numbers(10));
 }
 

@@ -1,12 +1,3 @@
 #pragma once
 
 #include <lamina/training/dataset.hpp>
-
-namespace lamina {
-
-struct TrainAndTest {
-  Dataset train;
-  Dataset test;
-};
-
-}  // namespace lamina

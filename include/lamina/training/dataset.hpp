@@ -11,22 +11,60 @@
 #include <lamina/graph/value.hpp>
 
 namespace lamina {
+namespace detail {
+class Samples;
+}
+struct NamedVariable;
+struct TrainAndTest;
 
-/// Samples with any number of fields, the target last. Each field is a tensor whose first axis counts
-/// the samples. Copies share the data.
+/// Samples that are made or read on demand.
+class Source {
+ public:
+  virtual ~Source() = default;
+  virtual std::int64_t size() const = 0;
+  /// The fields of one sample, without a batch axis, in the shapes and types of sample 0. It is called from
+  /// several threads at once, and ahead of time.
+  virtual std::vector<Tensor> sample(std::int64_t index) const = 0;
+};
+
+struct SplitOptions {
+  /// Otherwise the test set is the last samples.
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+};
+
+/// Samples with any number of fields, the target last. Copies share the data.
 class Dataset {
  public:
+  /// Each field is a tensor whose first axis counts the samples.
   explicit Dataset(std::vector<Tensor> fields);
   template <std::convertible_to<Tensor>... Tensors>
   explicit Dataset(const Tensor& first, const Tensors&... rest)
       : Dataset(std::vector<Tensor>{first, Tensor(rest)...}) {}
+  /// Reads sample 0, to learn the fields' shapes and types.
+  explicit Dataset(std::shared_ptr<const Source> source);
 
   /// The number of samples.
-  std::int64_t size() const { return fields_.empty() ? 0 : fields_.front().shape()[0]; }
-  const std::vector<Tensor>& fields() const { return fields_; }
+  std::int64_t size() const;
+  /// The tensors that the set was made of. Throws for a `Source`, which has none.
+  const std::vector<Tensor>& fields() const;
+  /// The fields of `count` samples from `first` on, copied to the CPU.
+  std::vector<Tensor> read(std::int64_t first, std::int64_t count) const;
+
+  /// These samples, in this order. Tensors are copied, and a `Source` is shared.
+  Dataset subset(const std::vector<std::int64_t>& rows) const;
+  /// Two subsets, each in this set's order. The test set has `test_share` of the samples, to the nearest
+  /// one. Throws if either would be empty.
+  TrainAndTest split(double test_share, const SplitOptions& options = {}) const;
 
  private:
-  std::vector<Tensor> fields_;
+  friend class detail::Samples;
+  std::shared_ptr<const detail::Samples> samples_;
+};
+
+struct TrainAndTest {
+  Dataset train;
+  Dataset test;
 };
 
 struct BatchOptions {
@@ -36,9 +74,12 @@ struct BatchOptions {
   std::uint64_t seed = 0;
   /// Where the data is kept. By default the GPU where there is one.
   std::optional<Device> device = std::nullopt;
+  /// Sends each batch to the device as it is needed. A `Source` always streams, and so do tensors that
+  /// would take more than half of the device's free memory. The batches are the same either way.
+  bool stream = false;
 };
 
-/// A data set on a device, and a cursor that moves through it epoch after epoch.
+/// A data set that serves a device, and a cursor that moves through it epoch after epoch.
 class Batches {
  public:
   explicit Batches(const Dataset& data, const BatchOptions& options = {});
@@ -47,7 +88,7 @@ class Batches {
   ~Batches();
 
   /// Inside a step: the fields of the next `count` samples (by default a full batch). At the end of an
-  /// epoch it carries on into the next. The host takes no part, so `Step::repeat` can run many steps.
+  /// epoch it carries on into the next. `Step::repeat` takes new samples for each of its steps.
   std::vector<Value> next(std::optional<std::int64_t> count = std::nullopt);
 
   class Iterator {
@@ -62,12 +103,16 @@ class Batches {
     std::int64_t remaining_;
     std::vector<Tensor> fields_;
   };
-  /// On the host: `for (const auto& batch : batches) step(batch);` is one epoch, the short last batch
-  /// included. If the last epoch was left unfinished, the rest of it is skipped.
+  /// On the host: `for (const auto& batch : batches) step(batch);` runs from the cursor to the end of its
+  /// epoch, the short last batch included. So it finishes an epoch that a `break` or a checkpoint cut short.
   Iterator begin();
   static std::default_sentinel_t end() { return {}; }
   /// The number of batches in an epoch.
   std::int64_t size() const;
+  /// The number of epochs that have been handed out whole.
+  std::int64_t epoch() const;
+  /// "seed", and "cursor": the number of samples handed out. Setting them moves to that place in the data.
+  std::vector<NamedVariable> state() const;
 
  private:
   struct State;

@@ -1,6 +1,9 @@
 #include <lamina/data/cifar10.hpp>
 
-#include "data/class_folders.hpp"
+#include <limits>
+
+#include <lamina/data/images.hpp>
+
 #include "data/standardiser.hpp"
 #include "framework/files/file.hpp"
 
@@ -62,13 +65,16 @@ TrainAndTest read_binary_files(const fs::path& folder) {
 }
 
 TrainAndTest read_image_folders(const fs::path& folder) {
-  const std::vector<std::string> names = detail::class_names(folder / "train");
-  if (names.size() > classes) {
+  const ImageFolder read = read_image_folder(folder, {.format = {.height = side, .width = side},
+                                                      .progress = false,
+                                                      .memory = std::numeric_limits<std::int64_t>::max()});
+  if (!read.test) fail("{}: it needs test/CLASS/ beside train/CLASS/", folder.string());
+  if (read.description.classes.size() > classes) {
     fail("{}: CIFAR-10 has {} classes, but here are {} folders", (folder / "train").string(), classes,
-         names.size());
+         read.description.classes.size());
   }
-  const LabelledImages train = detail::read_class_folders(folder / "train", names, side, side);
-  return standardised(train, detail::read_class_folders(folder / "test", names, side, side));
+  const auto images = [](const Dataset& set) { return LabelledImages{set.fields()[0], set.fields()[1]}; };
+  return standardised(images(read.train), images(*read.test));
 }
 
 }  // namespace
@@ -82,8 +88,7 @@ TrainAndTest read_cifar10(const fs::path& folder) {
   if (fs::is_directory(folder / "train", missing)) return read_image_folders(folder);
   fail(
       "{}: found none of data_batch_1.bin, cifar-10-batches-bin/data_batch_1.bin, train/; it needs the "
-      "binary "
-      "version of CIFAR-10, unpacked, or folders of images",
+      "binary version of CIFAR-10, unpacked, or folders of images",
       folder.string());
 }
 

@@ -1,88 +1,122 @@
 #include "data/class_folders.hpp"
 
 #include <algorithm>
-#include <array>
+#include <initializer_list>
+#include <string_view>
 
-#include "data/image_file.hpp"
-#include "data/parallel.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail {
 namespace {
 
 namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
 
-std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
-  std::vector<fs::directory_entry> entries;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator();
-       at.increment(error)) {
-    if (!at->path().filename().string().starts_with('.')) entries.push_back(*at);
-  }
-  if (error) fail("{}: can't list the folder: {}", folder.string(), error.message());
-  std::ranges::sort(entries, {},
-                    [](const auto& entry) -> const std::string& { return entry.path().native(); });
-  return entries;
-}
+constexpr int deepest = 8;
 
-bool is_folder(const fs::directory_entry& entry) {
-  std::error_code unreadable;
-  return entry.is_directory(unreadable);
+bool is_among(std::string name, std::initializer_list<std::string_view> lower_case) {
+  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  return std::ranges::count(lower_case, name) > 0;
 }
 
 /// Formats that can't be decoded count too, so that they give an error rather than go missing.
 bool is_image(const fs::path& path) {
-  constexpr std::array endings{".jpg", ".jpeg", ".jfif", ".png", ".avif", ".bmp",
-                               ".gif", ".heic", ".ppm",  ".tif", ".tiff", ".webp"};
-  std::string ending = path.extension().string();
-  for (char& letter : ending) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  return std::ranges::count(endings, ending) > 0;
+  return is_among(path.extension().string(),
+                  {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".avif", ".bmp", ".gif", ".heic", ".heif",
+                   ".jxl", ".pgm", ".ppm", ".tif", ".tiff", ".webp"});
 }
 
-void find_images(const fs::path& folder, std::vector<fs::path>& files, int depth = 0) {
-  constexpr int deepest = 8;
+/// The sorted names in a folder, without what systems and tools leave there.
+struct Listing {
+  Names folders;
+  Names images;
+
+  explicit Listing(const fs::path& folder) {
+    std::error_code error;
+    for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator();
+         at.increment(error)) {
+      const std::string name = at->path().filename().string();
+      if (name.starts_with('.') || is_among(name, {"__macosx", "__pycache__", "@eadir"})) continue;
+      if (std::error_code unreadable; at->is_directory(unreadable)) {
+        folders.push_back(name);
+      } else if (is_image(at->path())) {
+        images.push_back(name);
+      }
+    }
+    if (error) fail("{}: can't list the folder: {}", folder.string(), error.message());
+    std::ranges::sort(folders);
+    std::ranges::sort(images);
+  }
+};
+
+void find_images(const fs::path& folder, int label, std::vector<LabelledFile>& files, int depth = 0) {
   if (depth > deepest)
     fail("{}: folders nest more than {} deep; is a link looping?", folder.string(), deepest);
-  for (const fs::directory_entry& entry : visible_entries(folder)) {
-    if (is_folder(entry)) {
-      find_images(entry.path(), files, depth + 1);
-    } else if (is_image(entry.path())) {
-      files.push_back(entry.path());
-    }
+  const Listing listing(folder);
+  for (const std::string& name : listing.images) files.push_back({folder / name, label});
+  for (const std::string& name : listing.folders) find_images(folder / name, label, files, depth + 1);
+}
+
+/// Unpacking an archive often leaves a lone folder around the real ones.
+fs::path unwrapped(fs::path folder, const Names& classes) {
+  for (int depth = 0; depth < deepest; ++depth) {
+    const Names inside = Listing(folder).folders;
+    if (inside.size() != 1 || std::ranges::count(classes, inside[0]) > 0) break;
+    if (const Listing lone(folder / inside[0]); lone.folders.empty() || !lone.images.empty()) break;
+    folder /= inside[0];
   }
+  return folder;
+}
+
+/// The folders in `root` that are called one of `names`, in any case and after any prefix such as "seg_".
+Names find_split(const fs::path& root, std::initializer_list<std::string_view> names) {
+  Names found = Listing(root).folders;
+  std::erase_if(found, [&](const std::string& name) {
+    return !is_among(name.substr(name.find_last_of("_- ") + 1), names);
+  });
+  return found;
+}
+
+std::vector<LabelledFile> list_split(const fs::path& split, const Names& classes, bool training) {
+  std::vector<LabelledFile> files;
+  for (const std::string& name : Listing(split).folders) {
+    const auto known = std::ranges::find(classes, name);
+    if (known == classes.end()) fail("{}: the training set has no such class", (split / name).string());
+    const std::size_t before = files.size();
+    find_images(split / name, static_cast<int>(known - classes.begin()), files);
+    if (training && files.size() == before)
+      fail("{}: it holds no JPEG or PNG images", (split / name).string());
+  }
+  if (files.empty()) fail("{}: it needs a folder of images for each class, but has none", split.string());
+  return files;
 }
 
 }  // namespace
 
-std::vector<std::string> class_names(const fs::path& split) {
-  std::vector<std::string> names;
-  for (const fs::directory_entry& entry : visible_entries(split)) {
-    if (is_folder(entry)) names.push_back(entry.path().filename().string());
-  }
-  if (names.empty()) fail("{}: it needs a folder of images for each class, but has none", split.string());
-  return names;
-}
+ClassFolders list_class_folders(const fs::path& root, const Names& classes) {
+  const fs::path top = unwrapped(root, classes);
+  const Names train = find_split(top, {"train", "training"});
+  const Names validation = find_split(top, {"val", "valid", "validation"});
+  const Names test = find_split(top, {"test", "testing"});
+  // By itself, "train" is a class like "car".
+  const bool is_split = !train.empty() && !(validation.empty() && test.empty());
+  const auto folder_of = [&](const Names& split, const Names& known) {
+    if (split.size() > 1)
+      fail("{}: both {} and {} look like the same split", top.string(), split[0], split[1]);
+    return unwrapped(top / split[0], known);
+  };
 
-LabelledImages read_class_folders(const fs::path& split, const std::vector<std::string>& classes, int height,
-                                  int width) {
-  std::vector<fs::path> files;
-  std::vector<int> labels;
-  for (const std::string& name : class_names(split)) {
-    const fs::path folder = split / name;
-    const auto known = std::ranges::find(classes, name);
-    if (known == classes.end()) fail("{}: the training set has no such class", folder.string());
-    find_images(folder, files);
-    if (files.size() == labels.size()) fail("{}: it holds no JPEG or PNG images", folder.string());
-    labels.resize(files.size(), static_cast<int>(known - classes.begin()));
-  }
-  const Shape image{3, height, width};
-  const Tensor pixels = Tensor::empty(image.inserted(0, std::ssize(files)), DType::u8);
-  std::uint8_t* bytes = pixels.buffer<std::uint8_t>().data();
-  for_ranges(std::ssize(files), [&](std::int64_t first, std::int64_t last) {
-    for (std::int64_t i = first; i < last; ++i)
-      read_rgb_image(files[i], height, width, bytes + i * image.size());
-  });
-  return {pixels, Tensor({std::ssize(labels)}, labels)};
+  const fs::path training = is_split ? folder_of(train, classes) : top;
+  ClassFolders found{classes.empty() ? Listing(training).folders : classes};
+  found.train = list_split(training, found.classes, true);
+  const auto held_out = [&](const Names& split) -> std::vector<LabelledFile> {
+    // A competition's test set has no classes.
+    if (!is_split || split.empty() || Listing(top / split[0]).folders.empty()) return {};
+    return list_split(folder_of(split, found.classes), found.classes, false);
+  };
+  found.validation = held_out(validation);
+  found.test = held_out(test);
+  return found;
 }
 
 }  // namespace lamina::detail

@@ -1,20 +1,27 @@
 #pragma once
 
-// Images sorted into one folder for each class. Names that start with a dot are ignored.
+// Finding the images in a tree that has a folder for each class.
 
 #include <filesystem>
 #include <string>
 #include <vector>
 
-#include "data/standardiser.hpp"
-
 namespace lamina::detail {
 
-/// The names of the folders in `split`, sorted.
-std::vector<std::string> class_names(const std::filesystem::path& split);
+struct LabelledFile {
+  std::filesystem::path path;
+  int label;
+};
 
-/// The RGB images in `split`, in the order of their paths. A label is a position in `classes`.
-LabelledImages read_class_folders(const std::filesystem::path& split, const std::vector<std::string>& classes,
-                                  int height, int width);
+/// Each list is in the order of its paths, and empty if there is no such split.
+struct ClassFolders {
+  std::vector<std::string> classes;
+  std::vector<LabelledFile> train = {};
+  std::vector<LabelledFile> validation = {};
+  std::vector<LabelledFile> test = {};
+};
+
+/// If `classes` is empty, the training set's folders give them.
+ClassFolders list_class_folders(const std::filesystem::path& root, const std::vector<std::string>& classes);
 
 }  // namespace lamina::detail

@@ -6,6 +6,7 @@
 
 #include <lamina/data/augment.hpp>
 #include <lamina/data/cifar10.hpp>
+#include <lamina/data/images.hpp>
 #include <lamina/data/mnist.hpp>
 #include <lamina/files/npy.hpp>
 #include <lamina/files/safetensors.hpp>

@@ -1,11 +1,6 @@
-#define STB_IMAGE_WRITE_STATIC
-#define STB_IMAGE_WRITE_IMPLEMENTATION
-#pragma GCC diagnostic ignored "-Wunused-function"
-#include <stb/stb_image_write.h>
-
 #include <cmath>
-#include <fstream>
 
+#include "tests/data/image_bytes.hpp"
 #include "tests/support.hpp"
 
 namespace lamina::test {
@@ -14,14 +9,9 @@ namespace {
 namespace fs = std::filesystem;
 constexpr int area = 32 * 32;
 
-/// Smooth, so that JPEG keeps it, and different along every axis.
+/// Different along every axis.
 int level(int image, int channel, int pixel) {
   return 9 * image + 20 * channel + pixel / 32 * (channel + 1) + pixel % 32 * 2;
-}
-
-void write_text(const fs::path& path, const std::string& text) {
-  fs::create_directories(path.parent_path());
-  std::ofstream(path, std::ios::binary) << text;
 }
 
 std::string record(int label, int image) {
@@ -32,19 +22,14 @@ std::string record(int label, int image) {
 
 void write_binary_files(const fs::path& folder) {
   for (int i = 0; i < 5; ++i)
-    write_text(folder / ("data_batch_" + std::to_string(i + 1) + ".bin"), record(9 - i, i));
-  write_text(folder / "test_batch.bin", record(0, 5) + record(3, 6));
+    write_file(folder / ("data_batch_" + std::to_string(i + 1) + ".bin"), record(9 - i, i));
+  write_file(folder / "test_batch.bin", record(0, 5) + record(3, 6));
 }
 
-void write_image(const fs::path& path, int image, int channels = 3, int width = 32) {
-  std::vector<std::uint8_t> pixels(area * channels);
-  for (int i = 0; i < area * channels; ++i) pixels[i] = level(image, i % channels, i / channels);
-  fs::create_directories(path.parent_path());
-  if (path.extension() == ".jpg") {
-    ASSERT_NE(stbi_write_jpg(path.c_str(), width, 32, channels, pixels.data(), 100), 0);
-  } else {
-    ASSERT_NE(stbi_write_png(path.c_str(), width, 32, channels, pixels.data(), 0), 0);
-  }
+void write_image(const fs::path& path, int image) {
+  std::vector<int> levels(3 * area);
+  for (int i = 0; i < 3 * area; ++i) levels[i] = level(image, i % 3, i / 3);
+  write_file(path, png(32, 32, Colour::rgb, levels));
 }
 
 /// The images from `first` on, by the statistics of the first five.
@@ -75,24 +60,19 @@ TEST(Cifar10, ReadsTheBinaryFiles) {
   }
 }
 
-TEST(Cifar10, ReadsImageFoldersAsPeopleSaveThem) {
+TEST(Cifar10, ReadsImageFolders) {
   const TemporaryFolder folder;
-  write_image(folder / "train/dog/a.png", 4);
-  write_image(folder / "train/cat/more/a.png", 3);
-  write_image(folder / "train/cat/b.PNG", 2);
-  write_image(folder / "train/cat/a.png", 1, 4);
-  write_image(folder / "train/ant/z.png", 0);
-  write_image(folder / "test/cat/a.png", 5);
-  write_image(folder / "test/dog/a.jpg", 6);
-  for (const char* litter : {".DS_Store", "README", ".checkpoints/a.png", "cat/._a.png", "cat/Thumbs.db"})
-    write_text(folder / "train" / litter, "litter");
+  for (int i = 0; i < 5; ++i) write_image(folder / "train" / std::to_string(i) / "a.png", i);
+  EXPECT_TRUE(throws([&] { read_cifar10(folder.path()); }, {"needs test/CLASS/"}));
+  write_image(folder / "test/1/a.png", 5);
+  write_image(folder / "test/4/a.png", 6);
   const auto [train, test] = read_cifar10(folder.path());
   EXPECT_TRUE(near(train.fields()[0], standardised(0, 5), 1e-6));
-  EXPECT_TRUE(near(test.fields()[0].rows(0, 1), standardised(5, 1), 1e-6));
-  // JPEG moves a level by up to 3, and the largest expected value is 99 levels from the mean.
-  EXPECT_TRUE(near(test.fields()[0].rows(1, 1), standardised(6, 1), 0.04));
-  EXPECT_TRUE(same(train.fields()[1], list_of({0, 1, 1, 1, 2})));
-  EXPECT_TRUE(same(test.fields()[1], list_of({1, 2})));
+  EXPECT_TRUE(near(test.fields()[0], standardised(5, 2), 1e-6));
+  EXPECT_TRUE(same(train.fields()[1], list_of({0, 1, 2, 3, 4})));
+  EXPECT_TRUE(same(test.fields()[1], list_of({1, 4})));
+  for (int i = 5; i < 11; ++i) write_image(folder / "train" / std::to_string(i) / "a.png", 0);
+  EXPECT_TRUE(throws([&] { read_cifar10(folder.path()); }, {"10 classes", "11 folders"}));
 }
 
 TEST(Cifar10, NamesABadBinaryFile) {
@@ -101,34 +81,12 @@ TEST(Cifar10, NamesABadBinaryFile) {
   EXPECT_TRUE(throws([&] { read_cifar10(folder / "absent"); }, {"absent", "no such folder"}));
   EXPECT_TRUE(throws(read, {"data_batch_1.bin", "train/"}));
   write_binary_files(folder.path());
-  write_text(folder / "test_batch.bin", record(1, 0) + record(10, 0));
+  write_file(folder / "test_batch.bin", record(1, 0) + record(10, 0));
   EXPECT_TRUE(throws(read, {"test_batch.bin", "label 10 of sample 1"}));
-  write_text(folder / "data_batch_4.bin", record(1, 0).substr(1));
+  write_file(folder / "data_batch_4.bin", record(1, 0).substr(1));
   EXPECT_TRUE(throws(read, {"data_batch_4.bin", "truncated"}));
   fs::remove(folder / "data_batch_2.bin");
   EXPECT_TRUE(throws(read, {"data_batch_2.bin"}));
-}
-
-TEST(Cifar10, NamesABadImageOrFolder) {
-  const TemporaryFolder folder;
-  const auto read = [&] { read_cifar10(folder.path()); };
-  write_image(folder / "train/cat/a.png", 0);
-  EXPECT_TRUE(throws(read, {"test", "can't list"}));
-  write_image(folder / "test/dog/a.png", 0);
-  EXPECT_TRUE(throws(read, {"test/dog", "no such class"}));
-  fs::create_directory(folder / "train/dog");
-  EXPECT_TRUE(throws(read, {"train/dog", "no JPEG or PNG"}));
-  for (const char* name : {"cut.jpg", "cut.png"}) {
-    const fs::path path = folder / "train/dog" / name;
-    write_image(path, 0);
-    fs::resize_file(path, fs::file_size(path) - 40);
-    EXPECT_TRUE(throws(read, {name, "cut short"}));
-    fs::remove(path);
-  }
-  write_image(folder / "train/dog/narrow.png", 0, 3, 31);
-  EXPECT_TRUE(throws(read, {"narrow.png", "31 wide"}));
-  write_text(folder / "train/dog/disguised.jpg", "RIFF....WEBPVP8 ");
-  EXPECT_TRUE(throws(read, {"disguised.jpg", "not a JPEG or PNG"}));
 }
 
 }  // namespace

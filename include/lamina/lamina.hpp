@@ -31,4 +31,5 @@
 #include <lamina/training/fit.hpp>
 #include <lamina/training/gradient_check.hpp>
 #include <lamina/training/incremental.hpp>
+#include <lamina/training/report.hpp>
 #include <lamina/training/summary.hpp>

@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "cuda/kernel_cache.hpp"
@@ -63,6 +65,36 @@ std::size_t hash_of_kernel_files() {
   return hash;
 }
 
+/// The modules that were used last. Plans and kernels keep their own alive.
+class RecentModules {
+ public:
+  std::optional<Module> find(const std::string& source, int architecture) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return entry.architecture == architecture && entry.source == source;
+    });
+    if (found == entries_.end()) return std::nullopt;
+    entries_.splice(entries_.begin(), entries_, found);
+    return found->module;
+  }
+
+  void add(const std::string& source, int architecture, const Module& module) {
+    const std::scoped_lock lock(mutex_);
+    entries_.push_front({source, architecture, module});
+    if (entries_.size() > capacity) entries_.pop_back();
+  }
+
+ private:
+  static constexpr std::size_t capacity = 512;
+  struct Entry {
+    std::string source;
+    int architecture;
+    Module module;
+  };
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
+
 }  // namespace
 
 std::string compile(const std::string& source, int architecture) {
@@ -77,16 +109,13 @@ std::string compile(const std::string& source, int architecture) {
 }
 
 std::vector<Module> load_modules(const std::vector<std::string>& sources, int architecture) {
-  static std::mutex mutex;
-  static auto* const loaded = new std::map<std::pair<int, std::string>, Module>;
-  std::unique_lock lock(mutex);
-
+  static auto* const recent = new RecentModules;
+  std::map<std::string, std::optional<Module>> loaded;
   std::vector<std::string> missing;
   for (const std::string& source : sources) {
-    if (!loaded->contains({architecture, source}) && std::ranges::count(missing, source) == 0)
-      missing.push_back(source);
+    const auto [entry, is_new] = loaded.emplace(source, recent->find(source, architecture));
+    if (is_new && !entry->second) missing.push_back(source);
   }
-  lock.unlock();  // so that other threads can compile meanwhile
   // Longest first, so that no thread is left alone with a slow one.
   std::ranges::stable_sort(missing, std::greater{}, &std::string::size);
   std::vector<std::string> cubins(missing.size());
@@ -100,15 +129,14 @@ std::vector<Module> load_modules(const std::vector<std::string>& sources, int ar
   for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
   for (std::future<void>& worker : workers) worker.get();
 
-  lock.lock();
   for (std::size_t i = 0; i < missing.size(); ++i) {
-    if (loaded->contains({architecture, missing[i]})) continue;
-    loaded->emplace(std::pair(architecture, missing[i]),
-                    Module::from_image(std::as_bytes(std::span(cubins[i]))));
+    const Module module = Module::from_image(std::as_bytes(std::span(cubins[i])));
+    recent->add(missing[i], architecture, module);
+    loaded[missing[i]] = module;
   }
   std::vector<Module> modules;
   modules.reserve(sources.size());
-  for (const std::string& source : sources) modules.push_back(loaded->at({architecture, source}));
+  for (const std::string& source : sources) modules.push_back(*loaded.at(source));
   return modules;
 }
 

@@ -18,7 +18,7 @@ std::span<const KernelFile> kernel_files();
 /// The cubin of CUDA source text, from the disk cache or from NVRTC. Needs no GPU.
 std::string compile(const std::string& source, int architecture);
 
-/// The module of each source, compiled side by side. The process keeps them for later plans.
+/// The module of each source, compiled side by side. The process keeps the 512 used last for later plans.
 std::vector<Module> load_modules(const std::vector<std::string>& sources, int architecture);
 
 }  // namespace lamina::detail::cuda

@@ -1,14 +1,18 @@
 #include <lamina/files/npy.hpp>
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <charconv>
 #include <optional>
+#include <system_error>
 
 #include "framework/core/bytes.hpp"
 #include "framework/files/file.hpp"
+#include "framework/files/npy_rows.hpp"
 #include "framework/files/stored_type.hpp"
 
 namespace lamina {
@@ -112,6 +116,18 @@ std::string read_header(detail::InputFile& file) {
   return file.read_text(length);
 }
 
+/// Reads up to the first element, and checks that all of them are there.
+detail::NpyArray read_array(detail::InputFile& file) {
+  const std::string text = read_header(file);
+  auto [descr, fortran_order, shape] = HeaderParser(text).parse();
+  const std::endian order = descr.starts_with('>') ? std::endian::big : std::endian::little;
+  if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
+  if (descr == "O") fail("the array holds pickled Python objects: convert it with astype before saving");
+  const StoredType& type = detail::stored_type_named(&StoredType::numpy, descr);
+  file.expect_remaining(shape.size() * type.bytes);
+  return {shape, &type, order, fortran_order};
+}
+
 /// Reorders elements that were stored with the first axis moving fastest.
 Tensor from_fortran_order(const Tensor& stored) {
   const Shape& shape = stored.shape();
@@ -155,16 +171,41 @@ std::string header_of(const Tensor& tensor) {
 Tensor read_npy(const std::filesystem::path& path) {
   return detail::naming_file(path, [&] {
     detail::InputFile file(path);
-    const std::string text = read_header(file);
-    auto [descr, fortran_order, shape] = HeaderParser(text).parse();
-    const std::endian order = descr.starts_with('>') ? std::endian::big : std::endian::little;
-    if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
-    if (descr == "O") fail("the array holds pickled Python objects: convert it with astype before saving");
-    const StoredType& type = detail::stored_type_named(&StoredType::numpy, descr);
-    file.expect_remaining(shape.size() * type.bytes);
+    const auto [shape, type, order, fortran_order] = read_array(file);
     const Tensor stored =
-        detail::read_elements(shape, type, order, [&](std::span<std::byte> bytes) { file.read(bytes); });
+        detail::read_elements(shape, *type, order, [&](std::span<std::byte> bytes) { file.read(bytes); });
     return fortran_order ? from_fortran_order(stored) : stored;
+  });
+}
+
+detail::NpyRows::NpyRows(const std::filesystem::path& path) : path_(path) {
+  naming_file(path, [&] {
+    InputFile file(path);
+    const std::uint64_t bytes = file.remaining();
+    array_ = read_array(file);
+    start_ = bytes - file.remaining();
+    if (array_.shape.rank() == 0 || size() == 0) fail("an array of shape {} has no rows", array_.shape);
+    if (array_.fortran_order && array_.shape.rank() > 1) {
+      fail(
+          "an array in Fortran order has its rows scattered: save numpy.ascontiguousarray of it, or use "
+          "read_npy");
+    }
+    file_.reset(std::fopen(path.c_str(), "rbe"));
+    if (!file_) fail("can't open: {}", std::generic_category().message(errno));
+  });
+}
+
+Tensor detail::NpyRows::row(std::int64_t index) const {
+  return naming_file(path_, [&] {
+    return read_elements(array_.shape.erased(0), *array_.type, array_.order, [&](std::span<std::byte> bytes) {
+      for (auto offset = static_cast<off_t>(start_ + index * bytes.size()); !bytes.empty();) {
+        const ssize_t count = ::pread(::fileno(file_.get()), bytes.data(), bytes.size(), offset);
+        if (count < 0) fail("can't read: {}", std::generic_category().message(errno));
+        if (count == 0) fail("truncated while it was being read");
+        bytes = bytes.subspan(count);
+        offset += count;
+      }
+    });
   });
 }
 

@@ -4,6 +4,8 @@
 #include <exception>
 #include <list>
 #include <mutex>
+#include <ranges>
+#include <span>
 
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
@@ -28,13 +30,29 @@ struct Binding {
   bool frozen;
 };
 
+void take_back(std::span<const Supply> supplies) {
+  for (const Supply& supply : supplies | std::views::reverse) supply.take_back();
+}
+
+/// All or none.
+void provide(std::span<const Supply> supplies) {
+  std::size_t done = 0;
+  try {
+    for (; done < supplies.size(); ++done) supplies[done].provide();
+  } catch (...) {
+    take_back(supplies.first(done));
+    throw;
+  }
+}
+
 /// A step for one set of argument types, with its memory.
 class Compiled {
  public:
-  Compiled(std::vector<TensorType> signature, const Graph& graph, std::vector<Delivery> deliveries,
-           Device device, const StepOptions& options)
+  Compiled(std::vector<TensorType> signature, const Graph& graph, const Trace& trace, Device device,
+           const StepOptions& options)
       : signature_(std::move(signature)),
-        deliveries_(std::move(deliveries)),
+        deliveries_(trace.deliveries),
+        supplies_(trace.supplies),
         device_(device),
         plan_(make_plan(graph, backend(device).target(), options)),
         arena_(device, plan_.arena_bytes) {
@@ -60,6 +78,7 @@ class Compiled {
 
   const std::vector<TensorType>& signature() const { return signature_; }
   const std::vector<Delivery>& deliveries() const { return deliveries_; }
+  std::size_t bytes() const { return arena_.size(); }
 
   /// Whether just the variables that were frozen when it was traced are frozen now.
   bool is_current() const {
@@ -74,6 +93,8 @@ class Compiled {
 
   Profile profile(const std::vector<Tensor>& arguments) {
     receive(arguments);
+    provide(supplies_);
+    take_back(supplies_);
     std::vector<std::pair<Tensor, Tensor>> saved;
     saved.reserve(assigned_.size());
     for (const Variable& variable : assigned_)
@@ -86,8 +107,13 @@ class Compiled {
   /// Gives the results, and then the values of each delivery.
   std::vector<Tensor> run(const std::vector<Tensor>& arguments, std::int64_t count) {
     receive(arguments);
-    executable_->run(count);
-    throw_if_faulted(runtime(device_), fault_word());
+    const std::int64_t together = supplies_.empty() ? count : 1;
+    for (; count > 0; count -= together) {
+      provide(supplies_);
+      executable_->run(together);
+      if (own_fault_ != 0) take_back(supplies_);
+      throw_if_faulted(runtime(device_), fault_word());
+    }
 
     std::vector<Tensor> results;
     results.reserve(results_.size());
@@ -118,6 +144,7 @@ class Compiled {
   std::vector<TensorType> signature_;
   std::vector<TensorType> results_;
   std::vector<Delivery> deliveries_;
+  std::vector<Supply> supplies_;
   std::vector<Binding> bindings_;
   std::vector<Slot> argument_slots_;
   std::vector<Slot> result_slots_;
@@ -149,6 +176,20 @@ void deliver(const std::vector<Delivery>& deliveries, std::vector<Tensor>& outpu
   outputs.erase(first, outputs.end());
 }
 
+/// Drops the plans at the end that pass a step's bounds. Two always stay, for a full and a short batch.
+void trim(std::list<Compiled>& plans, Device device) {
+  constexpr std::size_t max_plans = 128;
+  if (plans.size() <= 2) return;
+  const MemoryUsage memory = device.memory();
+  const std::size_t max_bytes = device.is_cuda() ? (memory.free + memory.held) / 4 : std::size_t{1} << 30;
+  std::size_t bytes = 0;
+  for (const Compiled& plan : plans) bytes += plan.bytes();
+  while (plans.size() > max_plans || (plans.size() > 2 && bytes > max_bytes)) {
+    bytes -= plans.back().bytes();
+    plans.pop_back();
+  }
+}
+
 Device choose_device(const Trace& trace, const std::vector<Tensor>& arguments, const StepOptions& options) {
   if (options.device && trace.device && *options.device != *trace.device) {
     fail("the step is to run on {}, but uses a model on {}", *options.device, *trace.device);
@@ -174,6 +215,7 @@ struct Step::State {
   StepOptions options;
   /// The type that real arguments are converted to, once a trace has met a model.
   std::optional<DType> real = std::nullopt;
+  /// The one used last comes first.
   std::list<detail::Compiled> compiled = {};
   std::recursive_mutex mutex = {};
   bool tracing = false;
@@ -199,6 +241,7 @@ struct Step::State {
     const std::vector<TensorType> types = signature(arguments);
     const auto found = std::ranges::find(compiled, types, &detail::Compiled::signature);
     if (found != compiled.end()) {
+      compiled.splice(compiled.begin(), compiled, found);
       if (found->is_current()) return *found;
       compiled.erase(found);
     }
@@ -219,7 +262,9 @@ struct Step::State {
     const Device device = detail::choose_device(trace, arguments, options);
     for (const detail::Delivery& delivery : trace.deliveries)
       outputs.insert(outputs.end(), delivery.values.begin(), delivery.values.end());
-    return compiled.emplace_back(types, trace.finish(outputs), trace.deliveries, device, options);
+    compiled.emplace_front(types, trace.finish(outputs), trace, device, options);
+    detail::trim(compiled, device);
+    return compiled.front();
   }
 };
 

@@ -9,6 +9,7 @@
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
+#include "framework/training/prefetcher.hpp"
 #include "framework/training/samples.hpp"
 
 namespace lamina {
@@ -16,30 +17,74 @@ namespace lamina {
 using detail::fail;
 using detail::VariableState;
 
+namespace {
+
+bool must_stream(const detail::Samples& samples, Device device) {
+  if (samples.source) return true;
+  std::size_t bytes = 0;
+  for (const Tensor& field : samples.fields) bytes += field.device() == device ? 0 : detail::bytes_of(field);
+  const MemoryUsage memory = device.memory();
+  return bytes > (memory.free + memory.held - std::min(memory.current, memory.held)) / 2;
+}
+
+Dataset on_host(const Dataset& data) {
+  if (detail::Samples::of(data).source) return data;
+  std::vector<Tensor> fields = data.fields();
+  for (Tensor& field : fields) field = field.to(Device::cpu());
+  return Dataset(fields);
+}
+
+std::int64_t position_of(const Variable& cursor) {
+  const std::int64_t position = cursor.to_vector<std::int64_t>()[0];
+  if (position < 0 || position > std::int64_t{1} << 62)
+    fail("the cursor of a data set must be from 0 to 2^62, but is {}", position);
+  return position;
+}
+
+}  // namespace
+
 struct Batches::State {
   std::int64_t samples;
   std::int64_t batch;
   bool shuffle;
-  std::vector<Variable> fields;
+  // While streaming these two are on the host, which can then follow them without waiting for the device.
   Variable seed;
   /// Samples handed out since the start.
   Variable cursor;
+  /// A set is either here, on the device, or streams through `prefetcher`.
+  std::vector<Variable> fields = {};
+  std::shared_ptr<detail::Prefetcher> prefetcher = nullptr;
   /// For the host's iteration, by batch size.
   std::map<std::int64_t, Step> fetches = {};
 
-  std::int64_t position() const {
-    const std::int64_t position = cursor.to_vector<std::int64_t>()[0];
-    if (position < 0) fail("the cursor of a data set can't be negative, but is {}", position);
-    return position;
+  std::vector<Value> next(std::int64_t count) const {
+    if (count < 1) fail("next: the count must be positive, not {}", count);
+    const detail::Origin origin("data");
+    return prefetcher ? stream(count) : gather(count);
   }
 
-  std::vector<Value> next(std::int64_t count) const {
-    const detail::Origin origin("data");
+  std::vector<Value> stream(std::int64_t count) const {
+    const std::vector<Tensor> tensors = prefetcher->make_fields(count);
+    const auto move = [cursor = cursor](std::int64_t by) { *cursor.buffer<std::int64_t>().data() += by; };
+    const auto provide = [=, prefetcher = prefetcher, seed = seed, cursor = cursor] {
+      prefetcher->take(seed.to_vector<std::int64_t>()[0], position_of(cursor), tensors);
+      move(count);
+    };
+    detail::Trace::current().supplies.push_back({provide, [=] { move(-count); }});
+    std::vector<Value> values;
+    values.reserve(tensors.size());
+    for (const Tensor& tensor : tensors) values.emplace_back(VariableState::adopt(tensor));
+    return values;
+  }
+
+  std::vector<Value> gather(std::int64_t count) const {
     const Value position = cursor + arange(count, DType::i64);
     cursor.assign(cursor + count);
     const Value epoch = detail::quotient(position, samples);
-    Value rows = position - epoch * samples;
-    if (shuffle) rows = detail::shuffle(rows, samples, detail::mix(seed, epoch));
+    const Value place = position - epoch * samples;
+    // Both stay in range, whatever the cursor was set to.
+    const Value rows =
+        shuffle ? detail::shuffle(place, samples, detail::mix(seed, epoch)) : maximum(place, 0);
     std::vector<Value> gathered;
     gathered.reserve(fields.size());
     for (const Variable& field : fields) gathered.push_back(detail::take(field, 0, rows));
@@ -51,15 +96,19 @@ Batches::Batches(const Dataset& data, const BatchOptions& options) {
   if (data.size() == 0) fail("the data set is empty");
   if (options.batch < 1) fail("the batch size must be positive, not {}", options.batch);
   const Device device = options.device ? *options.device : Device::best();
+  const bool streams = options.stream || must_stream(detail::Samples::of(data), device);
   const auto number = [&](std::int64_t value) {
-    return VariableState::adopt(Tensor(Shape{}, std::vector{value}).to(device));
+    return VariableState::adopt(Tensor(Shape{}, std::vector{value}).to(streams ? Device::cpu() : device));
   };
-  std::vector<Variable> fields;
-  for (const Tensor& field : detail::Samples::of(data).source ? data.read(0, data.size()) : data.fields())
-    fields.push_back(VariableState::adopt(field.to(device)));
   state_ = std::make_unique<State>(State{data.size(), std::min(options.batch, data.size()), options.shuffle,
-                                         std::move(fields), number(static_cast<std::int64_t>(options.seed)),
-                                         number(0)});
+                                         number(static_cast<std::int64_t>(options.seed)), number(0)});
+  if (streams) {
+    state_->prefetcher =
+        std::make_shared<detail::Prefetcher>(on_host(data), state_->batch, options.shuffle, device);
+  } else {
+    for (const Tensor& field : data.fields())
+      state_->fields.push_back(VariableState::adopt(field.to(device)));
+  }
 }
 
 Batches::Batches(Batches&&) noexcept = default;
@@ -77,13 +126,15 @@ std::vector<Value> Batches::next(std::optional<std::int64_t> count) {
 
 std::int64_t Batches::size() const { return detail::divide_up(self().samples, self().batch); }
 
-std::int64_t Batches::epoch() const { return self().position() / self().samples; }
+std::int64_t Batches::epoch() const { return position_of(self().cursor) / self().samples; }
 
 std::vector<NamedVariable> Batches::state() const {
   return {{"seed", self().seed}, {"cursor", self().cursor}};
 }
 
-Batches::Iterator Batches::begin() { return {*this, self().samples - self().position() % self().samples}; }
+Batches::Iterator Batches::begin() {
+  return {*this, self().samples - position_of(self().cursor) % self().samples};
+}
 
 Batches::Iterator::Iterator(Batches& batches, std::int64_t remaining)
     : batches_(&batches), remaining_(remaining) {

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include <lamina/data/arrays.hpp>
 #include <lamina/data/augment.hpp>
 #include <lamina/data/cifar10.hpp>
 #include <lamina/data/images.hpp>

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <fstream>
 #include <numeric>
 
 #include "tests/files/bytes.hpp"
@@ -119,6 +120,34 @@ TEST(Npy, ChecksTheHeaderAgainstTheFile) {
   EXPECT_TRUE(npy_refused(npy("'|u1'", "(1,)", "abc"), "2 bytes follow"));
   EXPECT_TRUE(npy_refused(npy_with_header("{'descr': '|u1', 'shape': ()}", "x"), "lacks"));
   EXPECT_TRUE(npy_refused("\x93NUMPY" + little_endian(2, 2) + little_endian(65536, 4), "the limit is 65535"));
+}
+
+TEST(Npy, StreamsRowsOfEveryType) {
+  for (const auto& [code, expected] : fixture_values()) {
+    const Dataset data = stream_npy(
+        {file_fixture(code + ".npy"), file_fixture(code + (code[1] == '1' ? ".npy" : "-big.npy"))});
+    for (const Tensor& field : data.read(0, data.size())) EXPECT_TRUE(identical(field, expected)) << code;
+  }
+}
+
+TEST(Npy, StreamsAFileLargerThanMemory) {
+  const TemporaryFolder folder;
+  const auto path = write_bytes(folder / "huge.npy", npy("'<i4'", "(137438953472, 2)"));
+  const std::uintmax_t header = std::filesystem::file_size(path);
+  std::filesystem::resize_file(path, header + (std::uintmax_t{1} << 40) - 4);  // a hole, which takes no room
+  std::ofstream(path, std::ios::binary | std::ios::app) << little_endian(7, 4);
+  const Dataset data = stream_npy({path});
+  EXPECT_TRUE(same(data.read(data.size() - 1, 1)[0], tensor_of({1, 2}, {0, 7})));
+  std::filesystem::resize_file(path, header + 12);
+  EXPECT_TRUE(throws([&] { data.read(0, 2); }, {"sample 1", "huge.npy", "truncated"}));
+}
+
+TEST(Npy, NamesWhatItCannotStream) {
+  EXPECT_TRUE(throws([] { stream_npy({file_fixture("fortran.npy")}); }, {"fortran.npy", "Fortran order"}));
+  EXPECT_TRUE(throws([] { stream_npy({file_fixture("scalar.npy")}); }, {"scalar.npy", "no rows"}));
+  EXPECT_TRUE(throws([] { stream_npy({file_fixture("vector.npy"), file_fixture("f4.npy")}); },
+                     {"vector.npy has 3", "f4.npy"}));
+  EXPECT_TRUE(throws([] { stream_npy({}); }, {"one file"}));
 }
 
 TEST(Npy, HandlesDamage) { expect_damage_is_handled(read_bytes(file_fixture("fortran.npy")), read_npy); }

@@ -1,3 +1,5 @@
-add_executable(bench bench.cpp)
-lamina_own_target(bench)
-target_link_libraries(bench PRIVATE lamina_program_support)
+foreach(program bench memory)
+  add_executable(${program} ${program}.cpp)
+  lamina_own_target(${program})
+  target_link_libraries(${program} PRIVATE lamina_program_support)
+endforeach()

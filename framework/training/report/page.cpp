@@ -33,17 +33,22 @@ svg { width: 480px; max-width: 100%; font-size: 12px; text-anchor: middle; fill:
 svg path { fill: none; stroke: currentColor; stroke-width: 2 }
 svg .grid { stroke: #e4e8ee; stroke-width: 1 }
 svg circle { fill: currentColor }
+.training circle { stroke: currentColor; stroke-width: 2 }
 .training { color: #1f66b8 }
 .validation { color: #cf6a00 }
 .bad { color: #b3261e; fill: #b3261e }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: 3px 10px; text-align: left; border-bottom: 1px solid #e4e8ee; overflow-wrap: break-word }
+.pairs td { max-width: 10em }
 .matrix { font-size: 13px }
 .matrix td { text-align: center; min-width: 22px; padding: 5px; border: 1px solid #e4e8ee }
 .matrix th { font-weight: normal; border: 0; padding: 4px; text-align: right; vertical-align: middle }
 .matrix th div { max-inline-size: 11em; overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
 .matrix thead th { vertical-align: bottom }
-.matrix thead div { writing-mode: vertical-rl; rotate: 180deg; margin: auto }
+.matrix thead div { margin: auto; text-align: center }
+.turned thead div { writing-mode: vertical-rl; rotate: 180deg }
+.few { font-size: 15px }
+.few td { min-width: 64px; height: 44px }
 img { image-rendering: pixelated; display: block }
 .map { width: 520px; max-width: 100%; border: 1px solid #dde2e8 }
 .card { width: 148px; font-size: 13px }
@@ -59,7 +64,12 @@ std::string escaped(std::string_view text) {
   return html;
 }
 
-std::string number(double value) { return std::isnan(value) ? "NaN" : fmt::format("{:.5g}", value); }
+std::string number(double value) {
+  if (std::isnan(value)) return "NaN";
+  // Prices and counts read better without an exponent.
+  return std::abs(value) >= 1e4 && std::abs(value) < 1e12 ? fmt::format("{:.0f}", value)
+                                                          : fmt::format("{:.5g}", value);
+}
 std::string percent(double share) { return std::isnan(share) ? "–" : fmt::format("{:.2f}%", 100 * share); }
 
 struct Measure {
@@ -217,6 +227,9 @@ class Findings {
       return fmt::format(R"(<img class="map" alt="{} classes" src="{}">)", classes,
                          detail::png_uri(pixels, static_cast<int>(classes)));
     }
+    const bool short_names =
+        std::ranges::all_of(options_->classes, [](const std::string& name) { return name.size() < 3; });
+    const char* layout = classes <= 4 ? "few" : short_names ? "" : "turned";
     std::string head, body;
     for (std::int64_t row = 0; row < classes; ++row) {
       const std::string name = fmt::format(R"(<th title="{0}"><div>{0}</div></th>)", class_name(row));
@@ -229,7 +242,8 @@ class Findings {
       }
       body += "</tr>\n";
     }
-    return fmt::format(R"(<table class="matrix"><thead><tr><th></th>{}</tr></thead>{}</table>)", head, body);
+    return fmt::format(R"(<table class="matrix {}"><thead><tr><th></th>{}</tr></thead>{}</table>)", layout,
+                       head, body);
   }
 
   /// The commonest ones, which name what a large matrix can only show.
@@ -240,7 +254,8 @@ class Findings {
     if (cells.empty()) return "";
     std::ranges::sort(cells, {}, [&](int at) { return std::pair(-counts[at], at); });
     cells.resize(std::min<std::size_t>(cells.size(), classes > most_tabulated_classes ? 18 : 10));
-    std::string html = "<table><tr><th>True</th><th>Taken for</th><th>Times</th><th>Of the row</th></tr>";
+    std::string html =
+        R"(<table class="pairs"><tr><th>True</th><th>Taken for</th><th>Times</th><th>Share</th></tr>)";
     for (const int at : cells) {
       html += fmt::format("<tr><td>{}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n", class_name(at / classes),
                           class_name(at % classes), counts[at], percent(shares[at]));

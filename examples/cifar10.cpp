@@ -49,6 +49,10 @@ void train(support::Settings settings) {
   const TrainAndTest data = read_cifar10(settings.data);
 
   Model model = recipe.build(options.get());
+  const FitOptions run =
+      support::resumable(settings, {.epochs = static_cast<int>(settings.epochs),
+                                    .batch = settings.batch,
+                                    .augment = {random_crop(4), random_flip(), cutout(8)}});
   support::begin_run(settings, model, data);
 
   const std::int64_t steps_per_epoch = (data.train.size() + settings.batch - 1) / settings.batch;
@@ -60,10 +64,8 @@ void train(support::Settings settings) {
   const Loss loss = [&](Value logits, Value labels) {
     return cross_entropy(logits * recipe.logit_scale, labels);
   };
-  const std::vector<Epoch> history = fit(model, data.train, loss, sgd,
-                                         {.epochs = static_cast<int>(settings.epochs),
-                                          .batch = settings.batch,
-                                          .augment = {random_crop(4), random_flip(), cutout(8)}});
+  const std::vector<Epoch> history = fit(model, data.train, loss, sgd, run);
+  support::leave_if_interrupted(settings);
   support::end_run(settings, model, history, evaluate(model, data.test, loss));
 }
 

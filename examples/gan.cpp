@@ -56,7 +56,10 @@ void train(const support::Settings& settings, const std::string& output) {
     forger.minimize(found_out);
     return std::pair(misjudged, found_out);
   });
-  support::run_steps(step, settings.steps, [](const Results& last) {
+  Checkpoint state;
+  state.add("generator", generator).add("discriminator", discriminator);
+  state.add("forger", forger).add("judge", judge).add("batches", batches).add("random", random);
+  support::run_steps(step, settings, state, [](const Results& last) {
     return fmt::format("discriminator loss {:.3f}, generator loss {:.3f}", last[0].item(), last[1].item());
   });
 

@@ -30,13 +30,14 @@ void train(support::Settings settings) {
 
   const Recipe& recipe = recipes.at(settings.model);
   Model model = recipe.build(options.get());
+  const FitOptions run =
+      support::resumable(settings, {.epochs = static_cast<int>(settings.epochs), .batch = settings.batch});
   support::begin_run(settings, model, data);
 
   const std::int64_t steps_per_epoch = (data.train.size() + settings.batch - 1) / settings.batch;
   const Adam adam{.rate = recipe.peak_rate, .schedule = warmup_decay(settings.epochs * steps_per_epoch)};
-  const std::vector<Epoch> history =
-      fit(model, data.train, cross_entropy(), adam,
-          {.epochs = static_cast<int>(settings.epochs), .batch = settings.batch});
+  const std::vector<Epoch> history = fit(model, data.train, cross_entropy(), adam, run);
+  support::leave_if_interrupted(settings);
   support::end_run(settings, model, history, evaluate(model, data.test, cross_entropy()));
 }
 

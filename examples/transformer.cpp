@@ -48,7 +48,8 @@ void train(const support::Settings& settings, std::int64_t length) {
   });
   const Results unseen =
       Step([&] { return windows(tokens, split + arange(held_out) * context); }, {.device = model.device()})();
-  support::run_steps(step, settings.steps, [&](const Results& last) {
+  const Checkpoint state = Checkpoint().add("model", model).add("adam", adam).add("random", random);
+  support::run_steps(step, settings, state, [&](const Results& last) {
     const Metrics test = evaluate(model, Dataset(unseen[0], unseen[1]), loss_of, {.batch = settings.batch});
     return fmt::format("loss {:.3f}, held-out loss {:.3f}", last.item(), test.loss);
   });

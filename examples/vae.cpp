@@ -48,7 +48,10 @@ void train(const support::Settings& settings, const std::string& output) {
     adam.minimize(loss);
     return loss;
   });
-  support::run_steps(step, settings.steps,
+  Checkpoint state;
+  state.add("encoder", encoder).add("decoder", decoder).add("adam", adam);
+  state.add("batches", batches).add("random", random);
+  support::run_steps(step, settings, state,
                      [](const Results& last) { return fmt::format("loss {:.1f}", last.item()); });
 
   const Tensor unseen = digits.test.fields()[0];

@@ -14,12 +14,11 @@ void add_flags(Flags& flags, Settings& settings, const Choices& models) {
   flags.path("--data", settings.data, "The folder that holds the data set");
   flags.one_of("--model", settings.model, "The network", models);
   add_training_flags(flags, settings);
-  flags.path("--save", settings.save, "Write the trained weights to this file, as safetensors");
+  add_run_flags(flags, settings);
   flags.toggle("--json", settings.json, "End with the results as a line of JSON");
 }
 
 void begin_run(const Settings& settings, const Model& model, const TrainAndTest& data) {
-  if (!settings.save.empty()) check_writable(settings.save);
   fmt::print("data:   {} ({} training and {} test samples)\n", settings.data, data.train.size(),
              data.test.size());
   fmt::print("device: {} ({})\n", to_string(model.device()), model.device().name());

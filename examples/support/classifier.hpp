@@ -14,7 +14,7 @@ namespace support {
 
 void add_flags(Flags& flags, Settings& settings, const Choices& models);
 
-/// Says what is about to be trained, on what and where. Throws now if `--save` would fail afterwards.
+/// Says what is about to be trained, on what and where.
 void begin_run(const Settings& settings, const lamina::Model& model, const lamina::TrainAndTest& data);
 /// Saves the model if asked, and reports the results.
 void end_run(const Settings& settings, const lamina::Model& model, const std::vector<lamina::Epoch>& history,

@@ -64,6 +64,8 @@ int Flags::run(int argc, char** argv, const std::function<void()>& program) {
     return app_->exit(help);
   } catch (const CLI::ParseError& error) {
     return report(error, 2);
+  } catch (const Interrupted& interruption) {
+    return report(interruption, interruption.status);
   } catch (const std::exception& error) {
     return report(error, 1);
   }

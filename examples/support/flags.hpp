@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,12 @@ class App;
 namespace support {
 
 using Choices = std::vector<std::string>;
+
+/// Ends a program that has saved its work after `signal`, with the status that a shell would give it.
+struct Interrupted : std::runtime_error {
+  Interrupted(const std::string& message, int signal) : std::runtime_error(message), status(128 + signal) {}
+  int status;
+};
 
 /// A program's command line. CLI11 is slow to compile, so only flags.cpp sees it. Each flag writes to a
 /// variable whose present value is the default.

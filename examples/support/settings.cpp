@@ -4,12 +4,37 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
+#include <cmath>
+#include <csignal>
 #include <cstdio>
 
 namespace support {
 
 using namespace lamina;
+
+namespace {
+
+std::atomic<int> caught_signal = 0;
+
+void handle_signals(void (*handler)(int)) {
+  struct sigaction action = {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) ::sigaction(signal, &action, nullptr);
+}
+
+void catch_signals() {
+  handle_signals([](int signal) { caught_signal = signal; });
+}
+
+void add_checkpoint_flag(Flags& flags, Settings& settings) {
+  flags.path("--checkpoint", settings.checkpoint,
+             "Save the run to this file as it goes and at Ctrl-C, and resume from it if it exists");
+}
+
+}  // namespace
 
 void add_training_flags(Flags& flags, Settings& settings) {
   flags.one_of("--device", settings.device, "auto is the GPU where there is one", {"auto", "cpu", "cuda"});
@@ -17,12 +42,19 @@ void add_training_flags(Flags& flags, Settings& settings) {
                precision_names());
   if (settings.steps > 0) {
     flags.number("--steps", settings.steps, "Updates of the weights", 1);
+    add_checkpoint_flag(flags, settings);
   } else {
     flags.number("--epochs", settings.epochs, "Passes over the training set", 1);
   }
   flags.number("--batch", settings.batch, "Samples in a step", 1);
   flags.number("--seed", settings.seed, "Fixes the initial weights and every random choice", 0,
                std::numeric_limits<std::int64_t>::max());
+}
+
+void add_run_flags(Flags& flags, Settings& settings) {
+  add_checkpoint_flag(flags, settings);
+  flags.path("--report", settings.report, "Write a report of the run to this file, as one HTML page");
+  flags.path("--save", settings.save, "Write the trained weights to this file, as safetensors");
 }
 
 std::future<ModelOptions> start_device(const Settings& settings) {
@@ -48,16 +80,65 @@ void check_writable(const std::filesystem::path& file) {
   }
 }
 
-void run_steps(Step& step, std::int64_t steps, const std::function<std::string(const Results&)>& describe) {
-  const auto start = std::chrono::steady_clock::now();
-  for (std::int64_t done = 0; done < steps;) {
-    const std::int64_t count = std::min((steps + 9) / 10, steps - done);
-    const std::string description = describe(step.repeat(count));
+FitOptions resumable(const Settings& settings, FitOptions options) {
+  for (const std::string& file : {settings.save, settings.report}) {
+    if (!file.empty()) check_writable(file);
+  }
+  if (settings.checkpoint.empty()) return options;
+  catch_signals();
+  options.checkpoint.path = settings.checkpoint;
+  options.interrupted = [] { return caught_signal != 0; };
+  return options;
+}
+
+void leave_if_interrupted(const Settings& settings) {
+  if (settings.checkpoint.empty()) return;
+  handle_signals(SIG_DFL);
+  if (caught_signal == 0) return;
+  throw Interrupted(fmt::format("interrupted; the same command resumes from {}", settings.checkpoint),
+                    caught_signal);
+}
+
+void run_steps(Step& step, const Settings& settings, Checkpoint state,
+               const std::function<std::string(const Results&)>& describe) {
+  using Clock = std::chrono::steady_clock;
+  const auto seconds_since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
+  const Variable saved_steps(0.0);
+  state.add("steps", saved_steps);
+  if (!settings.checkpoint.empty()) {
+    check_writable(settings.checkpoint);
+    if (std::filesystem::exists(settings.checkpoint)) {
+      state.load(settings.checkpoint);
+      fmt::print("resumed from {} after step {}\n", settings.checkpoint, saved_steps.item());
+    }
+    catch_signals();
+  }
+
+  const auto start = Clock::now();
+  const std::int64_t tenth = (settings.steps + 9) / 10;
+  auto done = static_cast<std::int64_t>(saved_steps.item());
+  for (std::int64_t stretch = 1; done < settings.steps;) {
+    const std::int64_t count = std::min({stretch, tenth - done % tenth, settings.steps - done});
+    const auto begun = Clock::now();
+    const Results last = step.repeat(count);
     done += count;
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    fmt::print("step {}/{} ({:.1f} s): {}\n", done, steps, elapsed.count(), description);
+    if (std::isnan(last[0].item())) throw Error(fmt::format("the loss turned NaN by step {}", done));
+    // Stretches stay short, so that a signal is answered soon.
+    if (count == stretch && seconds_since(begun) < 0.1) stretch *= 2;
+    const bool reports = done % tenth == 0 || done == settings.steps;
+    const bool leaves = caught_signal != 0;
+    if (!settings.checkpoint.empty() && (reports || leaves)) {
+      saved_steps.set(static_cast<double>(done));
+      state.save(settings.checkpoint);
+    }
+    if (leaves) break;
+    if (!reports) continue;
+    fmt::print("step {}/{} ({:.1f} s): {}\n", done, settings.steps, seconds_since(start), describe(last));
     std::fflush(stdout);
   }
+  leave_if_interrupted(settings);
 }
 
 }  // namespace support

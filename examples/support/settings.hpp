@@ -8,8 +8,7 @@
 #include <future>
 #include <string>
 
-#include <lamina/plan/step.hpp>
-#include <lamina/training/model.hpp>
+#include <lamina/training/fit.hpp>
 
 #include "examples/support/flags.hpp"
 
@@ -28,10 +27,15 @@ struct Settings {
   bool json = false;
   /// For the examples that count steps instead of epochs.
   std::int64_t steps = 0;
+  std::string checkpoint = {};
+  std::string report = {};
 };
 
-/// --device, --precision, --batch, --seed, and --steps if it has a default, else --epochs.
+/// --device, --precision, --batch, --seed, and --steps and --checkpoint if the steps have a default, else
+/// --epochs.
 void add_training_flags(Flags& flags, Settings& settings);
+/// --checkpoint, --report and --save, for the examples that call `fit`.
+void add_run_flags(Flags& flags, Settings& settings);
 
 /// Starts the device on another thread, since a GPU takes about as long to start as the data to load.
 std::future<lamina::ModelOptions> start_device(const Settings& settings);
@@ -39,8 +43,15 @@ std::future<lamina::ModelOptions> start_device(const Settings& settings);
 /// Throws now if writing `file` would fail after the training.
 void check_writable(const std::filesystem::path& file);
 
-/// Runs `step` `steps` times. After each tenth it prints a line, which `describe` ends from the last results.
-void run_steps(lamina::Step& step, std::int64_t steps,
+/// `options` with the checkpoint, if there is one. Ctrl-C and SIGTERM then make `fit` save and return, so
+/// follow it with `leave_if_interrupted`. Throws now if --save or --report would fail after the training.
+lamina::FitOptions resumable(const Settings& settings, lamina::FitOptions options);
+/// Throws `Interrupted` if such a signal came. From here on, they end the program at once.
+void leave_if_interrupted(const Settings& settings);
+
+/// Runs `step`, whose first result is a loss, up to the settings' steps. After each tenth it prints a line,
+/// which `describe` ends from the last results. With a checkpoint, `state` is resumed and saved as by `fit`.
+void run_steps(lamina::Step& step, const Settings& settings, lamina::Checkpoint state,
                const std::function<std::string(const lamina::Results&)>& describe);
 
 }  // namespace support

@@ -1,6 +1,7 @@
 #include "framework/files/file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -104,11 +105,30 @@ Replacement::Replacement(const fs::path& path) : target_(follow_links(path)) {
     file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
     check(file_ || errno == EEXIST, "write");
   }
+  // The lock ends with the process, which tells an abandoned file from one that is being written.
+  ::flock(::fileno(file_.get()), LOCK_EX);
   if (exists) ::fchmod(::fileno(file_.get()), old.st_mode & ACCESSPERMS);
 }
 
 Replacement::~Replacement() {
   if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void Replacement::probe(const fs::path& path) {
+  naming_file(path, [&] { const Replacement unused(path); });
+}
+
+void Replacement::remove_abandoned(const fs::path& path) {
+  std::error_code ignored;
+  for (const auto& entry :
+       fs::directory_iterator(fs::weakly_canonical(path, ignored).parent_path() / ".", ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with(".lamina-") || !name.ends_with(".tmp")) continue;
+    // An empty one may be about to be locked.
+    if (!entry.is_regular_file(ignored) || entry.file_size(ignored) == 0) continue;
+    const std::unique_ptr<std::FILE, CloseFile> file(std::fopen(entry.path().c_str(), "r+be"));
+    if (file && ::flock(::fileno(file.get()), LOCK_EX | LOCK_NB) == 0) ::unlink(entry.path().c_str());
+  }
 }
 
 void Replacement::write(std::string_view bytes) {
@@ -126,9 +146,9 @@ void Replacement::write(const Tensor& tensor) {
 
 void Replacement::commit() {
   check(std::fflush(file_.get()) == 0 && ::fsync(::fileno(file_.get())) == 0, "write");
-  check(std::fclose(file_.release()) == 0, "write");
   check(std::rename(temporary_.c_str(), target_.c_str()) == 0, "write");
   temporary_.clear();
+  file_.reset();
   sync_folder(target_.parent_path());
 }
 

@@ -65,6 +65,11 @@ class Replacement {
   Replacement& operator=(const Replacement&) = delete;
   ~Replacement();
 
+  /// Throws, naming `path`, if it can't be replaced.
+  static void probe(const std::filesystem::path& path);
+  /// Removes the unfinished files that killed processes left beside `path`.
+  static void remove_abandoned(const std::filesystem::path& path);
+
   void write(std::string_view bytes);
   /// A little-endian unsigned number of at most 8 bytes.
   void write_number(std::uint64_t number, int bytes);

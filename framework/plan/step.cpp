@@ -12,6 +12,7 @@
 #include "framework/core/runtime.hpp"
 #include "framework/graph/trace.hpp"
 #include "framework/plan/backend.hpp"
+#include "framework/plan/nan_search.hpp"
 
 namespace lamina {
 namespace detail {
@@ -259,6 +260,7 @@ struct Step::State {
       real = trace.real;
       if (signature(arguments) != types) return find(arguments);
     }
+    if (options.find_nan) detail::search_for_nan(outputs);
     const Device device = detail::choose_device(trace, arguments, options);
     for (const detail::Delivery& delivery : trace.deliveries)
       outputs.insert(outputs.end(), delivery.values.begin(), delivery.values.end());

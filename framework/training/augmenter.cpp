@@ -10,8 +10,6 @@ namespace {
 
 using detail::fail;
 
-Tensor scalar(std::int64_t number) { return {Shape{}, std::vector{number}}; }
-
 void check_rows(const std::vector<Value>& fields, std::int64_t samples) {
   if (fields.empty()) fail("augment: a batch needs at least one field");
   for (const Value field : fields) {
@@ -40,8 +38,8 @@ Value SampleRandom::integers(std::int64_t count, const Shape& shape) {
 
 Augmenter::Augmenter(std::vector<Augmentation> augmentations, std::uint64_t seed)
     : augmentations_(std::move(augmentations)),
-      seed_(scalar(static_cast<std::int64_t>(seed))),
-      samples_seen_(scalar(0)) {
+      seed_(detail::scalar_tensor(static_cast<std::int64_t>(seed))),
+      samples_seen_(detail::scalar_tensor(0)) {
   for (const Augmentation& augmentation : augmentations_) {
     if (!augmentation) fail("augment: an augmentation is an empty function");
   }

@@ -132,6 +132,8 @@ std::vector<NamedVariable> Batches::state() const {
   return {{"seed", self().seed}, {"cursor", self().cursor}};
 }
 
+Batches::Layout Batches::layout() const { return {self().samples, self().batch, self().shuffle}; }
+
 Batches::Iterator Batches::begin() {
   return {*this, self().samples - position_of(self().cursor) % self().samples};
 }

@@ -3,110 +3,200 @@
 #include <algorithm>
 #include <chrono>
 
-#include "framework/core/fail.hpp"
+#include "framework/files/file.hpp"
 #include "framework/graph/primitives.hpp"
+#include "framework/training/checkpoint_part.hpp"
+#include "framework/training/history.hpp"
 #include "framework/training/model_state.hpp"
-#include "framework/training/optimizer_state.hpp"
 #include "framework/training/progress.hpp"
-#include "framework/training/tally.hpp"
+#include "framework/training/sweep.hpp"
 
 namespace lamina {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 using detail::fail;
+using detail::Sweep;
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+void check(const FitOptions& options) {
+  if (options.epochs < 0) fail("fit: the number of epochs can't be negative, but is {}", options.epochs);
+  if (options.checkpoint.every < 0 || (options.checkpoint.every > 0 && options.checkpoint.path.empty()))
+    fail("fit: a checkpoint every {} steps needs a positive number and a path", options.checkpoint.every);
+  for (const FitCallback& callback : options.callbacks) {
+    if (callback.every < 1) fail("fit: a callback's `every` must be at least 1, not {}", callback.every);
+  }
 }
 
-/// One sweep over a data set, with or without updates.
-class Sweep {
+/// One call of `fit`. Between any two steps, it can be saved and stopped.
+class Fitting {
  public:
-  Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
-        const BatchOptions& options, const StepOptions& step,
-        Augmenter augment = Augmenter(std::vector<Augmentation>()))
+  Fitting(Model& model, Optimizer& optimizer, const FitOptions& options)
       : model_(&model),
-        loss_(&loss),
-        optimizer_(optimizer),
-        samples_(data.size()),
-        batches_(data, options),
-        augment_(std::move(augment)),
-        batch_(std::min(options.batch, samples_)),
-        full_([this] { trace(batch_); }, step),
-        short_([this] { trace(samples_ % batch_); }, step) {
-    if (!loss) fail("the loss is an empty function");
-  }
-  Sweep(const Sweep&) = delete;
-  Sweep& operator=(const Sweep&) = delete;
+        optimizer_(&optimizer),
+        options_(&options),
+        progress_(options.epochs, options.progress) {}
 
-  Metrics run(const detail::Progress* progress = nullptr, int epoch = 0) {
-    tally_.reset();
-    const std::int64_t steps = samples_ / batch_;
-    const bool live = progress != nullptr && progress->live();
-    for (std::int64_t done = 0; done < steps;) {
-      if (live) progress->show(epoch, static_cast<double>(done) / static_cast<double>(steps));
-      const std::int64_t count = live ? std::min(steps_per_frame_, steps - done) : steps;
-      const auto start = Clock::now();
-      full_.repeat(count);
-      done += count;
-      if (!live) continue;
-      model_->device().synchronize();
-      if (count == steps_per_frame_ && seconds_since(start) < 0.05) steps_per_frame_ *= 2;
+  void prepare(const Dataset& data, const Loss& loss) {
+    StepOptions step = options_->step;
+    step.find_nan = step.find_nan || step.plain;
+    if (options_->validation) {
+      // Only a whole pass shows that every label is in range.
+      try {
+        validation_.emplace(*model_, *options_->validation, loss, options_->batch, step);
+        validate();
+      } catch (const Error& error) {
+        fail("fit, checking the validation set: {}", error.what());
+      }
     }
-    if (samples_ % batch_ != 0) short_();
-    return tally_.metrics(samples_);
+    const detail::ModelState& state = detail::ModelState::of(*model_);
+    const std::uint64_t order_seed = options_->shuffle ? state.draw_seed() : 0;
+    const std::uint64_t augment_seed = options_->augment.empty() ? 0 : state.draw_seed();
+    training_.emplace(*model_, data, loss, optimizer_,
+                      BatchOptions{options_->batch, options_->shuffle, order_seed, model_->device()}, step,
+                      Augmenter(options_->augment, augment_seed));
+    if (!options_->checkpoint.path.empty()) resume(options_->checkpoint.path);
+  }
+
+  std::vector<Epoch> run() {
+    notify(&FitCallback::on_start);
+    while (epoch() < options_->epochs) {
+      const bool finished = train() && finish_epoch();
+      save();
+      if (finished) continue;
+      progress_.say(fmt::format("stopped after step {}", steps()));
+      break;
+    }
+    return history_;
   }
 
  private:
-  void trace(std::int64_t count) {
-    std::vector<Value> fields = augment_(batches_.next(count));
-    if (fields.size() != model_->inputs().size() + 1) {
-      fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
-           model_->inputs().size(), fields.size());
-    }
-    const Value target = fields.back();
-    fields.pop_back();
-    const std::vector<Value> outputs =
-        model_->outputs(fields, optimizer_ != nullptr ? Mode::train : Mode::eval);
-    if (outputs.size() != 1) fail("fit and evaluate need a model with one output, not {}", outputs.size());
+  int epoch() const { return static_cast<int>(history_.size()); }
+  std::int64_t steps() const { return epoch() * training_->steps() + step_; }
+  bool stops() { return stopped_ = stopped_ || (options_->interrupted && options_->interrupted()); }
 
-    const detail::Origin origin("loss");
-    detail::Trace::current().loss = {};  // a loss inside the model says nothing about the target
-    const Value loss = (*loss_)(outputs[0], target);
-    if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
-    if (optimizer_ != nullptr) update(loss);
-    tally_.add(loss, outputs[0], target, count);
+  void resume(const std::filesystem::path& path) {
+    checkpoint_ = options_->checkpoint.also;
+    checkpoint_.add("model", *model_).add("optimizer", *optimizer_);
+    checkpoint_.add("batches", training_->batches).add("augmenter", training_->augment);
+    own_part().add_to(checkpoint_, "fit");
+    detail::Replacement::probe(path);
+    if (!std::filesystem::exists(path)) return;
+    checkpoint_.load(path);
+    progress_.say(fmt::format("resumed from {} after step {}", path.string(), steps()));
   }
 
-  void update(Value loss) {
-    const std::vector<Variable> reached = detail::OptimizerState::of(*optimizer_).minimize(loss);
-    const auto is_reached = [&](const NamedVariable& own) {
-      return std::ranges::count(reached, own.variable) > 0;
+  detail::CheckpointPart own_part() {
+    detail::CheckpointPart part{
+        .settings = {{"kind", "fit"}, {"validation", fmt::to_string(validation_.has_value())}},
+        .growing = "history"};
+    for (const auto& [key, sum] : training_->tally.state()) part.variables.push_back({"sums/" + key, sum});
+    part.collect = [this](TensorFile& contents) {
+      contents.tensors["history"] = detail::table_of(history_);
+      contents.tensors["step"] = detail::scalar_tensor(step_);
+      contents.tensors["seconds"] = Tensor::full({}, seconds_, DType::f64);
     };
-    if (std::ranges::none_of(model_->parameters(), is_reached)) {
-      fail(
-          "fit: the optimizer trains none of the model's parameters: it was made for others, they are "
-          "frozen, or the loss doesn't depend on them");
+    part.check = [this](const TensorFile& stored) {
+      const double step = stored.tensors.at("step").item();
+      if (step < 0 || step > static_cast<double>(training_->steps()))
+        fail("step {} is outside an epoch of {}", step, training_->steps());
+    };
+    part.restore = [this](const TensorFile& stored) {
+      history_ = detail::history_of(stored.tensors.at("history"), validation_.has_value());
+      step_ = stored.tensors.at("step").to_vector<std::int64_t>()[0];
+      seconds_ = stored.tensors.at("seconds").item();
+    };
+    return part;
+  }
+
+  void save() const {
+    if (!options_->checkpoint.path.empty()) checkpoint_.save(options_->checkpoint.path);
+  }
+
+  void notify(std::function<void(FitState&)> FitCallback::* event) {
+    for (const FitCallback& callback : options_->callbacks) {
+      if (!(callback.*event) || (event == &FitCallback::on_step && steps() % callback.every != 0)) continue;
+      const Metrics last = history_.empty() ? Metrics{} : history_.back().train;
+      FitState state{*model_,  *optimizer_, *options_,
+                     history_, steps(),     step_ > 0 ? training_->metrics(step_) : last};
+      (callback.*event)(state);
+      stopped_ = stopped_ || state.stop;
     }
   }
 
-  const Model* model_;
-  const Loss* loss_;
-  Optimizer* optimizer_;
-  std::int64_t samples_;
-  Batches batches_;
-  Augmenter augment_;
-  std::int64_t batch_;
-  detail::Tally tally_;
-  std::int64_t steps_per_frame_ = 1;
-  Step full_;
-  Step short_;
-};
+  /// How many steps can run before a callback or a checkpoint is due.
+  std::int64_t free_steps() const {
+    std::int64_t count = training_->steps();
+    const auto limit = [&](std::int64_t every) { count = std::min(count, every - steps() % every); };
+    if (options_->checkpoint.every > 0) limit(options_->checkpoint.every);
+    for (const FitCallback& callback : options_->callbacks) {
+      if (callback.on_step) limit(callback.every);
+    }
+    return count;
+  }
 
-BatchOptions in_order(const Model& model, std::int64_t batch) {
-  return {.batch = batch, .shuffle = false, .device = model.device()};
-}
+  /// The rest of the epoch's steps. False if the run stops first.
+  bool train() {
+    while (step_ < training_->steps()) {
+      if (stops()) return false;
+      progress_.show(epoch(), static_cast<double>(step_) / static_cast<double>(training_->steps()));
+      const auto start = Clock::now();
+      step_ += training_->run_briefly(step_, free_steps());
+      seconds_ += std::chrono::duration<double>(Clock::now() - start).count();
+      if (training_->met_nan()) fail_at_nan(fmt::format("the loss turned NaN by step {}", steps()));
+      notify(&FitCallback::on_step);
+      if (options_->checkpoint.every > 0 && steps() % options_->checkpoint.every == 0) save();
+    }
+    return true;
+  }
+
+  /// Nothing if the run stops first.
+  std::optional<Metrics> validate() {
+    // A model may draw random numbers in evaluation mode too, and a resumed run draws these again.
+    const Variable& key = detail::ModelState::of(*model_).random_key;
+    const Tensor key_before = key.tensor().clone();
+    std::int64_t done = 0;
+    const auto pass = [&] {
+      while (done < validation_->steps() && !stops())
+        done += validation_->run_briefly(done, validation_->steps());
+    };
+    options_->validate_average ? optimizer_->with_average(pass) : pass();
+    if (done < validation_->steps()) {
+      key.set(key_before);
+      return std::nullopt;
+    }
+    if (validation_->met_nan()) fail_at_nan("the validation loss is NaN");
+    return validation_->metrics(done);
+  }
+
+  bool finish_epoch() {
+    const Epoch result{training_->metrics(step_), validation_ ? validate() : std::nullopt, seconds_};
+    if (validation_ && !result.validation) return false;
+    progress_.finish(epoch(), result);
+    history_.push_back(result);
+    step_ = 0;
+    seconds_ = 0;
+    notify(&FitCallback::on_epoch);
+    return true;
+  }
+
+  [[noreturn]] void fail_at_nan(const std::string& what) const {
+    fail("{}, in epoch {}; with {{.step = {{.plain = true}}}}, fit names the first layer that produces it",
+         what, epoch() + 1);
+  }
+
+  Model* model_;
+  Optimizer* optimizer_;
+  const FitOptions* options_;
+  detail::Progress progress_;
+  std::optional<Sweep> training_;
+  std::optional<Sweep> validation_;
+  Checkpoint checkpoint_;
+  std::vector<Epoch> history_;
+  /// The steps and the time of the epoch under way.
+  std::int64_t step_ = 0;
+  double seconds_ = 0;
+  bool stopped_ = false;
+};
 
 }  // namespace
 
@@ -118,45 +208,23 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, cons
 
 std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Optimizer& optimizer,
                        const FitOptions& options) {
-  if (options.epochs < 0) fail("fit: the number of epochs can't be negative, but is {}", options.epochs);
-  std::optional<Sweep> validation;
-  const auto validate = [&] {
-    if (!options.validate_average) return validation->run();
-    Metrics metrics;
-    optimizer.with_average([&] { metrics = validation->run(); });
-    return metrics;
-  };
-  if (options.validation) {
-    // Only a whole pass shows that every label is in range.
-    try {
-      validation.emplace(model, *options.validation, loss, nullptr, in_order(model, options.batch),
-                         options.step);
-      validate();
-    } catch (const Error& error) {
-      fail("fit, checking the validation set: {}", error.what());
-    }
+  check(options);
+  Fitting fitting(model, optimizer, options);
+  const Variable& key = detail::ModelState::of(model).random_key;
+  const Tensor key_before = key.tensor().clone();
+  try {
+    fitting.prepare(data, loss);
+  } catch (const Error&) {
+    key.set(key_before);  // a refused call has drawn no seed
+    throw;
   }
-  const detail::ModelState& state = detail::ModelState::of(model);
-  const std::uint64_t order_seed = options.shuffle ? state.draw_seed() : 0;
-  const std::uint64_t augment_seed = options.augment.empty() ? 0 : state.draw_seed();
-  Sweep training(model, data, loss, &optimizer, {options.batch, options.shuffle, order_seed, model.device()},
-                 options.step, Augmenter(options.augment, augment_seed));
-
-  const detail::Progress progress(options.epochs, options.progress);
-  std::vector<Epoch> history(options.epochs);
-  for (int index = 0; index < options.epochs; ++index) {
-    Epoch& epoch = history[index];
-    const auto start = Clock::now();
-    epoch.train = training.run(&progress, index);
-    epoch.seconds = seconds_since(start);
-    if (validation) epoch.validation = validate();
-    progress.finish(index, epoch);
-  }
-  return history;
+  return fitting.run();
 }
 
 Metrics evaluate(const Model& model, const Dataset& data, const Loss& loss, const EvaluateOptions& options) {
-  return Sweep(model, data, loss, nullptr, in_order(model, options.batch), options.step).run();
+  Sweep sweep(model, data, loss, options.batch, options.step);
+  sweep.run(0, sweep.steps());
+  return sweep.metrics(sweep.steps());
 }
 
 }  // namespace lamina

@@ -138,6 +138,11 @@ Skipped Model::load(const std::filesystem::path& path, const LoadOptions& option
     fail("{}: its weights have format version {}, but this Lamina reads only version {}", path.string(),
          detail::excerpt(stored.mapped()), version);
   }
+  if (text.contains("lamina.checkpoint_version")) {
+    fail(
+        R"({}: this is a checkpoint; take fit's model from it with Checkpoint().add("model", model).load(path))",
+        path.string());
+  }
   text.erase("format");
 
   const TensorFile file = read_safetensors(path);

@@ -19,6 +19,8 @@ class OptimizerState {
   /// Returns the parameters that `loss` depends on.
   std::vector<Variable> minimize(Value loss) const;
   void with_average(const std::function<void()>& action) const;
+  /// Those of the parameters, in the order of the vectors of counts.
+  const std::vector<std::string>& paths() const { return paths_; }
 
  private:
   friend class lamina::Optimizer;
@@ -57,6 +59,7 @@ class OptimizerState {
   /// The options' groups, then one for all other parameters.
   std::vector<Group> groups_;
   std::vector<Trained> trained_;
+  std::vector<std::string> paths_;
   Variable updates_{0.0};
   /// For each parameter, how many updates it has had.
   Variable counts_{0.0};

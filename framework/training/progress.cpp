@@ -27,16 +27,20 @@ Progress::Progress(int epochs, bool enabled)
     : epochs_(epochs), enabled_(enabled), live_(enabled && isatty(STDOUT_FILENO) != 0) {}
 
 void Progress::show(int epoch, double done) const {
+  if (!live_) return;
   constexpr int width = 30;
   const std::string bar(static_cast<std::size_t>(done * width), '#');
   print(fmt::format("\repoch {}/{} [{:.<{}}] {:3.0f}%", epoch + 1, epochs_, bar, width, 100 * done));
 }
 
 void Progress::finish(int epoch, const Epoch& result) const {
-  if (!enabled_) return;
   const std::string validation = result.validation ? "; validation " + describe(*result.validation) : "";
-  print(fmt::format("{}epoch {}/{}: {}{}; {:.2f} s\n", live_ ? "\r\033[K" : "", epoch + 1, epochs_,
-                    describe(result.train), validation, result.seconds));
+  say(fmt::format("epoch {}/{}: {}{}; {:.2f} s", epoch + 1, epochs_, describe(result.train), validation,
+                  result.seconds));
+}
+
+void Progress::say(const std::string& line) const {
+  if (enabled_) print(fmt::format("{}{}\n", live_ ? "\r\033[K" : "", line));
 }
 
 }  // namespace lamina::detail

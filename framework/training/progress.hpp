@@ -1,6 +1,8 @@
 #pragma once
 
-#include <lamina/training/fit.hpp>
+#include <string>
+
+#include <lamina/training/metrics.hpp>
 
 namespace lamina::detail {
 
@@ -9,10 +11,11 @@ class Progress {
  public:
   Progress(int epochs, bool enabled);
 
-  /// Whether it draws a bar, which is worth a wait for the device now and then.
-  bool live() const { return live_; }
+  /// Draws a bar, if the output is a terminal.
   void show(int epoch, double done) const;
   void finish(int epoch, const Epoch& result) const;
+  /// A line in place of the bar.
+  void say(const std::string& line) const;
 
  private:
   int epochs_;

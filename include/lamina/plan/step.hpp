@@ -29,6 +29,9 @@ struct StepOptions {
   /// Runs unfused, op by op, on materialised im2col: slow, but a reference for the fast plan.
   bool plain = false;
   ConvEngine engine = ConvEngine::automatic;
+  /// A step that would return or assign a NaN assigns nothing, and throws with the layer where the NaN
+  /// began. It is slow, and each call waits. `fit` sets it in the plain mode.
+  bool find_nan = false;
 };
 
 /// What one call of a step returned. Each tensor is the caller's own, on the step's device.

@@ -39,6 +39,7 @@ class Augmenter {
   std::vector<Value> operator()(std::vector<Value> fields) const;
 
  private:
+  friend class Checkpoint;
   std::vector<Augmentation> augmentations_;
   Variable seed_;
   Variable samples_seen_;

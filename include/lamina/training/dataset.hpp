@@ -115,7 +115,14 @@ class Batches {
   std::vector<NamedVariable> state() const;
 
  private:
+  friend class Checkpoint;
   struct State;
+  /// What gives the cursor its meaning.
+  struct Layout {
+    std::int64_t samples, batch;
+    bool shuffle;
+  };
+  Layout layout() const;
   State& self() const;
   std::unique_ptr<State> state_;
 };

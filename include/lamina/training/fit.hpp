@@ -1,18 +1,31 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include <lamina/graph/loss.hpp>
 #include <lamina/plan/step.hpp>
 #include <lamina/training/augmenter.hpp>
+#include <lamina/training/callbacks.hpp>
+#include <lamina/training/checkpoint.hpp>
 #include <lamina/training/dataset.hpp>
 #include <lamina/training/metrics.hpp>
 #include <lamina/training/model.hpp>
 #include <lamina/training/optimizer.hpp>
 
 namespace lamina {
+
+struct CheckpointOptions {
+  /// If it exists, `fit` resumes from it. It is saved after each epoch, and when the run is stopped.
+  std::filesystem::path path = {};
+  /// If positive, it is also saved after every so many steps.
+  std::int64_t every = 0;
+  /// More to keep, such as the variables of a callback or a loss.
+  Checkpoint also = {};
+};
 
 struct FitOptions {
   int epochs = 1;
@@ -28,9 +41,15 @@ struct FitOptions {
   StepOptions step = {};
   /// Validates with the optimizer's average of the weights.
   bool validate_average = false;
+  /// Called in this order.
+  std::vector<FitCallback> callbacks = {};
+  CheckpointOptions checkpoint = {};
+  /// Asked about ten times a second. Once it is true, `fit` saves its checkpoint, if it has one, and returns.
+  std::function<bool()> interrupted = nullptr;
 };
 
-/// Trains `model` on every sample in every epoch: the last batch may be short. Returns the history.
+/// Trains `model` on every sample in every epoch: the last batch may be short. Returns the finished epochs,
+/// those before a resume included. A loss that turns NaN throws.
 std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, const UpdateRule& rule,
                        const FitOptions& options = {});
 /// The same with an optimizer, which may have options, and whose state carries over between calls.

@@ -1,0 +1,86 @@
+#include "framework/plan/nan_search.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+
+namespace lamina::detail {
+namespace {
+
+/// What the host needs to know about a node that leads to an output.
+struct Suspect {
+  std::vector<NodeId> inputs = {};
+  bool is_output = false;
+  /// Its place among the delivered flags. A view has none, and holds a NaN only if an input does.
+  std::optional<std::size_t> flag = std::nullopt;
+  std::string place = {};
+};
+/// Latest first.
+using Suspects = std::map<NodeId, Suspect, std::greater<>>;
+
+bool is_view(Op op) { return op == Op::broadcast || op == Op::reshape || op == Op::permute; }
+
+std::string place_of(const Node& node, std::string origin) {
+  if (node.op == Op::argument) return fmt::format("argument {} of the step", node.as<Position>().index);
+  const char* pass = origin.ends_with('\'') ? "backward" : "forward";
+  origin.erase(origin.find_last_not_of('\'') + 1);
+  if (origin == "data" || origin == "optimizer") return "the " + origin;
+  if (origin == "loss") return fmt::format("the {} pass of the loss", pass);
+  if (origin.empty()) return fmt::format("the {} pass, outside any named layer", pass);
+  return fmt::format("the {} pass of layer \"{}\"", pass, origin);
+}
+
+/// Follows NaNs back from the outputs, so that one which `where` discarded is never blamed.
+void blame(const Suspects& suspects, const std::vector<Tensor>& flags) {
+  std::map<NodeId, bool> reached;
+  const Suspect* first = nullptr;
+  for (const auto& [id, suspect] : suspects) {
+    if (!suspect.is_output && !reached[id]) continue;
+    if (suspect.flag && flags[*suspect.flag].item() == 0) continue;
+    if (suspect.flag) first = &suspect;
+    for (const NodeId input : suspect.inputs) reached[input] = true;
+  }
+  if (first != nullptr) fail("a NaN first appeared in {}; the step changed nothing", first->place);
+}
+
+}  // namespace
+
+void search_for_nan(const std::vector<Value>& results) {
+  Trace& trace = Trace::current();
+  const Graph& graph = trace.graph();
+  Suspects suspects;
+  for (const Value result : results) suspects[trace.id(result)].is_output = true;
+  std::vector<std::pair<Variable, Value>> assignments;
+  for (const Variable& variable : graph.variables) {
+    const Value last = variable;
+    if (node_of(last).op == Op::variable) continue;
+    assignments.emplace_back(variable, last);
+    suspects[trace.id(last)].is_output = true;
+  }
+
+  std::vector<Value> flags;
+  Value failed = full({}, 0, DType::i32);
+  for (auto& [id, suspect] : suspects) {
+    const Node& node = graph[id];
+    // A variable may be a whole data set, so its reader is blamed.
+    if (!is_real(node.dtype) || (node.op == Op::variable && !suspect.is_output)) continue;
+    suspect.inputs = node.op == Op::either ? std::vector{node.inputs[0]} : node.inputs;
+    for (const NodeId input : suspect.inputs) suspects.try_emplace(input);
+    if (is_view(node.op) && !suspect.is_output) continue;
+    suspect.place = place_of(node, graph.origins[node.origin]);
+    suspect.flag = flags.size();
+    const Value x = reshape(trace.value(id), {-1});
+    // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself
+    flags.push_back(amax(cast(x != x, DType::i32), 0));
+    if (suspect.is_output) failed = maximum(failed, flags.back());
+  }
+
+  trace.discard_assignments();
+  for (const auto& [variable, last] : assignments) variable.assign(where(failed == 0, last, variable));
+  trace.deliveries.push_back(
+      {[suspects](const std::vector<Tensor>& found) { blame(suspects, found); }, flags});
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,82 @@
+// The built-in callbacks depend on the history alone, so they have nothing to lose in a resume.
+
+#include <lamina/training/callbacks.hpp>
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include <lamina/training/fit.hpp>
+
+#include "framework/files/file.hpp"
+#include "framework/training/check_range.hpp"
+#include "framework/training/checkpoint_part.hpp"
+#include "framework/training/history.hpp"
+
+namespace lamina {
+namespace {
+
+using detail::fail;
+
+int epochs_since_best(const std::vector<Epoch>& history, const BestOptions& options) {
+  double best = INFINITY;
+  int since = 0;
+  for (const Epoch& epoch : history) {
+    const double score = options.score ? options.score(epoch) : epoch.validation.value_or(epoch.train).loss;
+    if (std::isnan(score)) fail("fit: an epoch's score is NaN, so there is no telling which is the best");
+    ++since;
+    if (score < best - options.min_delta) best = score, since = 0;
+  }
+  return since;
+}
+
+std::string csv_of(const std::vector<Epoch>& history) {
+  constexpr std::size_t width = detail::history_columns.size();
+  std::string text = fmt::format("epoch,{}\n", fmt::join(detail::history_columns, ","));
+  std::size_t at = 0;
+  for (const double cell : detail::table_of(history).to_vector<double>()) {
+    if (at % width == 0) text += std::to_string(at / width + 1);
+    text += std::isnan(cell) ? "," : fmt::format(",{:.7g}", cell);
+    if (++at % width == 0) text += '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+FitCallback early_stopping(int patience, const BestOptions& options) {
+  if (patience < 1) fail("early_stopping: the patience must be at least 1, not {}", patience);
+  detail::check_range("early_stopping: min_delta", options.min_delta);
+  const auto decide = [=](FitState& state) {
+    if (epochs_since_best(state.history, options) >= patience) state.stop = true;
+  };
+  return {.on_epoch = decide, .on_start = decide};
+}
+
+FitCallback keep_best(const std::filesystem::path& path, const BestOptions& options) {
+  detail::check_range("keep_best: min_delta", options.min_delta);
+  const auto keep = [=](FitState& state) {
+    if (epochs_since_best(state.history, options) > 0) return;
+    const auto save = [&] {
+      // The last step's loss was measured before its update, which may have diverged.
+      for (const auto& [name, variable] : state.model.parameters())
+        detail::check_numbers(name, variable.tensor(), true);
+      state.model.save(path);
+    };
+    state.options.validate_average ? state.optimizer.with_average(save) : save();
+  };
+  return {.on_epoch = keep, .on_start = [=](FitState&) { detail::Replacement::probe(path); }};
+}
+
+FitCallback csv_log(const std::filesystem::path& path) {
+  const auto write = [=](FitState& state) {
+    detail::naming_file(path, [&] {
+      detail::Replacement file(path);
+      file.write(csv_of(state.history));
+      file.commit();
+    });
+  };
+  return {.on_epoch = write, .on_start = write};
+}
+
+}  // namespace lamina

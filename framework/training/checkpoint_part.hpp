@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <lamina/files/safetensors.hpp>
+#include <lamina/training/checkpoint.hpp>
+
+namespace lamina::detail {
+
+/// What a checkpoint holds under one name. Its keys lack the name, and are part of the file format.
+struct CheckpointPart {
+  /// Restored in place.
+  std::vector<NamedVariable> variables = {};
+  /// What a file must agree with, the part's "kind" included.
+  std::map<std::string, std::string> settings = {};
+  /// Adds the rest to what is saved, and so to what is expected of a file.
+  std::function<void(TensorFile&)> collect = [](TensorFile&) {};
+  /// Throws if contents of the expected shapes must be neither saved nor loaded.
+  std::function<void(const TensorFile&)> check = [](const TensorFile&) {};
+  /// Takes the rest back. It must not throw.
+  std::function<void(const TensorFile&)> restore = [](const TensorFile&) {};
+  /// The key of a tensor that may have any number of rows.
+  std::string growing = {};
+  std::string name = {};
+
+  Checkpoint& add_to(Checkpoint& checkpoint, const std::string& as);
+};
+
+/// Throws if `tensor` holds a NaN, or an infinity although it must be `finite`.
+void check_numbers(const std::string& key, const Tensor& tensor, bool finite);
+
+}  // namespace lamina::detail

@@ -1,0 +1,89 @@
+#include "framework/training/sweep.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+#include "framework/training/optimizer_state.hpp"
+
+namespace lamina::detail {
+
+Sweep::Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
+             const BatchOptions& options, const StepOptions& step, Augmenter augment)
+    : batches(data, options),
+      augment(std::move(augment)),
+      model_(&model),
+      loss_(&loss),
+      optimizer_(optimizer),
+      samples_(data.size()),
+      batch_(std::min(options.batch, samples_)),
+      full_([this] { trace(batch_); }, step),
+      short_([this] { trace(samples_ % batch_); }, step) {
+  if (!loss) fail("the loss is an empty function");
+}
+
+Sweep::Sweep(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
+             const StepOptions& step)
+    : Sweep(model, data, loss, nullptr, {.batch = batch, .shuffle = false, .device = model.device()}, step,
+            Augmenter(std::vector<Augmentation>())) {}
+
+void Sweep::run(std::int64_t done, std::int64_t count) {
+  if (done == 0) tally.reset();
+  const std::int64_t full = std::min(count, samples_ / batch_ - done);
+  if (full > 0) full_.repeat(full);
+  if (full < count) short_();
+}
+
+std::int64_t Sweep::run_briefly(std::int64_t done, std::int64_t limit) {
+  const std::int64_t count = std::min({brief_steps_, limit, steps() - done});
+  const auto start = std::chrono::steady_clock::now();
+  run(done, count);
+  model_->device().synchronize();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const double fitting = 0.1 * static_cast<double>(count) / std::max(elapsed.count(), 1e-6);
+  brief_steps_ = std::clamp<std::int64_t>(std::llround(fitting), 1, 8 * brief_steps_);
+  return count;
+}
+
+Metrics Sweep::metrics(std::int64_t done) const { return tally.metrics(std::min(done * batch_, samples_)); }
+
+bool Sweep::met_nan() const {
+  const std::vector<NamedVariable> sums = tally.state();
+  return std::isnan(std::ranges::find(sums, "loss.total", &NamedVariable::path)->variable.item());
+}
+
+void Sweep::trace(std::int64_t count) {
+  std::vector<Value> fields = augment(batches.next(count));
+  if (fields.size() != model_->inputs().size() + 1) {
+    fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
+         model_->inputs().size(), fields.size());
+  }
+  const Value target = fields.back();
+  fields.pop_back();
+  const std::vector<Value> outputs =
+      model_->outputs(fields, optimizer_ != nullptr ? Mode::train : Mode::eval);
+  if (outputs.size() != 1) fail("fit and evaluate need a model with one output, not {}", outputs.size());
+
+  const Origin origin("loss");
+  Trace::current().loss = {};  // a loss inside the model says nothing about the target
+  const Value loss = (*loss_)(outputs[0], target);
+  if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
+  if (optimizer_ != nullptr) update(loss);
+  tally.add(loss, outputs[0], target, count);
+}
+
+void Sweep::update(Value loss) {
+  const std::vector<Variable> reached = OptimizerState::of(*optimizer_).minimize(loss);
+  const auto is_reached = [&](const NamedVariable& own) {
+    return std::ranges::count(reached, own.variable) > 0;
+  };
+  if (std::ranges::none_of(model_->parameters(), is_reached)) {
+    fail(
+        "fit: the optimizer trains none of the model's parameters: it was made for others, they are "
+        "frozen, or the loss doesn't depend on them");
+  }
+}
+
+}  // namespace lamina::detail

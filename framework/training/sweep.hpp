@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+
+#include <lamina/training/fit.hpp>
+
+#include "framework/training/tally.hpp"
+
+namespace lamina::detail {
+
+/// The steps of one pass over a data set, with or without updates.
+class Sweep {
+ public:
+  Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
+        const BatchOptions& options, const StepOptions& step, Augmenter augment);
+  /// In order, and without updates.
+  Sweep(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
+        const StepOptions& step);
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+
+  std::int64_t steps() const { return batches.size(); }
+  /// Runs `count` steps after the first `done`, without waiting.
+  void run(std::int64_t done, std::int64_t count);
+  /// Runs as many as take about a tenth of a second, but at most `limit`, and waits. Returns how many.
+  std::int64_t run_briefly(std::int64_t done, std::int64_t limit);
+  Metrics metrics(std::int64_t done) const;
+  /// Whether some step's loss was NaN. The mean is NaN as well if the loss ignored every label.
+  bool met_nan() const;
+
+  Batches batches;
+  Augmenter augment;
+  Tally tally;
+
+ private:
+  void trace(std::int64_t count);
+  void update(Value loss);
+
+  const Model* model_;
+  const Loss* loss_;
+  Optimizer* optimizer_;
+  std::int64_t samples_;
+  std::int64_t batch_;
+  std::int64_t brief_steps_ = 1;
+  Step full_;
+  Step short_;
+};
+
+}  // namespace lamina::detail

@@ -58,7 +58,8 @@ class Results {
 
 /// A function of `Value`s, traced and compiled once per set of argument shapes and then replayed. It
 /// returns a `Value`, several (tuple, array or vector) or none. On a GPU, calls return without waiting.
-/// It is traced anew when something that it uses has been frozen or unfrozen.
+/// It is traced anew when something that it uses has been frozen or unfrozen, and for shapes whose plan it
+/// has dropped: it keeps the 128 used last, or fewer if they are large.
 class Step {
  public:
   template <class Function>

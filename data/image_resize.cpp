@@ -49,9 +49,9 @@ std::vector<Taps> taps_of(std::int64_t size, std::int64_t resized, std::int64_t 
   std::vector<Taps> all;
   for (std::int64_t result = 0; result < kept; ++result) {
     const double centre = (margin + result + 0.5) * step;
-    Taps& taps = all.emplace_back(Taps{std::max<std::int64_t>(centre - reach + 0.5, 0)});
+    Taps& taps = all.emplace_back(Taps{std::max<std::int64_t>(std::floor(centre - reach + 0.5), 0)});
     std::vector<double> weights;
-    for (std::int64_t i = taps.first; i < std::min<std::int64_t>(centre + reach + 0.5, size); ++i)
+    for (std::int64_t i = taps.first; i < std::min<std::int64_t>(std::floor(centre + reach + 0.5), size); ++i)
       weights.push_back(filter((i - centre + 0.5) / spread, bicubic));
     const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
     for (const double weight : weights)

@@ -12,6 +12,7 @@ if(LAMINA_EXAMPLES)
   lamina_program_test(mnist MNIST=$<TARGET_FILE:mnist>)
   lamina_program_test(cifar10 CIFAR10=$<TARGET_FILE:cifar10>)
   lamina_program_test(gradcheck GRADCHECK=$<TARGET_FILE:gradcheck>)
+  lamina_program_test(images IMAGES=$<TARGET_FILE:images>)
   lamina_program_test(generative
     VAE=$<TARGET_FILE:vae> GAN=$<TARGET_FILE:gan> TRANSFORMER=$<TARGET_FILE:transformer>)
   lamina_program_test(bench BENCH=$<TARGET_FILE:bench>)

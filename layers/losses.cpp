@@ -6,6 +6,7 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
+#include "layers/channels.hpp"
 
 namespace lamina {
 namespace {
@@ -47,9 +48,7 @@ Value weights_along(const char* loss, const std::vector<double>& weights, Value 
     if (!std::isfinite(weight) || weight < 0)
       fail("{}: a weight must be finite and not negative, but one is {}", loss, weight);
   }
-  Shape shape{std::ssize(weights)};
-  while (shape.rank() < x.shape().rank() - axis) shape.push_back(1);
-  return Variable(Tensor(shape, weights).to(x.dtype()));
+  return detail::along(Variable(Tensor({std::ssize(weights)}, weights).to(x.dtype())), axis, x);
 }
 
 /// A product in which an impossible class that has no share adds 0, rather than NaN.
@@ -133,7 +132,7 @@ Value binary_cross_entropy_with_logits(Value logits, Value target, const BinaryL
   if (const std::int64_t count = std::ssize(options.pos_weight); count > 0) {
     if (count != 1 && count != logits.shape()[-1])
       fail("{}: logits {} need 1 or {} pos_weights, not {}", name, logits.shape(), logits.shape()[-1], count);
-    yes = yes * weights_along(name, options.pos_weight, logits, logits.shape().rank() - 1);
+    yes = yes * weights_along(name, options.pos_weight, logits, -1);
   }
   // No term is negative, so none cancels, and the exponential can't overflow.
   const Value no = 1 - target;
@@ -146,10 +145,11 @@ Value binary_cross_entropy(Value probabilities, Value target, const LossOptions&
   align("binary_cross_entropy", probabilities, target);
   note({.scores = probabilities, .target = target, .threshold = 0.5});
   const Value fixed = detach(probabilities);
-  const Value losses = (target - 1) * maximum(log1p(-fixed), -100) - target * maximum(log(fixed), -100);
-  // PyTorch's slope, which is finite at 0 and 1 and still points the right way.
-  const Value slope = (probabilities - target) / maximum(probabilities * (1 - probabilities), 1e-12);
-  return reduced(with_slope(losses, probabilities, slope), options.reduction);
+  // These slopes add up to PyTorch's, which is finite at 0 and 1 and still points the right way.
+  const Value spread = maximum(probabilities * (1 - probabilities), 1e-12);
+  const Value yes = with_slope(maximum(log(fixed), -100), probabilities, (1 - probabilities) / spread);
+  const Value no = with_slope(maximum(log1p(-fixed), -100), probabilities, -probabilities / spread);
+  return reduced((target - 1) * no - target * yes, options.reduction);
 }
 
 Value mse(Value output, Value target, const LossOptions& options) {
@@ -167,7 +167,9 @@ Value huber(Value output, Value target, const HuberOptions& options) {
   const double delta = options.delta;
   if (!std::isfinite(delta) || delta <= 0) fail("huber: delta must be positive and finite, not {}", delta);
   const Value error = output - target;
-  return reduced(where(abs(error) < delta, 0.5 * square(error), delta * (abs(error) - 0.5 * delta)),
+  // The inner `where` keeps the unused square finite, or its gradient would be NaN.
+  const Value small = abs(error) < delta;
+  return reduced(where(small, 0.5 * square(where(small, error, 0)), delta * (abs(error) - 0.5 * delta)),
                  options.reduction);
 }
 

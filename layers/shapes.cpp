@@ -17,27 +17,29 @@ Value folded_back(Value at, std::int64_t size, PadMode mode) {
   return where(at < 0, at + size, where(at > last, at - size, at));
 }
 
-Value resample_nearest(Value x, int axis, std::int64_t to) {
+double ratio(std::int64_t a, std::int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
+
+// Both make `to` entries, which lie `step` entries of `x` apart.
+Value resample_nearest(Value x, int axis, std::int64_t to, double step) {
   const std::int64_t from = x.shape()[axis];
-  if (to % from == 0) {
+  if (to % from == 0 && step == ratio(from, to)) {
     const Shape in = x.shape();
     return reshape(broadcast_to(reshape(x, in.inserted(axis + 1, 1)), in.inserted(axis + 1, to / from)),
                    in.erased(axis).inserted(axis, to));
   }
   // In float, to round as PyTorch does.
-  const Value at = arange(to, DType::f32) * (static_cast<float>(from) / static_cast<float>(to));
+  const Value at = arange(to, DType::f32) * step;
   return detail::take(x, axis, minimum(cast(at, DType::i64), from - 1));
 }
 
-Value resample_linear(Value x, int axis, std::int64_t to, bool align_corners) {
+Value resample_linear(Value x, int axis, std::int64_t to, double step, bool align_corners) {
   const std::int64_t from = x.shape()[axis];
   if (to == from) return x;
-  // Each output lies `at / unit` entries into the input.
-  const Value entry = arange(to, DType::i64);
-  const Value at = align_corners ? entry * (from - 1) : maximum((2 * entry + 1) * from - to, 0);
-  const std::int64_t unit = align_corners ? std::max<std::int64_t>(to - 1, 1) : 2 * to;
-  const Value below = detail::quotient(at, unit);
-  const Value share = detail::along(cast(at - below * unit, x.dtype()) / unit, axis, x);
+  const Value entry = arange(to, DType::f64);
+  const Value at = align_corners ? entry * ratio(from - 1, std::max<std::int64_t>(to - 1, 1))
+                                 : maximum((entry + 0.5) * step - 0.5, 0);
+  const Value below = cast(at, DType::i64);
+  const Value share = detail::along(cast(at - below, x.dtype()), axis, x);
   return (1 - share) * detail::take(x, axis, below) +
          share * detail::take(x, axis, minimum(below + 1, from - 1));
 }
@@ -75,8 +77,9 @@ Value Upsample::operator()(Scope& /*self*/, Value x) const {
   if (blends) x = detail::as_real(x);
   Value y = detail::widened(x);
   for (int axis = 2; axis < out.rank(); ++axis) {
-    y = blends ? resample_linear(y, axis, out[axis], options.align_corners)
-               : resample_nearest(y, axis, out[axis]);
+    const double step = factor != 1 ? 1 / factor : ratio(x.shape()[axis], out[axis]);
+    y = blends ? resample_linear(y, axis, out[axis], step, options.align_corners)
+               : resample_nearest(y, axis, out[axis], step);
   }
   return cast(y, x.dtype());
 }

@@ -71,6 +71,10 @@ Value MultiHeadAttention::operator()(Scope& self, Value x, std::optional<Value> 
   if (sources.size() == 2) sources.push_back(sources[1]);
   for (std::size_t i = 1; i < sources.size(); ++i) {
     const Shape shape = sources[i].shape();
+    if (!is_real(sources[i].dtype())) {
+      fail("multi_head_attention: {} {} is neither real keys nor a padding mask [batch, keys]",
+           sources[i].dtype(), shape);
+    }
     if (shape.rank() != 3 || shape[0] != x.shape()[0] || shape[1] != sources[1].shape()[1]) {
       fail("multi_head_attention: queries {} don't fit keys {} and values {}", x.shape(), sources[1].shape(),
            sources[2].shape());

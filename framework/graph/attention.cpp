@@ -28,7 +28,10 @@ class Composed {
     if (options.causal)
       scores = where(positions(shape, 3, DType::i32) <= positions(shape, 2, DType::i32), scores, never);
     if (options.mask) {
-      const Value mask = broadcast_to(*options.mask, shape);
+      const Shape given = options.mask->shape();
+      require(broadcast_shapes("attention's mask", given, shape) == shape, "attention",
+              "the mask is larger than [batch, heads, queries, keys]", given, shape);
+      const Value mask = *options.mask;
       scores = is_real(mask.dtype()) ? scores + mask : where(mask, scores, never);
     }
     const Value largest = detach(amax(scores, 3, true));

@@ -58,6 +58,11 @@ std::vector<std::optional<Value>> detail::backpropagate(Value y, const std::vect
   return found;
 }
 
+bool detail::is_frozen(const Variable& variable) {
+  Trace::current().read(variable);
+  return VariableState::of(variable).frozen;
+}
+
 std::vector<Value> gradients(Value y, const std::vector<Value>& xs) {
   std::vector<Value> result;
   for (const std::optional<Value>& found : detail::backpropagate(y, xs)) {

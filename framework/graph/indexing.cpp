@@ -40,6 +40,7 @@ Value spread(Fn combine, Value values, int axis, Value indices, std::int64_t siz
 
 /// Valid even when the step is going to fail.
 Value checked(Value indices, std::int64_t size) {
+  if (indices.dtype() == DType::boolean) fail("each index must be an integer; for a mask, use `where`");
   check_indices(indices, size, "index");
   return minimum(maximum(cast(indices, DType::i64), 0), size - 1);
 }

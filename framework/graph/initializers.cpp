@@ -50,10 +50,14 @@ Initializer zeros() { return constant(0); }
 Initializer ones() { return constant(1); }
 
 Initializer uniform(double low, double high) {
+  if (!std::isfinite(high - low) || low > high)
+    detail::fail("uniform: the bounds must be finite and in order, but are {} and {}", low, high);
   return drawn([=](std::int64_t key, std::int64_t i) { return low + (high - low) * fn::uniform(key, i); });
 }
 
 Initializer normal(double mean, double deviation) {
+  if (!std::isfinite(mean + deviation) || deviation < 0)
+    detail::fail("normal: can't have a mean of {} and a deviation of {}", mean, deviation);
   return drawn([=](std::int64_t key, std::int64_t i) {
     const double radius = std::sqrt(-2 * std::log(1.0 - fn::uniform(key, 2 * i)));
     return mean + deviation * radius * std::cos(2 * std::numbers::pi * fn::uniform(key, 2 * i + 1));

@@ -38,8 +38,10 @@ Value Random::integers(const Shape& shape, std::int64_t low, std::int64_t high) 
 }
 
 Value Random::categorical(Value logits) const {
-  // Gumbel's noise, kept finite so that it never lifts or sinks an impossible class.
-  return argmax(logits - log(-log(maximum(uniform(logits.shape()), 0x1p-25))), -1);
+  // Gumbel's noise, kept finite so that it never lifts or sinks an impossible class. Beside large logits it
+  // would be rounded away.
+  const Value wide = detail::widened(detail::as_real(logits));
+  return argmax(wide - amax(wide, -1, true) - log(-log(maximum(uniform(logits.shape()), 0x1p-25))), -1);
 }
 
 }  // namespace lamina

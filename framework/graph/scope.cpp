@@ -3,6 +3,7 @@
 #include <lamina/graph/network.hpp>
 
 #include "framework/core/fail.hpp"
+#include "framework/graph/gradient.hpp"
 #include "framework/graph/layer_tree.hpp"
 #include "framework/graph/primitives.hpp"
 
@@ -125,10 +126,7 @@ void Scope::note_outputs(Value output) {
 
 bool Scope::training() const {
   const auto is_frozen_state = [](const detail::LayerNode::Entry& entry) {
-    if (entry.trained) return false;
-    // The step now depends on the answer, even if the layer leaves this variable alone.
-    detail::Trace::current().read(entry.variable);
-    return detail::VariableState::of(entry.variable).frozen;
+    return !entry.trained && detail::is_frozen(entry.variable);
   };
   return pass_->mode == Mode::train && std::ranges::none_of(node_->entries, is_frozen_state);
 }

@@ -37,7 +37,7 @@ Value scheduled(Value rate, const Schedule& schedule, const Variable& updates) {
   const Value factor = schedule(updates);
   if (factor.shape().size() != 1)
     fail("a schedule must give one number, but its shape is {}", factor.shape());
-  return rate * factor;
+  return rate * reshape(factor, {});
 }
 
 }  // namespace
@@ -57,7 +57,7 @@ std::vector<Variable> OptimizerState::minimize(Value loss) const {
     window_->calls.assign(where(*due, 0, window_->calls + 1));
     chosen = accumulate(gradients, *due);
   }
-  if (chosen || !reached.empty()) {
+  if (std::ranges::any_of(gradients, &std::optional<Value>::has_value)) {
     if (options_.clip_norm) clip(gradients, *options_.clip_norm);
     update(gradients, chosen);
   }
@@ -84,17 +84,22 @@ OptimizerState::Gradients OptimizerState::gradients_of(Value loss) const {
   return totals;
 }
 
-// Other steps may have given gradients to other parameters, so every parameter takes part.
+// Other steps may have given gradients to other parameters, so all but the frozen ones take part.
 Value OptimizerState::accumulate(Gradients& gradients, Value due) const {
   const Value pending = counted(window_->gradients, gradients);
-  window_->gradients.assign(where(due, 0, pending));
+  Value closing = due;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (is_frozen(trained_[i].weight)) {
+      closing = closing && arange(std::ssize(gradients)) != i;
+      continue;
+    }
     const Variable& kept = *trained_[i].gradient_sum;
     const Value total = gradients[i] ? kept + *gradients[i] : Value(kept);
     kept.assign(where(due, 0, total));
     gradients[i] = total / options_.accumulate;
   }
-  return cast(due && pending > 0, DType::f64);
+  window_->gradients.assign(where(closing, 0, pending));
+  return cast(closing && pending > 0, DType::f64);
 }
 
 void OptimizerState::update(const Gradients& gradients, std::optional<Value> chosen) const {

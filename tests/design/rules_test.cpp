@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
+#include <typeinfo>
 
 #include "tests/support.hpp"
 
@@ -181,6 +183,69 @@ DEVICE_TEST(Rules, TwinsDifferUnlessSeededAlike) {
 template <class... Options>
 constexpr bool are_options =
     ((std::is_aggregate_v<Options> && std::is_default_constructible_v<Options>) && ...);
+
+/// `fields` ties the first fields of `Options`, in order. Initialising by position proves their types, and
+/// their addresses which is which.
+template <class Options, class Fields>
+void expect_fields(Fields fields) {
+  static_assert(are_options<Options>);
+  const Options defaults;
+  const auto check = [](const auto&... field) {
+    [[maybe_unused]] const Options by_position{field...};
+    const std::vector<const void*> addresses{&field...};
+    EXPECT_TRUE(std::ranges::is_sorted(addresses)) << typeid(Options).name();
+  };
+  std::apply(check, fields(defaults));
+}
+
+TEST(Rules, OptionsOfLayersLossesAndOptimizersKeepTheirOrder) {
+  expect_fields<ConvTransposeOptions>(
+      [](auto& o) { return std::tie(o.stride, o.padding, o.output_padding, o.dilation, o.groups, o.bias); });
+  expect_fields<PoolOptions>(
+      [](auto& o) { return std::tie(o.stride, o.padding, o.dilation, o.ceil_mode, o.count_include_pad); });
+  expect_fields<PadOptions>([](auto& o) { return std::tie(o.mode, o.value); });
+  expect_fields<UpsampleOptions>([](auto& o) { return std::tie(o.mode, o.align_corners); });
+  expect_fields<GeluOptions>([](auto& o) { return std::tie(o.approximate); });
+  expect_fields<LayerNormOptions>([](auto& o) { return std::tie(o.axes, o.epsilon, o.affine, o.bias); });
+  expect_fields<RmsNormOptions>([](auto& o) { return std::tie(o.axes, o.epsilon, o.affine); });
+  expect_fields<GroupNormOptions>([](auto& o) { return std::tie(o.epsilon, o.affine); });
+  expect_fields<EmbeddingOptions>([](auto& o) { return std::tie(o.padding_index); });
+  expect_fields<AttentionOptions>([](auto& o) { return std::tie(o.causal, o.mask, o.dropout, o.random); });
+  expect_fields<MultiHeadAttentionOptions>([](auto& o) { return std::tie(o.dropout, o.causal, o.bias); });
+  expect_fields<TransformerOptions>([](auto& o) {
+    return std::tie(o.hidden, o.dropout, o.activation, o.norm_first, o.causal, o.epsilon, o.bias);
+  });
+  expect_fields<RecurrentOptions>(
+      [](auto& o) { return std::tie(o.layers, o.bias, o.dropout, o.bidirectional, o.last_only); });
+  expect_fields<LossOptions>([](auto& o) { return std::tie(o.reduction); });
+  expect_fields<CrossEntropyOptions>(
+      [](auto& o) { return std::tie(o.label_smoothing, o.axis, o.weight, o.ignore_index, o.reduction); });
+  expect_fields<BinaryLogitsOptions>([](auto& o) { return std::tie(o.pos_weight, o.reduction); });
+  expect_fields<HuberOptions>([](auto& o) { return std::tie(o.delta, o.reduction); });
+  expect_fields<KlDivOptions>([](auto& o) { return std::tie(o.log_target, o.reduction); });
+  expect_fields<HeOptions>([](auto& o) { return std::tie(o.slope, o.fan_out); });
+  expect_fields<OneCycleOptions>(
+      [](auto& o) { return std::tie(o.warmup, o.div_factor, o.final_div_factor, o.linear); });
+  expect_fields<OptimizerOptions>(
+      [](auto& o) { return std::tie(o.groups, o.clip_norm, o.accumulate, o.average_decay); });
+  expect_fields<ParameterGroup>(
+      [](auto& o) { return std::tie(o.prefix, o.where, o.rate, o.weight_decay, o.rule); });
+  expect_fields<Sgd>([](auto& o) {
+    return std::tie(o.rate, o.momentum, o.weight_decay, o.nesterov, o.schedule, o.dampening);
+  });
+  expect_fields<Adam>([](auto& o) {
+    return std::tie(o.rate, o.beta1, o.beta2, o.epsilon, o.weight_decay, o.schedule, o.amsgrad);
+  });
+  expect_fields<AdamW>([](auto& o) {
+    return std::tie(o.rate, o.beta1, o.beta2, o.epsilon, o.weight_decay, o.schedule, o.amsgrad);
+  });
+  expect_fields<RmsProp>([](auto& o) {
+    return std::tie(o.rate, o.alpha, o.epsilon, o.weight_decay, o.momentum, o.centered, o.schedule);
+  });
+  expect_fields<Adagrad>([](auto& o) {
+    return std::tie(o.rate, o.rate_decay, o.weight_decay, o.initial_accumulator, o.epsilon, o.schedule);
+  });
+}
 
 // Each position keeps its meaning.
 TEST(Rules, OptionsOnlyGainFieldsAtTheEnd) {

@@ -81,6 +81,7 @@ DEVICE_TEST(Indexing, BadIndicesAreErrors) {
   EXPECT_TRUE(refused([](Value i) { return gather(full({3, 2}, 1), 0, i); }, {"gather", "[3, 2]", "[2]"}));
   EXPECT_TRUE(
       refused([](Value i) { return scatter_add(full({9}, 1), 0, i, full({1}, 1)); }, {"scatter_add", "[1]"}));
+  EXPECT_TRUE(refused([](Value i) { return index_select(i, 0, i > 0); }, {"index", "mask"}));
   EXPECT_TRUE(refused([](Value i) { return topk(i, 3).values; }, {"topk", "[2]"}));
 }
 
@@ -105,6 +106,13 @@ DEVICE_TEST(Random, DrawsHaveTheirDistributions) {
   for (const double error : errors[1].to_vector<double>()) EXPECT_NEAR(error, 0, 4 * std::sqrt(0.16 / count));
   for (const double error : errors[2].to_vector<double>()) EXPECT_NEAR(error, 0, 4 * std::sqrt(0.24 / count));
   EXPECT_EQ(errors[2].to_vector<double>()[1], 0);
+}
+
+DEVICE_TEST(Random, OnlyDifferencesBetweenLogitsCount) {
+  const auto drawn = [&](double logit) -> Tensor {
+    return run_once(device, [](Value x) { return Random(1).categorical(x); }, Tensor::full({32, 4}, logit));
+  };
+  EXPECT_TRUE(same(drawn(-1e9), drawn(0)));
 }
 
 DEVICE_TEST(Random, EachReplayIsNewAndTheSeedFixesAll) {

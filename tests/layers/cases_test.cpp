@@ -133,6 +133,8 @@ void add_windows() {
   add("upsample_nearest", input(2, 2, 3) | upsample({2, 3}));
   add("upsample_nearest_to", input(2, 3, 5) | upsample_to({7, 3}));
   add("upsample_linear", input(2, 3) | upsample(3, {.mode = Interpolation::linear}));
+  add("upsample_fraction", input(1, 2, 3) | upsample(3.4));
+  add("upsample_linear_fraction", input(1, 3, 5) | upsample(1.5, {.mode = Interpolation::linear}));
   add("upsample_corners",
       input(2, 3, 4) | upsample_to({5, 3}, {.mode = Interpolation::linear, .align_corners = true}));
   add("upsample_trilinear", input(1, 2, 5, 2) | upsample_to({3, 2, 4}, {.mode = Interpolation::linear}));

@@ -117,6 +117,18 @@ DEVICE_TEST(Losses, BinaryCrossEntropyOfCertainty) {
   EXPECT_TRUE(near(results[1].rows(0, 4), list_of({0, -1e12, 1e12, 0})));
 }
 
+DEVICE_TEST(Losses, BinaryCrossEntropyNestsInBothArguments) {
+  const auto slopes = [](Value p, Value target) {
+    return gradients(binary_cross_entropy(p, target), {p, target});
+  };
+  EXPECT_TRUE(check_gradients(slopes, {list_of({0.2, 0.7}), list_of({0.4, 1})}, {.device = device}));
+}
+
+DEVICE_TEST(Losses, HuberHasItsSlopeAtAnyDistance) {
+  const auto slope = [](Value x) { return gradient(huber(x, full({3}, 0), {2, Reduction::sum}), x); };
+  EXPECT_TRUE(same(run_once(device, slope, list_of({HUGE_VAL, -3e38, 1}, DType::f32)), list_of({2, -2, 1})));
+}
+
 DEVICE_TEST(Losses, AnImpossibleClassWithoutAShareAddsNothing) {
   const Tensor logs = tensor_of({1, 3}, {std::log(0.5), -HUGE_VAL, std::log(0.5)});
   const Tensor shares = tensor_of({1, 3}, {1, 0, 0});

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <type_traits>
 
 #include "tests/support.hpp"
@@ -31,9 +32,10 @@ TEST(Misfit, WindowsAndShapes) {
   EXPECT_TRUE(refused(input(1, 2) | conv_transpose1d(2, 3, {.padding = 2}), {"no output", "[1, 2]"}));
   EXPECT_TRUE(refused(input(1, 2) | avg_pool1d(3), {"avg_pool1d", "[1, 2]", "[3]"}));
   EXPECT_TRUE(refused(input(1, 4) | adaptive_max_pool({2, 2}), {"adaptive_max_pool", "[1, 4]"}));
-  EXPECT_TRUE(refused(input(1, 4) | upsample(0), {"upsample", "positive"}));
+  for (const double factor : {0.0, -1.0, 0.2, 1e300, std::nan("")})
+    EXPECT_TRUE(refused(input(1, 4) | upsample(factor), {"upsample", "positive"})) << factor;
   EXPECT_TRUE(refused(input(1, 4) | upsample(2, {.align_corners = true}), {"align_corners"}));
-  static_assert(!std::is_convertible_v<double, PerAxis>, "a factor of 1.5 would become 1");
+  static_assert(!std::is_convertible_v<double, PerAxis>, "a stride of 1.5 would become 1");
   EXPECT_TRUE(refused(input(1, 4) | pad({4, 0}, {.mode = PadMode::reflect}), {"pad", "[1, 4]", "[4, 0]"}));
   EXPECT_TRUE(refused(input(1, 4) | pad({1}), {"pad", "pairs"}));
   EXPECT_TRUE(refused(input(1, 4) | pad({-2, -2}), {"pad", "nothing"}));
@@ -62,6 +64,16 @@ TEST(Misfit, Sequences) {
   EXPECT_TRUE(
       throws([&] { const Model model(inputs(input(3, 4), input<int>(5)), multi_head_attention(2), cpu); },
              {"padding mask", "[2, 3]", "[2, 5]"}));
+  EXPECT_TRUE(
+      throws([&] { const Model model(inputs(input(3, 4), input<int>(3, 3)), multi_head_attention(2), cpu); },
+             {"padding mask", "i32", "[2, 3, 3]"}));
+  for (const Shape& mask : {Shape{2, 2}, Shape{5, 1, 3, 3}}) {
+    const auto attend = [&] {
+      const Value x = full({1, 3, 1, 4}, 0);
+      attention(x, x, x, {.mask = full(mask, 0)});
+    };
+    EXPECT_TRUE(throws([&] { run_once(Device::cpu(), attend); }, {"attention", "mask", to_string(mask)}));
+  }
   EXPECT_TRUE(throws([&] { const Model model(inputs(input(3, 4), input(5)), gru(5), cpu); },
                      {"gru", "state", "[2, 1, 5]", "[2, 5]"}));
 }
@@ -77,6 +89,9 @@ TEST(Misfit, BadSettingsAreNamed) {
   EXPECT_TRUE(refused(input(4) | named("twin", linear(4)) | named("twin", linear(4)), {"twin"}));
   EXPECT_TRUE(refused(input(4) | named("", linear(4)), {"name"}));
   EXPECT_TRUE(throws([] { dropout(1.5); }, {"dropout", "rate"}));
+  EXPECT_TRUE(throws([] { uniform(1, 0); }, {"uniform", "order"}));
+  EXPECT_TRUE(throws([] { uniform(0, HUGE_VAL); }, {"uniform", "finite"}));
+  EXPECT_TRUE(throws([] { normal(0, -1); }, {"normal", "deviation"}));
   EXPECT_TRUE(throws([] { repeat(-1, relu()); }, {"repeat", "negative"}));
 }
 

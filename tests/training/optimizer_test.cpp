@@ -244,6 +244,31 @@ DEVICE_TEST(Optimizer, AccumulatesAcrossDifferentSteps) {
   EXPECT_EQ(now(), (std::vector{0.5, 0.25 - 0.25 * 4.25, 1.0}));
 }
 
+DEVICE_TEST(Optimizer, AParameterFrozenBetweenUpdatesWaitsWithItsGradients) {
+  Model model(input(1) | linear(1), {.device = device});
+  model.initialize("0", zeros());
+  Optimizer sgd(Sgd{.rate = 1}, model, {.clip_norm = 100, .accumulate = 2});
+  Step step([&](Value x) { sgd.minimize(sum(model(x))); });
+  const auto after = [&](int calls) {
+    for (int i = 0; i < calls; ++i) step(Tensor::full({1, 1}, 4));
+    return std::vector{model.parameter("0.weight").item(), model.parameter("0.bias").item()};
+  };
+  after(1);
+  model.freeze("0.weight");
+  EXPECT_EQ(after(1), (std::vector<double>{0, -1}));
+  model.freeze();
+  EXPECT_EQ(after(2), (std::vector<double>{0, -1}));
+  model.unfreeze();
+  EXPECT_EQ(after(2), (std::vector<double>{-6, -2}));
+}
+
+TEST(Optimizer, AScheduleMayGiveItsNumberInAnyRank) {
+  const Variable weight(list_of({1, 2}));
+  Optimizer sgd(Sgd{.rate = 1, .schedule = [](Value) { return full({1, 1}, 0.5); }}, std::vector{weight});
+  run_once(Device::cpu(), [&] { sgd.minimize(sum(weight)); });
+  EXPECT_TRUE(same(weight.tensor(), list_of({0.5, 1.5})));
+}
+
 DEVICE_TEST(Optimizer, GroupsTakeWholeNamesAndShareTheRateUnlessTheyHaveOne) {
   const std::vector<NamedVariable> named{{"1.weight", Variable(list_of({0}))},
                                          {"10.weight", Variable(list_of({0}))},

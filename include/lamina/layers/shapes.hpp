@@ -97,18 +97,30 @@ struct Upsample {
   PerAxis sizes;
   bool multiplies;
   UpsampleOptions options;
+  /// Multiplies every size once more, and need not be whole.
+  double factor = 1;
 
   constexpr Shape output(Shape in) const {
-    const Shape out = detail::resized("upsample", in, sizes, multiplies);
+    Shape out = detail::resized("upsample", in, sizes, multiplies);
+    for (int axis = 1; axis < out.rank(); ++axis) {
+      const double size = static_cast<double>(out[axis]) * factor;
+      detail::require(size >= 1 && size <= Shape::max_size, "upsample",
+                      "the factor must be positive, and give sizes from 1 to 2^48", in, out);
+      out[axis] = static_cast<std::int64_t>(size);
+    }
     detail::require(!options.align_corners || options.mode == Interpolation::linear, "upsample",
                     "align_corners needs the linear mode", in, out);
     return out;
   }
   Value operator()(Scope& self, Value x) const;
 };
-/// torch.nn.Upsample by a whole `factor`, over one to three spatial axes.
-constexpr Upsample upsample(PerAxis factor, const UpsampleOptions& options = {}) {
-  return {factor, true, options};
+/// torch.nn.Upsample by `factor`, over one to three spatial axes. Sizes are rounded down.
+constexpr Upsample upsample(double factor, const UpsampleOptions& options = {}) {
+  return {1, true, options, factor};
+}
+/// The same by a whole factor for each axis.
+constexpr Upsample upsample(PerAxis factors, const UpsampleOptions& options = {}) {
+  return {factors, true, options};
 }
 /// The same to any `size`, a smaller one too.
 constexpr Upsample upsample_to(PerAxis size, const UpsampleOptions& options = {}) {

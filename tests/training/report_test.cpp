@@ -23,6 +23,7 @@ Assessment assessed(const Tensor& x, const Tensor& target, const Loss& loss,
 template <class Field>
 Tensor each(const Assessment& found, Field Mistake::* field) {
   std::vector<double> values;
+  values.reserve(found.mistakes.size());
   for (const Mistake& mistake : found.mistakes) values.push_back(mistake.*field);
   return list_of(values);
 }

@@ -34,6 +34,9 @@ const std::map<std::string, Recipe> recipes{
       .logit_scale = 0.125}},
 };
 
+const std::vector<std::string> classes{"airplane", "automobile", "bird",  "cat",  "deer",
+                                       "dog",      "frog",       "horse", "ship", "truck"};
+
 std::string default_data() {
   constexpr const char* downloaded = LAMINA_DATA_DIR "/downloads/cifar10";
   if (std::filesystem::exists(downloaded)) return downloaded;
@@ -66,6 +69,8 @@ void train(support::Settings settings) {
   };
   const std::vector<Epoch> history = fit(model, data.train, loss, sgd, run);
   support::leave_if_interrupted(settings);
+  support::report_run(settings, model, history, data.test, loss,
+                      {.title = settings.model + " on CIFAR-10", .classes = classes});
   support::end_run(settings, model, history, evaluate(model, data.test, loss));
 }
 

@@ -38,6 +38,8 @@ void train(support::Settings settings) {
   const Adam adam{.rate = recipe.peak_rate, .schedule = warmup_decay(settings.epochs * steps_per_epoch)};
   const std::vector<Epoch> history = fit(model, data.train, cross_entropy(), adam, run);
   support::leave_if_interrupted(settings);
+  support::report_run(settings, model, history, data.test, cross_entropy(),
+                      {.title = settings.model + " on MNIST"});
   support::end_run(settings, model, history, evaluate(model, data.test, cross_entropy()));
 }
 

@@ -27,6 +27,13 @@ void begin_run(const Settings& settings, const Model& model, const TrainAndTest&
   std::fflush(stdout);
 }
 
+void report_run(const Settings& settings, const Model& model, const std::vector<Epoch>& history,
+                const Dataset& test, const Loss& loss, const ReportOptions& options) {
+  if (settings.report.empty()) return;
+  write_report(settings.report, history, assess(model, test, loss), options);
+  fmt::print("wrote {}\n", settings.report);
+}
+
 void end_run(const Settings& settings, const Model& model, const std::vector<Epoch>& history,
              const Metrics& test) {
   if (!settings.save.empty()) {

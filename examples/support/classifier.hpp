@@ -7,6 +7,7 @@
 
 #include <lamina/data/train_and_test.hpp>
 #include <lamina/training/fit.hpp>
+#include <lamina/training/report.hpp>
 
 #include "examples/support/settings.hpp"
 
@@ -16,6 +17,10 @@ void add_flags(Flags& flags, Settings& settings, const Choices& models);
 
 /// Says what is about to be trained, on what and where.
 void begin_run(const Settings& settings, const lamina::Model& model, const lamina::TrainAndTest& data);
+/// Writes the page that --report asks for, if it does.
+void report_run(const Settings& settings, const lamina::Model& model,
+                const std::vector<lamina::Epoch>& history, const lamina::Dataset& test,
+                const lamina::Loss& loss, const lamina::ReportOptions& options);
 /// Saves the model if asked, and reports the results.
 void end_run(const Settings& settings, const lamina::Model& model, const std::vector<lamina::Epoch>& history,
              const lamina::Metrics& test);

@@ -81,7 +81,7 @@ void check_writable(const std::filesystem::path& file) {
 }
 
 FitOptions resumable(const Settings& settings, FitOptions options) {
-  for (const std::string& file : {settings.save, settings.report}) {
+  for (const std::string& file : {settings.save, settings.report, settings.checkpoint}) {
     if (!file.empty()) check_writable(file);
   }
   if (settings.checkpoint.empty()) return options;

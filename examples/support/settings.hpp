@@ -44,7 +44,7 @@ std::future<lamina::ModelOptions> start_device(const Settings& settings);
 void check_writable(const std::filesystem::path& file);
 
 /// `options` with the checkpoint, if there is one. Ctrl-C and SIGTERM then make `fit` save and return, so
-/// follow it with `leave_if_interrupted`. Throws now if --save or --report would fail after the training.
+/// follow it with `leave_if_interrupted`. Throws now if a file of the run can't be written.
 lamina::FitOptions resumable(const Settings& settings, lamina::FitOptions options);
 /// Throws `Interrupted` if such a signal came. From here on, they end the program at once.
 void leave_if_interrupted(const Settings& settings);

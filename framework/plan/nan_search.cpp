@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
@@ -33,16 +34,16 @@ std::string place_of(const Node& node, std::string origin) {
 }
 
 /// Follows NaNs back from the outputs, so that one which `where` discarded is never blamed.
-void blame(const Suspects& suspects, const std::vector<Tensor>& flags) {
-  std::map<NodeId, bool> reached;
+const Suspect* culprit_of(const Suspects& suspects, const std::vector<Tensor>& flags) {
+  std::set<NodeId> reached;
   const Suspect* first = nullptr;
   for (const auto& [id, suspect] : suspects) {
-    if (!suspect.is_output && !reached[id]) continue;
+    if (!suspect.is_output && !reached.contains(id)) continue;
     if (suspect.flag && flags[*suspect.flag].item() == 0) continue;
     if (suspect.flag) first = &suspect;
-    for (const NodeId input : suspect.inputs) reached[input] = true;
+    reached.insert(suspect.inputs.begin(), suspect.inputs.end());
   }
-  if (first != nullptr) fail("a NaN first appeared in {}; the step changed nothing", first->place);
+  return first;
 }
 
 }  // namespace
@@ -79,8 +80,13 @@ void search_for_nan(const std::vector<Value>& results) {
 
   trace.discard_assignments();
   for (const auto& [variable, last] : assignments) variable.assign(where(failed == 0, last, variable));
-  trace.deliveries.push_back(
-      {[suspects](const std::vector<Tensor>& found) { blame(suspects, found); }, flags});
+  const auto report = [suspects, supplies = trace.supplies](const std::vector<Tensor>& found) {
+    const Suspect* culprit = culprit_of(suspects, found);
+    if (culprit == nullptr) return;
+    for (const Supply& supply : supplies) supply.take_back();
+    fail("a NaN first appeared in {}; the step changed nothing", culprit->place);
+  };
+  trace.deliveries.push_back({report, flags});
 }
 
 }  // namespace lamina::detail

@@ -65,6 +65,10 @@ Checkpoint& Checkpoint::add(const std::string& name, const Optimizer& optimizer)
   for (const NamedVariable& named : optimizer.state())
     (named.path == "step" || named.path == "pending" ? counts : part.variables).push_back(named);
   const std::vector<std::string> paths = detail::OptimizerState::of(optimizer).paths();
+  for (const std::string& path : paths) {
+    if (std::ranges::count(paths, path) > 1)
+      fail("checkpoint: two parameters of '{}' have the path '{}'", name, path);
+  }
   part.collect = [=](TensorFile& contents) {
     for (const auto& [key, variable] : counts) {
       const std::vector<double> values = variable.to_vector<double>();

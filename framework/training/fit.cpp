@@ -61,7 +61,7 @@ class Fitting {
     notify(&FitCallback::on_start);
     while (epoch() < options_->epochs) {
       const bool finished = train() && finish_epoch();
-      save();
+      if (finished || step_ > 0) save();
       if (finished) continue;
       progress_.say(fmt::format("stopped after step {}", steps()));
       break;
@@ -151,7 +151,7 @@ class Fitting {
 
   /// Nothing if the run stops first.
   std::optional<Metrics> validate() {
-    // A model may draw random numbers in evaluation mode too, and a resumed run draws these again.
+    // A model may draw random numbers in evaluation mode too. How far it got must not matter afterwards.
     const Variable& key = detail::ModelState::of(*model_).random_key;
     const Tensor key_before = key.tensor().clone();
     std::int64_t done = 0;
@@ -160,10 +160,8 @@ class Fitting {
         done += validation_->run_briefly(done, validation_->steps());
     };
     options_->validate_average ? optimizer_->with_average(pass) : pass();
-    if (done < validation_->steps()) {
-      key.set(key_before);
-      return std::nullopt;
-    }
+    key.set(key_before);
+    if (done < validation_->steps()) return std::nullopt;
     if (validation_->met_nan()) fail_at_nan("the validation loss is NaN");
     return validation_->metrics(done);
   }

@@ -85,8 +85,6 @@ void OptimizerState::add_parameter(const NamedVariable& parameter) {
   const Variable& weight = parameter.variable;
   if (!is_real(weight.dtype())) fail("an optimizer can't train a variable of type {}", weight.dtype());
   if (std::ranges::count(trained_, weight, &Trained::weight) > 0) return;
-  if (std::ranges::count(paths_, parameter.path) > 0)
-    fail("optimizer: \"{}\" would name two variables; give each parameter a path of its own", parameter.path);
   paths_.push_back(parameter.path);
   const auto kept = [&](const char* name, double initial) {
     return listed(parameter.path + '.' + name,

@@ -21,7 +21,10 @@ class Cifar10Test(ProgramTest):
         return [result[key] for key in ["model", "epochs", "batch"]]
 
     def test_flags_override_the_recipe_of_the_model(self):
-        self.assertEqual(self.train("--epochs", 1), ["resnet9", 1, 512])
+        files = ["--checkpoint", self.folder / "run", "--report", self.folder / "page"]
+        self.assertEqual(self.train("--epochs", 1, *files), ["resnet9", 1, 512])
+        self.assertIn(b"augmenter/samples_seen", (self.folder / "run").read_bytes())
+        self.assertIn("frog", (self.folder / "page").read_text())
         self.assertEqual(self.train("--model", "resnet20", "--batch", 5), ["resnet20", 40, 5])
 
     def test_bad_input_gives_one_line(self):

@@ -3,11 +3,12 @@
 import math
 import os
 import re
+import signal
 import struct
 import unittest
 import zlib
 
-from program import ROOT, ProgramTest, run
+from program import ROOT, ProgramTest, run, signalled
 
 VAE, GAN, TRANSFORMER = (os.environ[name] for name in ["VAE", "GAN", "TRANSFORMER"])
 DIGITS = ["--data", ROOT / "data/mnist-sample"]
@@ -46,6 +47,16 @@ class DigitsTest(ProgramTest):
         self.assertTrue(picture == train(1)[1])
         self.assertFalse(picture == train(2)[1])
 
+    def test_an_interrupted_run_draws_the_same_picture(self):
+        for program, steps in [(VAE, 20), (GAN, 5)]:
+            flags = ["--steps", steps, "--batch", 4]
+            _, unbroken = self.train(program, *flags)
+            flags += ["--checkpoint", self.folder / f"run{steps}"]
+            signalled(signal.SIGINT, "step", program, *DIGITS, "--output", self.folder / "cut.png", *flags)
+            output, resumed = self.train(program, *flags)
+            self.assertIn("resumed from", output)
+            self.assertTrue(resumed == unbroken)
+
     def test_bad_paths_fail_before_training(self):
         missing = self.folder / "missing/name"
         for program in [VAE, GAN]:
@@ -67,6 +78,15 @@ class TransformerTest(ProgramTest):
         self.assertLess(numbers_after("held-out loss", report)[-1], 0.8 * math.log(len(set(VERSE))))
         self.assertEqual(len(sample), 11)
         self.assertLessEqual(set(sample), set(VERSE))
+
+    def test_an_interrupted_run_writes_the_same_text(self):
+        unbroken = self.output_of(self.run_on((VERSE * 40).encode(), steps=4))
+        flags = ["--data", self.folder / "text", "--steps", 4, "--batch", 1, "--length", 10]
+        flags += ["--checkpoint", self.folder / "run"]
+        signalled(signal.SIGINT, "step", TRANSFORMER, *flags)
+        resumed = self.output_of(run(TRANSFORMER, *flags))
+        self.assertIn("resumed from", resumed)
+        self.assertEqual(resumed.split("sample:")[1], unbroken.split("sample:")[1])
 
     def test_a_byte_order_mark_and_crlf_change_nothing(self):
         def after_the_time(contents):

@@ -3,11 +3,13 @@ import gzip
 import json
 import os
 import pty
+import random
 import shutil
+import signal
 import subprocess
 import unittest
 
-from program import NO_GPU, ROOT, ProgramTest, run
+from program import NO_GPU, ROOT, ProgramTest, run, signalled
 
 MNIST = os.environ["MNIST"]
 SAMPLE = ROOT / "data/mnist-sample"
@@ -67,6 +69,40 @@ class MnistTest(ProgramTest):
         self.assertTrue(first == weights(7))
         self.assertFalse(first == weights(8))
 
+    def test_signals_and_kills_leave_the_bits_of_an_unbroken_run(self):
+        checkpoint, weights = self.folder / "run", self.folder / "weights"
+        flags = [*QUICK, "--data", self.few_digits(200), "--batch", 2, "--epochs", 12, "--save", weights]
+        self.train(*flags)
+        unbroken = weights.read_bytes()
+        weights.unlink()
+
+        # On a GPU this run is short, and may end before a signal comes.
+        flags += ["--checkpoint", checkpoint]
+        moments = random.Random(0)
+        for number in [signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL]:
+            result = signalled(number, "epoch", MNIST, *flags, delay=moments.uniform(0, 0.02))
+            self.assertIn(result.returncode, [0, 128 + number, -number], result.stderr)
+        self.assertIn(f"resumed from {checkpoint}", self.output_of(run(MNIST, *flags)))
+        self.assertTrue(weights.read_bytes() == unbroken)
+        self.assert_one_line_error(run(MNIST, *flags, "--batch", 3), checkpoint, "batch_size")
+
+    def test_ctrl_c_saves_and_says_so(self):
+        checkpoint, weights = self.folder / "run", self.folder / "weights"
+        flags = [*QUICK, "--data", self.few_digits(50), "--epochs", 10**6, "--save", weights]
+        for number in [signal.SIGINT, signal.SIGTERM]:
+            result = signalled(number, "epoch", MNIST, *flags, "--checkpoint", checkpoint)
+            self.assertEqual(result.returncode, 128 + number)
+            self.assertEqual(len(result.stderr.splitlines()), 1)
+            self.assertIn(f"resumes from {checkpoint}", result.stderr)
+        self.assertEqual([checkpoint.exists(), weights.exists()], [True, False])
+        self.assertEqual(signalled(signal.SIGTERM, "epoch", MNIST, *flags).returncode, -signal.SIGTERM)
+
+    def test_the_report_is_a_page_with_pictures(self):
+        self.train(*QUICK, "--data", self.few_digits(50), "--report", self.folder / "report.html")
+        page = (self.folder / "report.html").read_text()
+        self.assertIn("mlp on MNIST", page)
+        self.assertIn("data:image/png;base64,", page)
+
     def test_every_model_and_precision_trains_and_saves(self):
         flags = [
             "--data",
@@ -116,11 +152,12 @@ class MnistTest(ProgramTest):
     def test_a_missing_gpu_is_one_line(self):
         self.assert_one_line_error(run(MNIST, *QUICK, "--device", "cuda", env=NO_GPU), "GPU")
 
-    def test_an_unwritable_save_fails_before_training(self):
-        for path in [self.folder, self.folder / "missing/weights"]:
-            result = run(MNIST, *QUICK, "--save", path)
-            self.assert_one_line_error(result, path)
-            self.assertEqual(result.stdout, "")
+    def test_an_unwritable_file_fails_before_training(self):
+        for flag in ["--save", "--report", "--checkpoint"]:
+            for path in [self.folder, self.folder / "missing/weights"]:
+                result = run(MNIST, *QUICK, flag, path)
+                self.assert_one_line_error(result, path)
+                self.assertEqual(result.stdout, "")
 
     def test_bad_data_is_one_line_that_names_the_file(self):
         self.assert_one_line_error(run(MNIST, "--data", self.folder / "none"), self.folder / "none")

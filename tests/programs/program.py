@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -17,6 +18,17 @@ def run(*command, env=None, stdin="", cwd=None):
         [str(word) for word in command], env={**os.environ, **(env or {})}, input=stdin, cwd=cwd,
         capture_output=True, text=True, timeout=300,
     )  # fmt: skip
+
+
+def signalled(number, marker, *command, delay=0.0):
+    """Sends a signal `delay` seconds after the program has printed a line that starts with `marker`."""
+    words = [str(word) for word in command]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        next((line for line in process.stdout if line.startswith(marker)), None)
+        time.sleep(delay)
+        process.send_signal(number)
+        output, errors = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(words, process.returncode, output, errors)
 
 
 def json_lines(text):

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lamina/data/table.hpp>
+#include <lamina/training/dataset.hpp>
+#include <lamina/training/model.hpp>
+
+namespace lamina {
+namespace detail {
+struct TableEncoding;
+}
+
+enum class TableTask {
+  /// One column of classes, as ints [n], for `cross_entropy`.
+  classification,
+  /// Columns of numbers, as standardised floats [n, targets], for `mse`.
+  regression,
+  /// Columns of 0 and 1, as floats [n, targets], for `binary_cross_entropy_with_logits`.
+  multi_label,
+};
+
+/// Turns rows into a model's inputs, and its outputs back into classes and units.
+class TableEncoder {
+ public:
+  /// The encoder that `store` put into a model's metadata, as `read_metadata(path)` returns it.
+  explicit TableEncoder(const std::map<std::string, std::string>& metadata);
+  explicit TableEncoder(detail::TableEncoding encoding);
+  // There is no move, which would leave an encoder empty.
+  TableEncoder(const TableEncoder&) = default;
+  TableEncoder& operator=(const TableEncoder&) = default;
+
+  /// Adds the entry "lamina.table" to `model.metadata()`.
+  void store(std::map<std::string, std::string>& metadata) const;
+
+  TableTask task() const;
+  /// The sizes of the model's input and output.
+  int inputs() const;
+  int outputs() const;
+  /// The names of the target columns.
+  std::vector<std::string> targets() const;
+  /// The names of the classes by number, if the task is classification.
+  const std::vector<std::string>& classes() const;
+
+  /// Floats [rows, inputs]. Columns are found by name; the targets and other columns needn't be there.
+  Tensor features(const Table& table) const;
+  /// The features and the targets, which every row must have.
+  Dataset dataset(const Table& table) const;
+  /// A regression's outputs or targets [n, targets] in their own units, as doubles on the CPU.
+  Tensor in_units(const Tensor& standardised) const;
+  /// `table` with a column "predicted NAME" for each target, and "probability of NAME" after a class or
+  /// label.
+  Table predict(const Model& model, Table table) const;
+
+ private:
+  std::shared_ptr<const detail::TableEncoding> encoding_;
+};
+
+/// Columns are given by name. Letter case and spaces are forgiven where only one column matches.
+struct TableOptions {
+  std::vector<std::string> targets = {};
+  /// Columns to leave out.
+  std::vector<std::string> drop = {};
+  /// Columns to take as categories or as numbers, whatever they look like.
+  std::vector<std::string> categorical = {};
+  std::vector<std::string> numeric = {};
+  /// By default one target of text, or of at most 10 different whole numbers, is a class; several that hold
+  /// only 0 and 1 are labels; and anything else is a regression.
+  std::optional<TableTask> task = std::nullopt;
+  /// The share of rows that is held out. With 0 the test set is empty.
+  double test_share = 0.2;
+  SplitOptions split = {};
+};
+
+struct TableData {
+  Dataset train;
+  Dataset test;
+  TableEncoder encoder;
+  /// The rows that were left out, because they lack a target or have nothing else.
+  std::int64_t skipped = 0;
+};
+
+/// Splits the rows, fits an encoder to the training rows, and encodes both parts with it.
+TableData prepare_table(const Table& table, const TableOptions& options);
+
+}  // namespace lamina

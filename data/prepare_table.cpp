@@ -231,7 +231,7 @@ TableData prepare_table(const Table& table, const TableOptions& options) {
     for (const std::size_t index : roles.targets) encoding.targets.push_back({columns.names()[index]});
   }
   return {encoding.encode(columns, train), encoding.encode(columns, test), TableEncoder(encoding),
-          std::ssize(table.rows) - std::ssize(rows)};
+          std::ssize(table.rows) - std::ssize(rows), test};
 }
 
 }  // namespace lamina

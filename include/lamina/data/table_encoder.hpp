@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -83,6 +84,8 @@ struct TableData {
   TableEncoder encoder;
   /// The rows that were left out, because they lack a target or have nothing else.
   std::int64_t skipped = 0;
+  /// For each test sample, its place in the table's `rows`.
+  std::vector<std::size_t> test_rows = {};
 };
 
 /// Splits the rows, fits an encoder to the training rows, and encodes both parts with it.

@@ -1,0 +1,360 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <clocale>
+#include <cmath>
+#include <fstream>
+#include <iterator>
+#include <locale>
+#include <random>
+
+#include "tests/support.hpp"
+
+namespace lamina::test {
+namespace {
+
+using Cells = std::vector<std::string>;
+using Rows = std::vector<Cells>;
+using Metadata = std::map<std::string, std::string>;
+
+Table read(const std::string& bytes, const ReadTableOptions& options = {}) {
+  const TemporaryFolder folder;
+  std::ofstream(folder / "data.csv", std::ios::binary) << bytes;
+  return read_table(folder / "data.csv", options);
+}
+
+/// Trains on all rows, by default with the target "y".
+TableData prepare(const Table& table, TableOptions options = {}) {
+  if (options.targets.empty()) options.targets = {"y"};
+  options.test_share = 0;
+  return prepare_table(table, options);
+}
+
+testing::AssertionResult refused(const std::string& bytes, const Cells& parts,
+                                 const TableOptions& options = {}) {
+  Cells all = parts;
+  all.emplace_back("data.csv: ");
+  return throws([&] { prepare(read(bytes), options); }, all);
+}
+
+/// "x,y", and `count` rows whose y alternates.
+std::string column_of(int count, const std::function<std::string(int)>& cell) {
+  std::string text = "x,y\n";
+  for (int row = 0; row < count; ++row) text += fmt::format("{},{}\n", cell(row), row % 2);
+  return text;
+}
+
+Metadata stored(const TableEncoder& encoder) {
+  Metadata metadata;
+  encoder.store(metadata);
+  return metadata;
+}
+
+/// The mean of x, which for one row is the number that was read.
+double number_read(const std::string& bytes, const ReadTableOptions& options = {}) {
+  const TableData data = prepare(read(bytes, options), {.targets = {"x"}, .task = TableTask::regression});
+  return data.encoder.in_units(Tensor::full(Shape{1, 1}, 0)).item();
+}
+
+TEST(ReadTable, NoRowIsInventedOrLost) {
+  const Rows rows{{"1.5", "a"}, {"2", "b"}};
+  const Table named = read("x,y\n1.5,a\n2,b");
+  EXPECT_EQ(named.columns, (Cells{"x", "y"}));
+  EXPECT_EQ(named.rows, rows);
+  const Table marked = read("\ufeff1.5,a\n2,b\n\n");
+  EXPECT_TRUE(marked.columns.empty());
+  EXPECT_EQ(marked.rows, rows);
+  const Table quoted = read("x,y\r\n1,\"a, \"\"b\"\"\r\nc\"\r\n\r\n2,d\r\n");
+  EXPECT_EQ(quoted.rows, (Rows{{"1", "a, \"b\"\nc"}, {"2", "d"}}));
+  EXPECT_EQ(quoted.lines, (std::vector<std::int64_t>{2, 5}));
+  EXPECT_EQ(read("1.5,,\n2,3,a\n").rows.size(), 2);
+  EXPECT_EQ(read("a,,\nb,3,4\na,5,6\n").rows.size(), 3);
+  EXPECT_EQ(read("red,yes\nblue,yes\n").rows.size(), 2);
+  EXPECT_EQ(read("colour,ok\nred,yes\nblue,yes\n").rows.size(), 2);
+  EXPECT_EQ(read("0,1,2\n1.5,2.5,a\n").rows.size(), 1);
+  EXPECT_EQ(read("x\ty\tz\n\t\t1\n").rows, (Rows{{"", "", "1"}}));
+}
+
+TEST(ReadTable, OptionsSettleWhatWouldBeAGuess) {
+  EXPECT_TRUE(refused("y,2020\n1,2\n", {"line 1", "header"}));
+  EXPECT_EQ(read("y,2020\n1,2\n", {.header = true}).columns, (Cells{"y", "2020"}));
+  EXPECT_TRUE(refused("x;y\n3.750;a\n", {"line 2", "'3.750'", "decimal"}));
+  EXPECT_EQ(number_read("x;y\n3.750;a\n", {.decimal = ','}), 3750);
+  EXPECT_TRUE(refused("Made in May, by me\nx,y,z\n1,2,3\n", {"line 1 has 2 cells", "skip"}));
+  EXPECT_EQ(read("Made in May, by me\nx,y,z\n1,2,3\n", {.skip_lines = 1}).lines[0], 3);
+  EXPECT_TRUE(refused("x y\na b\n", {"separator"}));
+  EXPECT_EQ(read("x y\n1 b\n", {.separator = ' '}).columns, (Cells{"x", "y"}));
+}
+
+TEST(ReadTable, ReadsNumbersAsTheyAreWritten) {
+  EXPECT_EQ(number_read("x,y\n3.750,a\n"), 3.75);
+  EXPECT_EQ(number_read("x,y\n\"1,234,567.5\",a\n"), 1234567.5);
+  EXPECT_EQ(number_read("x;y\n-1.234,5;a\n"), -1234.5);
+  EXPECT_EQ(number_read("x;y\n1\u202f234;a\n"), 1234);
+  EXPECT_EQ(number_read("x;y\n0,125;a\n"), 0.125);
+  EXPECT_EQ(number_read("x;y\n+1,5E-1;a\n"), 0.15);
+  for (const char* cell : {"1,23.5", "1.2.3", "--1", "inf", "1e999", "0x10", "5%", "1 2"}) {
+    EXPECT_TRUE(refused(fmt::format("x;y\n1.5;a\n2.5;b\n{};a\n", cell), {"line 4", cell}));
+  }
+}
+
+TEST(ReadTable, IgnoresTheLocale) {
+  struct DecimalComma : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+  };
+  const std::locale before = std::locale::global(std::locale(std::locale::classic(), new DecimalComma));
+  std::setlocale(LC_ALL, "de_DE.UTF-8");  // the C library's too, where it is installed
+  EXPECT_EQ(number_read("x,y\n1.5,a\n"), 1.5);
+  std::locale::global(before);
+}
+
+TEST(ReadTable, NamesTheCauseOfAFault) {
+  EXPECT_TRUE(refused("", {"empty"}));
+  EXPECT_TRUE(refused("x,y\n", {"no rows"}));
+  EXPECT_TRUE(refused("x,y\n1,a\n2\n", {"line 3 has 1 cells"}));
+  EXPECT_TRUE(refused("x,y\n1,5,a\n2,5,b\n", {"line 1 has 2 cells", "line 2 has 3"}));
+  EXPECT_TRUE(refused("x,y,\n1,a,\n2,b,c\n", {"line 3, column 3", "nameless"}));
+  EXPECT_TRUE(refused("x,y\n1,a\n2,\"b\n3,c\n", {"line 3", "never closed"}));
+  EXPECT_TRUE(refused("x,y\n1,5\" disk\n", {"line 2", "quote"}));
+  EXPECT_TRUE(refused(std::string("PK\3\4\0\0", 6), {"isn't text"}));
+  EXPECT_TRUE(refused(std::string("\xff\xfex\0,", 5), {"isn't text"}));
+  EXPECT_TRUE(throws([] { read_table("absent.csv"); }, {"absent.csv", "can't open"}));
+}
+
+TEST(ReadTable, RefusesWhatIsPastItsLimits) {
+  EXPECT_EQ(read("x,y\n1," + std::string(65536, 'a')).rows[0][1].size(), 65536);
+  EXPECT_TRUE(refused("x,y\n1," + std::string(65537, 'a'), {"line 2", "65536 bytes"}));
+  EXPECT_TRUE(refused("x,y\n1,\"" + std::string(200000, 'a'), {"line 2", "65536 bytes"}));
+  EXPECT_TRUE(refused("x,y\n" + std::string(10000, ',') + "a", {"line 2", "10000 columns"}));
+  EXPECT_TRUE(refused(column_of(1001, [](int row) { return fmt::format("n{}", row); }),
+                      {"line 1002", "1000 categories"}, {.categorical = {"x"}}));
+  const TemporaryFolder folder;
+  std::ofstream(folder / "huge.csv").put('x');
+  std::filesystem::resize_file(folder / "huge.csv", 500'000'001);
+  EXPECT_TRUE(throws([&] { read_table(folder / "huge.csv"); }, {"500000000 bytes"}));
+}
+
+/// One of the ways in which programs save a table. Its text is Latin-1, and its numbers are plain.
+class Resaving {
+ public:
+  explicit Resaving(unsigned seed) : random_(seed) {}
+
+  std::string operator()(const Rows& rows, bool header) {
+    const std::string padding(pick(2) ? rows[0].size() - 1 : 0, separator_), trailing(pick(3), separator_);
+    const bool index = header && pick(2);
+    std::string text = pick(3) ? "" : fmt::format("sep={}{}", separator_, line_end_);
+    for (int titles = pick(3); titles > 0; --titles) text += cell("Survey, part 2") + padding + line_end_;
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      if (pick(8) == 0) text += padding + line_end_;
+      if (index) text += cell(row == 0 ? "" : std::to_string(row - 1)) + separator_;
+      for (const std::string& value : rows[row]) text += cell(value) + separator_;
+      text.pop_back();
+      text += trailing + (row + 1 < rows.size() || pick(2) ? line_end_ : "");
+    }
+    return encoded(text, pick(5));
+  }
+
+ private:
+  int pick(int choices) { return static_cast<int>(random_() % choices); }
+
+  std::string cell(std::string text) const {
+    if (!text.empty() && text.find_first_not_of("0123456789.") == std::string::npos) {
+      const std::size_t point = std::min(text.find('.'), text.size());
+      if (point < text.size()) text[point] = decimal_;
+      if (point > 3) text.insert(point - 3, thousands_);
+    }
+    return quote_all_ || text.find(separator_) != std::string::npos ? '"' + text + '"' : text;
+  }
+
+  static std::string encoded(const std::string& latin1, int encoding) {
+    std::string bytes = Cells{"", "", "\ufeff", "\xff\xfe", "\xfe\xff"}[encoding];
+    for (const char letter : latin1) {
+      const auto code = static_cast<unsigned char>(letter);
+      if (encoding >= 3) {
+        bytes += encoding == 3 ? std::string{letter, '\0'} : std::string{'\0', letter};
+      } else if (encoding == 0 || code < 0x80) {
+        bytes += letter;
+      } else {
+        bytes += {static_cast<char>(0xc0 | code >> 6), static_cast<char>(0x80 | (code & 0x3f))};
+      }
+    }
+    return bytes;
+  }
+
+  std::mt19937 random_;
+  char separator_ = ",;\t|"[pick(4)];
+  char decimal_ = ".,"[pick(2)];
+  std::string thousands_ = Cells{"", decimal_ == '.' ? "," : ".", "'", "\xa0"}[pick(4)];
+  std::string line_end_ = Cells{"\n", "\r\n", "\r"}[pick(3)];
+  bool quote_all_ = pick(2);
+};
+
+TEST(ReadTable, ResavedFormsGiveTheSameData) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const bool header = seed % 3 != 0;
+    Table clean{.columns = header ? Cells{"length", "mass in g", "town", "y"} : Cells{}};
+    Rows latin1 = header ? Rows{clean.columns} : Rows{};
+    for (int row = 0; row < 12; ++row) {
+      const std::size_t town = random() % 4;
+      Cells cells{fmt::format("{}.{}", random() % 2000, random() % 100), std::to_string(random() % 9000),
+                  Cells{"Malm\xf6", "Bath, UK", "Oslo", ""}[town], row % 2 ? "yes" : "no"};
+      if (random() % 6 == 0) cells[1] = "NA";
+      latin1.push_back(cells);
+      if (town == 0) cells[2] = "Malm\u00f6";
+      clean.rows.push_back(cells);
+    }
+    const TableOptions options{.targets = {header ? "y" : "4"}};
+    const TableData expected = prepare_table(clean, options);
+    const TableData actual = prepare_table(read(Resaving(seed)(latin1, header)), options);
+    ASSERT_EQ(stored(actual.encoder), stored(expected.encoder));
+    for (const int field : {0, 1}) {
+      ASSERT_TRUE(same(actual.train.fields()[field], expected.train.fields()[field]));
+      ASSERT_TRUE(same(actual.test.fields()[field], expected.test.fields()[field]));
+    }
+  }
+}
+
+TEST(WriteTable, TextStaysText) {
+  const TemporaryFolder folder;
+  const auto written = [&](const Table& table) {
+    write_table(folder / "out.csv", table);
+    std::ifstream file(folder / "out.csv");
+    return std::string(std::istreambuf_iterator<char>(file), {});
+  };
+  EXPECT_EQ(written({{"=a", "b"}, {{"-1.5", "-1+2"}, {"\t@c", "x,\"y\"\n"}, {"1,234", ""}}}),
+            "\"'=a\",\"b\"\n-1.5,\"'-1+2\"\n\"'\t@c\",\"x,\"\"y\"\"\n\"\n\"1,234\",\"\"\n");
+  EXPECT_EQ(written({{}, {{"1,5", "+a"}}, ','}), "1,5;\"'+a\"\n");
+}
+
+TEST(PrepareTable, FitsTheTrainingRowsOnly) {
+  const Table table = read("x,town,y\n1,b,10.5\n3,a,20.5\nNA,,15.5\n7,a,\n,,1\n102,c,30.5\n");
+  const TableData data =
+      prepare_table(table, {.targets = {"y"}, .test_share = 0.25, .split = {.shuffle = false}});
+  EXPECT_EQ(data.skipped, 2);
+  EXPECT_EQ(data.test_rows, std::vector<std::size_t>{5});
+  // x, x is missing, then town is missing, a, b.
+  EXPECT_TRUE(
+      same(data.train.fields()[0], tensor_of({3, 5}, {-1, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 1, 1, 0, 0})));
+  EXPECT_TRUE(same(data.test.fields()[0], tensor_of({1, 5}, {100, 0, 0, 0, 0})));
+  const double unit = std::sqrt(1.5);
+  EXPECT_TRUE(near(data.train.fields()[1], tensor_of({3, 1}, {-unit, unit, 0}), 1e-6));
+  EXPECT_TRUE(near(data.encoder.in_units(data.test.fields()[1]), tensor_of({1, 1}, {30.5}), 1e-6));
+  EXPECT_TRUE(same(prepare(read("x,y\n0.1,a\n0.1,b\n0.1,a\n")).train.fields()[0], Tensor::full({3, 1}, 0)));
+}
+
+TEST(PrepareTable, ChoosesTheTask) {
+  const Table table = read("x,n,r,p,q\n1,10,0.5,1,no\n2,9.0,1,0,TRUE\n4,9,2,1,1\n");
+  const TableData classes = prepare(table, {.targets = {"n"}, .drop = {"q"}});
+  EXPECT_EQ(classes.encoder.classes(), (Cells{"9", "10"}));
+  EXPECT_TRUE(same(classes.train.fields()[1], list_of({1, 0, 0})));
+  const TableData labels = prepare(table, {.targets = {"q", "p"}});
+  EXPECT_EQ(labels.encoder.task(), TableTask::multi_label);
+  EXPECT_TRUE(same(labels.train.fields()[1], tensor_of({3, 2}, {0, 1, 1, 0, 1, 1})));
+  const TableData vectors = prepare(table, {.targets = {"r", "n"}});
+  EXPECT_TRUE(near(vectors.encoder.in_units(vectors.train.fields()[1]),
+                   tensor_of({3, 2}, {0.5, 10, 1, 9, 2, 9}), 1e-6));
+  EXPECT_EQ(prepare(table, {.targets = {"r"}}).encoder.task(), TableTask::regression);
+  EXPECT_EQ(prepare(table, {.targets = {"n"}, .task = TableTask::regression}).encoder.outputs(), 1);
+  EXPECT_TRUE(throws([&] { prepare(table, {.targets = {"n"}, .task = TableTask::multi_label}); },
+                     {"line 2", "label"}));
+  EXPECT_TRUE(refused("x,y\n1,a\n2,a\n", {"same in every row"}));
+}
+
+TEST(PrepareTable, MakesNoCategoriesByAccident) {
+  const auto stray = [](int row) { return row == 70 ? "oops" : std::to_string(row * 3); };
+  EXPECT_TRUE(refused(column_of(99, stray), {"line 72, column 1 ('x')", "'oops'"}));
+  EXPECT_TRUE(refused(column_of(99, stray), {"line 72", "'oops'"}, {.targets = {"x"}}));
+  EXPECT_TRUE(
+      refused(column_of(30, [](int row) { return row % 5 ? "-" : std::to_string(row); }), {"line 3"}));
+  EXPECT_TRUE(refused(column_of(4, [](int row) { return fmt::format("${}", row); }), {"line 2", "'$0'"}));
+  const std::string names = column_of(60, [](int row) { return fmt::format("name {}", row); });
+  EXPECT_TRUE(refused(names, {"line 32, column 1 ('x')", "names"}));
+  EXPECT_EQ(prepare(read(names), {.categorical = {"x"}}).encoder.inputs(), 60);
+  const std::string count = column_of(30, [](int row) { return std::to_string(row); });
+  EXPECT_TRUE(refused(count, {"column 1", "count of the rows"}));
+  EXPECT_EQ(prepare(read(count), {.numeric = {"x"}}).encoder.inputs(), 1);
+}
+
+TEST(PrepareTable, ForgivesCaseAndSpacesUnlessAmbiguous) {
+  const std::string text = "Body Mass,ab,AB\n1,2,3\n2,3,4\n";
+  EXPECT_EQ(prepare(read(text), {.targets = {" body  mass"}}).encoder.targets(), Cells{"Body Mass"});
+  EXPECT_EQ(prepare(read(text), {.targets = {"AB"}}).encoder.targets(), Cells{"AB"});
+  EXPECT_TRUE(refused(text, {"'Ab' could mean column 2 or 3"}, {.targets = {"Ab"}}));
+  EXPECT_TRUE(refused(text, {"no column is called 'y'", "'Body Mass', 'ab'"}));
+  EXPECT_TRUE(refused("x,x,y\n1,2,a\n", {"column 1 or 2"}));
+  EXPECT_TRUE(refused("1,2\n3,4\n", {"no header", "1 to 2"}));
+  const TableEncoder encoder = prepare(read(text), {.targets = {"Body Mass"}}).encoder;
+  EXPECT_TRUE(throws([&] { encoder.features({{"ab"}, {{"1"}}}); }, {"either of two"}));
+}
+
+TEST(TableEncoder, FindsTheColumnsOfNewRows) {
+  const TableEncoder named = prepare(read("a,y,b\n1,p,TRUE\n3,q,FALSE\n")).encoder;
+  const Tensor expected = tensor_of({1, 3}, {2, 0, 1});
+  EXPECT_TRUE(same(named.features(read("B;note;a\nTrue;hello;4,0\n")), expected));
+  EXPECT_TRUE(same(named.features({{"b", "a"}, {{"maybe", ""}}}), tensor_of({1, 3}, {0, 0, 0})));
+  EXPECT_TRUE(throws([&] { named.features({{"a"}, {{"4"}}}); }, {"no column is called 'b'"}));
+  EXPECT_TRUE(throws([&] { named.features({{"a", "b"}, {{"4"}}}); }, {"row 1 has 1 cells"}));
+  EXPECT_TRUE(throws([&] { named.features({{"a", "b"}, {{"1e300", ""}}}); }, {"row 1, column 1", "too far"}));
+  EXPECT_TRUE(throws([&] { named.dataset(read("a,y,b\n1,r,true\n")); }, {"line 2", "no known class"}));
+
+  const TableEncoder numbered = prepare(read("1,p,true\n3,q,false\n"), {.targets = {"2"}}).encoder;
+  EXPECT_TRUE(same(numbered.features(read("4,q,true\n")), expected));
+  EXPECT_TRUE(same(numbered.features(read("4,true\n")), expected));
+  EXPECT_TRUE(throws([&] { numbered.features(read("0,4,q,true\n")); }, {"4 columns"}));
+}
+
+// Every release must read this text.
+const std::string version_1 = R"({"version": 1, "task": "regression", "numbered_columns": 0,
+  "features": [{"name": "x", "categories": [], "mean": 2, "deviation": 4, "marks_missing": true},
+               {"name": "c", "categories": ["5", "b"], "mean": 0, "deviation": 1, "marks_missing": false}],
+  "targets": [{"name": "y", "categories": [], "mean": 100, "deviation": 10, "marks_missing": false}]})";
+
+TEST(TableEncoder, OpensVersion1) {
+  const TableEncoder encoder(Metadata{{"lamina.table", version_1}});
+  EXPECT_TRUE(same(encoder.features({{"x", "c"}, {{"4", "5.0"}, {"?", "b"}}}),
+                   tensor_of({2, 4}, {0.5, 0, 1, 0, 0, 1, 0, 1})));
+  EXPECT_EQ(encoder.in_units(tensor_of({1, 1}, {-1.5})).item(), 85);
+}
+
+TEST(TableEncoder, RefusesOtherDescriptions) {
+  const auto open_with = [](const std::string& part, const std::string& instead) {
+    const std::string text = std::string(version_1).replace(version_1.find(part), part.size(), instead);
+    return [text] { return TableEncoder(Metadata{{"lamina.table", text}}); };
+  };
+  EXPECT_TRUE(throws(open_with("1", "2"), {"newer release"}));
+  EXPECT_TRUE(throws(open_with("{", ""), {"damaged"}));
+  EXPECT_TRUE(throws(open_with("4", "0"), {"damaged"}));
+  EXPECT_TRUE(throws(open_with("regression", "classification"), {"damaged"}));
+  EXPECT_TRUE(throws([] { return TableEncoder(Metadata{}); }, {"lamina.table"}));
+}
+
+DEVICE_TEST(TableEncoder, PredictsFromASavedModel) {
+  const TemporaryFolder folder;
+  const Table table = read("x,y,p,q\n1,10.5,0,1\n3,20.5,1,0\n");
+  // The outputs are x standardised, and then its negative.
+  const auto predicted = [&](const TableOptions& options) {
+    const TableEncoder fitted = prepare(table, options).encoder;
+    const auto network = input(1) | linear(fitted.outputs(), {.bias = false});
+    Model trained(network, {.device = device});
+    trained.parameter("0.weight").set(tensor_of({2, 1}, {1, -1}, DType::f32).rows(0, fitted.outputs()));
+    fitted.store(trained.metadata());
+    trained.save(folder / "model.safetensors");
+
+    const TableEncoder encoder(read_metadata(folder / "model.safetensors"));
+    Model model(network, {.device = device});
+    model.load(folder / "model.safetensors");
+    return encoder.predict(model, {{"x"}, {{"2,5"}}, ','});
+  };
+  const Table value = predicted({.targets = {"y"}, .drop = {"p", "q"}});
+  EXPECT_EQ(value.columns, (Cells{"x", "predicted y"}));
+  EXPECT_EQ(value.rows, (Rows{{"2,5", "18"}}));
+  EXPECT_EQ(predicted({.targets = {"y"}, .drop = {"p", "q"}, .categorical = {"y"}}).rows,
+            (Rows{{"2,5", "10,5", "0,7311"}}));
+  EXPECT_EQ(predicted({.targets = {"p", "q"}, .drop = {"y"}}).rows,
+            (Rows{{"2,5", "1", "0,6225", "0", "0,3775"}}));
+}
+
+}  // namespace
+}  // namespace lamina::test

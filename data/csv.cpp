@@ -56,6 +56,7 @@ std::string read_text(const std::filesystem::path& path) {
     if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at] == '\r' ? '\n' : text[at];
   }
   text.resize(kept);
+  if (!text.ends_with('\n')) text += '\n';
   return text;
 }
 
@@ -157,7 +158,7 @@ Records read_records(const std::filesystem::path& path, const ReadTableOptions& 
   const bool hinted = hint.size() == 5 && folded(hint.substr(0, 4)) == "sep=";
   if (hinted && !separator) separator = hint[4];
   for (; line <= std::max<std::int64_t>(options.skip_lines, hinted) && !text.empty(); ++line) {
-    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+    text.remove_prefix(text.find('\n') + 1);
   }
   if (!separator) separator = find_separator(text);
   Parser parser(*separator, line);

@@ -229,14 +229,14 @@ TEST(WriteTable, TextStaysText) {
 }
 
 TEST(PrepareTable, FitsTheTrainingRowsOnly) {
-  const Table table = read("x,town,y\n1,b,10.5\n3,a,20.5\nNA,,15.5\n7,a,\n,,1\n102,c,30.5\n");
+  const Table table = read("x,town,y\n1,b,10.5\n3,,20.5\nNA,a,15.5\n7,a,\n,,1\n102,c,30.5\n");
   const TableData data =
       prepare_table(table, {.targets = {"y"}, .test_share = 0.25, .split = {.shuffle = false}});
   EXPECT_EQ(data.skipped, 2);
   EXPECT_EQ(data.test_rows, std::vector<std::size_t>{5});
   // x, x is missing, then town is missing, a, b.
   EXPECT_TRUE(
-      same(data.train.fields()[0], tensor_of({3, 5}, {-1, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 1, 1, 0, 0})));
+      same(data.train.fields()[0], tensor_of({3, 5}, {-1, 0, 0, 0, 1, 1, 0, 1, 0, 0, 0, 1, 0, 1, 0})));
   EXPECT_TRUE(same(data.test.fields()[0], tensor_of({1, 5}, {100, 0, 0, 0, 0})));
   const double unit = std::sqrt(1.5);
   EXPECT_TRUE(near(data.train.fields()[1], tensor_of({3, 1}, {-unit, unit, 0}), 1e-6));

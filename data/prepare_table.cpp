@@ -154,6 +154,12 @@ Roles assign_roles(const TableColumns& columns, const TableOptions& options) {
   }
   if (roles.targets.empty()) columns.refuse("no target column is given");
 
+  const auto starts_empty = [](const std::vector<std::string>& row) { return row[0].empty(); };
+  if (columns.table().columns.empty() && !taken.contains(0) &&
+      std::ranges::all_of(columns.table().rows, starts_empty)) {
+    columns.refuse("column 1 is empty, which shifts the numbers of the others: drop it");
+  }
+
   // pandas and R write their row labels first and without a name, which pandas reads as "Unnamed: 0".
   const auto unnamed = [](const std::string& name) { return name.empty() || name.starts_with("Unnamed: "); };
   for (auto column = std::ranges::find_if_not(names, unnamed); column != names.end(); ++column) {

@@ -284,6 +284,7 @@ TEST(PrepareTable, ForgivesCaseAndSpacesUnlessAmbiguous) {
   EXPECT_TRUE(refused(text, {"'Ab' could mean column 2 or 3"}, {.targets = {"Ab"}}));
   EXPECT_TRUE(refused(text, {"no column is called 'y'", "'Body Mass', 'ab'"}));
   EXPECT_TRUE(refused("x,x,y\n1,2,a\n", {"column 1 or 2"}));
+  EXPECT_TRUE(refused(",1,2\n,3,4\n", {"column 1 is empty"}, {.targets = {"2"}}));
   EXPECT_TRUE(refused("1,2\n3,4\n", {"no header", "1 to 2"}));
   const TableEncoder encoder = prepare(read(text), {.targets = {"Body Mass"}}).encoder;
   EXPECT_TRUE(throws([&] { encoder.features({{"ab"}, {{"1"}}}); }, {"either of two"}));

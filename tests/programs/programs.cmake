@@ -11,6 +11,7 @@ lamina_program_test(setup)
 if(LAMINA_EXAMPLES)
   lamina_program_test(mnist MNIST=$<TARGET_FILE:mnist>)
   lamina_program_test(cifar10 CIFAR10=$<TARGET_FILE:cifar10>)
+  lamina_program_test(table TABLE=$<TARGET_FILE:table>)
   lamina_program_test(gradcheck GRADCHECK=$<TARGET_FILE:gradcheck>)
   lamina_program_test(images IMAGES=$<TARGET_FILE:images>)
   lamina_program_test(generative

@@ -51,7 +51,7 @@ std::vector<std::string> names_in(const std::string& list) {
 
 Model build(const Job& job, const TableEncoder& encoder) {
   const auto hidden = linear(64) | relu() | dropout(0.1);
-  Model model(input(encoder.inputs()) | hidden | hidden | linear(encoder.outputs()),
+  Model model(input(encoder.inputs()) | repeat(2, hidden) | linear(encoder.outputs()),
               support::start_device(job).get());
   encoder.store(model.metadata());
   return model;

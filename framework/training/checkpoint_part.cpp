@@ -2,6 +2,8 @@
 
 #include "framework/training/checkpoint_part.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 

@@ -1,5 +1,7 @@
 #include <lamina/training/fit.hpp>
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 

@@ -207,15 +207,18 @@ TEST(Checkpoint, AKillAtAnyMomentLeavesAWholeFile) {
   const Variable filler(Tensor::full({1 << 18}, 0));
   const Checkpoint state = Checkpoint().add("filler", filler);
   state.save(folder / "run");
+  const auto keep_saving = [&]() noexcept {
+    const std::span<float> cells(filler.buffer<float>().data(), 1 << 18);
+    while (true) {
+      std::ranges::fill(cells, cells[0] + 1);
+      state.save(folder / "run");
+    }
+  };
   std::mt19937 generator(1);
   for (int round = 0; round < 20; ++round) {
     const pid_t child = ::fork();
     ASSERT_GE(child, 0);
-    while (child == 0) {
-      const std::span<float> cells(filler.buffer<float>().data(), 1 << 18);
-      std::ranges::fill(cells, cells[0] + 1);
-      state.save(folder / "run");
-    }
+    if (child == 0) keep_saving();
     ::usleep(generator() % 30'000);
     ::kill(child, SIGKILL);
     ::waitpid(child, nullptr, 0);
@@ -441,11 +444,11 @@ TEST(Callbacks, TheBuiltInOnesSurviveAResume) {
     std::ifstream log(folder / "log");
     std::vector<std::string> rows;
     for (std::string row; std::getline(log, row);) rows.push_back(row.substr(0, row.rfind(',')));
-    EXPECT_EQ(rows, (std::vector<std::string>{
-                        "epoch,loss,accuracy,mae,rmse,validation_loss,validation_accuracy,validation_mae,"
-                        "validation_rmse",
-                        "1,8,,8,8,2,,2,2", "2,7,,7,7,1,,1,1", "3,6,,6,6,0,,0,0", "4,5,,5,5,1,,1,1",
-                        "5,4,,4,4,2,,2,2"}));
+    const std::string header =
+        "epoch,loss,accuracy,mae,rmse,validation_loss,validation_accuracy,validation_mae,"
+        "validation_rmse";
+    EXPECT_EQ(rows, (std::vector<std::string>{header, "1,8,,8,8,2,,2,2", "2,7,,7,7,1,,1,1", "3,6,,6,6,0,,0,0",
+                                              "4,5,,5,5,1,,1,1", "5,4,,4,4,2,,2,2"}));
   }
 }
 

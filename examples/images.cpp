@@ -23,6 +23,7 @@ struct Settings : support::Settings {
   bool skip_unreadable = false;
   bool no_flip = false;
   bool classify = false;
+  std::vector<std::string> photos = {};
 };
 
 const ImageFormat imagenet{
@@ -43,13 +44,13 @@ Model build(const std::string& network, const ImageDescription& images, const Mo
   return model;
 }
 
-void classify(const Settings& settings, const std::vector<std::string>& photos) {
-  if (settings.load.empty() || photos.empty())
+void classify(const Settings& settings) {
+  if (settings.load.empty() || settings.photos.empty())
     throw Error("to classify, give --load FILE --classify PHOTO...");
   const ImageDescription images = read_image_description(settings.load);
   Model model = build(read_metadata(settings.load)["network"], images, support::start_device(settings).get());
   model.load(settings.load);
-  for (const std::string& photo : photos) {
+  for (const std::string& photo : settings.photos) {
     const std::vector<double> scores = model.predict(read_image(photo, images.format)).to_vector<double>();
     const auto best = std::ranges::max_element(scores);
     double odds = 0;
@@ -144,8 +145,7 @@ int main(int argc, char** argv) {
   Settings settings{{.model = "small", .epochs = 15, .batch = 64}};
   support::Flags flags(
       "Trains a classifier on the JPEG and PNG files in a folder for each class (--data), or classifies "
-      "photos "
-      "with one (--load FILE --classify PHOTO...).");
+      "photos with one (--load FILE --classify PHOTO...).");
   support::add_flags(flags, settings, {"small", "resnet18"});
   flags.path("--from", settings.from,
              "Fine-tune a file from --save, or timm's ResNet-18; it decides the network");
@@ -154,11 +154,10 @@ int main(int argc, char** argv) {
   flags.toggle("--skip-unreadable", settings.skip_unreadable, "Leave out the files that can't be decoded");
   flags.toggle("--no-flip", settings.no_flip, "Don't train on mirror images, as for digits or signs");
   flags.path("--load", settings.load, "A file from --save, to classify with");
-  flags.toggle("--classify", settings.classify, "All that follows is a photo to classify");
-
-  char** const end = argv + argc;
-  char** const photos = std::min(std::find(argv, end, std::string("--classify")), end - 1) + 1;
-  return flags.run(static_cast<int>(photos - argv), argv, [&] {
-    settings.classify || !settings.load.empty() ? classify(settings, {photos, end}) : train(settings);
+  flags.toggle("--classify", settings.classify, "Classify photos instead of training");
+  flags.texts("PHOTO", settings.photos, "The files to classify");
+  return flags.run(argc, argv, [&] {
+    settings.classify || !settings.load.empty() || !settings.photos.empty() ? classify(settings)
+                                                                            : train(settings);
   });
 }

@@ -6,7 +6,6 @@
 
 #include <cmath>
 #include <map>
-#include <sstream>
 
 #include "examples/support/settings.hpp"
 
@@ -15,7 +14,8 @@ using namespace lamina;
 namespace {
 
 struct Job : support::Settings {
-  std::string targets = {}, drop = {}, categorical = {}, numeric = {}, task = "auto";
+  std::vector<std::string> targets = {}, drop = {}, categorical = {}, numeric = {};
+  std::string task = "auto";
   std::string separator = "auto", decimal = "auto", header = "auto";
   std::int64_t skip_lines = 0;
   std::string load = {}, predict = {}, output = "predictions.csv";
@@ -33,20 +33,6 @@ const std::map<std::string, std::optional<bool>> answers{{"auto", {}}, {"no", fa
 Table read(const Job& job, const std::string& file) {
   return read_table(file,
                     {marks.at(job.separator), marks.at(job.decimal), answers.at(job.header), job.skip_lines});
-}
-
-/// Names between commas, where "\," is a comma in a name.
-std::vector<std::string> names_in(const std::string& list) {
-  std::vector<std::string> names;
-  std::istringstream stream(list);
-  for (std::string name; std::getline(stream, name, ',');) {
-    if (names.empty() || !names.back().ends_with('\\')) {
-      names.push_back(name);
-    } else {
-      names.back().replace(names.back().size() - 1, 1, "," + name);
-    }
-  }
-  return names;
 }
 
 Model build(const Job& job, const TableEncoder& encoder) {
@@ -99,15 +85,6 @@ void print_results(const Model& model, const TableData& data, const Metrics& met
   }
 }
 
-/// A checkpoint of other columns could have the right shapes, and would bring its own encoder.
-void check_checkpoint(const Job& job, const Model& model) {
-  if (!std::filesystem::exists(job.checkpoint)) return;
-  for (const auto& entry : read_metadata(job.checkpoint)) {
-    if (entry.second == model.metadata().at("lamina.table")) return;
-  }
-  throw Error(job.checkpoint + ": this is no checkpoint of the same rows, columns and seed");
-}
-
 Model train(const Job& job, const Table& table, const TableData& data) {
   const TableTask task = data.encoder.task();
   const bool classifies = task == TableTask::classification, regresses = task == TableTask::regression;
@@ -120,7 +97,6 @@ Model train(const Job& job, const Table& table, const TableData& data) {
              fmt::join(data.encoder.targets(), ", "));
 
   Model model = build(job, data.encoder);
-  check_checkpoint(job, model);
   const Loss loss = classifies ? cross_entropy() : regresses ? mse() : binary_cross_entropy_with_logits();
   const std::int64_t steps = job.epochs * ((data.train.size() + job.batch - 1) / job.batch);
   const FitOptions run = support::resumable(
@@ -163,10 +139,10 @@ void run(const Job& job) {
     return;
   }
   const Table table = read(job, job.data);
-  const TableData data = prepare_table(table, {.targets = names_in(job.targets),
-                                               .drop = names_in(job.drop),
-                                               .categorical = names_in(job.categorical),
-                                               .numeric = names_in(job.numeric),
+  const TableData data = prepare_table(table, {.targets = job.targets,
+                                               .drop = job.drop,
+                                               .categorical = job.categorical,
+                                               .numeric = job.numeric,
                                                .task = tasks.at(job.task),
                                                .split = {.seed = static_cast<std::uint64_t>(job.seed)}});
   if (!job.predict.empty()) data.encoder.features(rows);  // throws now rather than after the training
@@ -180,11 +156,10 @@ int main(int argc, char** argv) {
   Job job{{.precision = "f32", .epochs = 40, .batch = 32}};
   support::Flags flags("Learns a column of a CSV or TSV file from the others, and predicts it for new rows.");
   flags.path("FILE", job.data, "The table to learn from; a fifth of its rows is held out");
-  flags.path("--target", job.targets,
-             "The column to predict: its name or, without a header, its number. Several go between commas");
-  flags.path("--drop", job.drop, "Columns to leave out");
-  flags.path("--categorical", job.categorical, "Columns to take as categories");
-  flags.path("--numeric", job.numeric, "Columns to take as numbers");
+  flags.texts("--target", job.targets, "The column to predict: its name or, without a header, its number");
+  flags.texts("--drop", job.drop, "A column to leave out");
+  flags.texts("--categorical", job.categorical, "A column to take as categories");
+  flags.texts("--numeric", job.numeric, "A column to take as numbers");
   flags.one_of("--task", job.task, "auto classifies text, and up to 10 different whole numbers",
                support::keys_of(tasks));
   flags.one_of("--separator", job.separator, "Between cells",

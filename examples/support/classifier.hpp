@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <lamina/data/train_and_test.hpp>
+#include <lamina/training/dataset.hpp>
 #include <lamina/training/fit.hpp>
 #include <lamina/training/report.hpp>
 

@@ -25,6 +25,10 @@ void Flags::path(const std::string& name, std::string& value, const std::string&
   app_->add_option(name, value, help)->type_name("PATH")->check(not_empty);
 }
 
+void Flags::texts(const std::string& name, std::vector<std::string>& values, const std::string& help) {
+  app_->add_option(name, values, help)->take_all()->allow_extra_args(!name.starts_with('-'))->default_str("");
+}
+
 void Flags::number(const std::string& name, std::int64_t& value, const std::string& help, std::int64_t least,
                    std::int64_t most) {
   // CLI11's own conversion reads 010 as octal, and clamps what overflows.

@@ -35,6 +35,8 @@ class Flags {
 
   void toggle(const std::string& name, bool& value, const std::string& help);
   void path(const std::string& name, std::string& value, const std::string& help);
+  /// May be given again. A name without dashes takes the arguments that follow no flag.
+  void texts(const std::string& name, std::vector<std::string>& values, const std::string& help);
   /// A `value` below `least` stands for a default that the program chooses later.
   void number(const std::string& name, std::int64_t& value, const std::string& help, std::int64_t least,
               std::int64_t most = std::numeric_limits<int>::max());

@@ -60,7 +60,7 @@ Faults faults_of(const CheckpointPart& part, const TensorFile& stored) {
     if (!stored.metadata.contains(key)) {
       note(key, "is missing");
     } else if (stored.metadata.at(key) != own) {
-      note(key, fmt::format("was {}, but is now '{}'", excerpt(stored.metadata.at(key)), own));
+      note(key, fmt::format("was {}, but is now {}", excerpt(stored.metadata.at(key)), excerpt(own)));
     }
   }
   if (stored.metadata.at("kind") != part.settings.at("kind")) return faults;

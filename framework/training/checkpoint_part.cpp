@@ -35,6 +35,10 @@ Checkpoint& Checkpoint::add(const std::string& name, const Model& model) {
   const std::vector<NamedVariable> state = model.state();
   CheckpointPart part{.variables = {{"random_key", self->random_key}}, .settings = {{"kind", "model"}}};
   for (const auto& [path, variable] : state) part.variables.push_back({"state/" + path, variable});
+  // Other classes or columns can have the same shapes.
+  for (const auto& [key, text] : self->metadata) {
+    if (key.starts_with("lamina.")) part.settings["metadata/" + key] = text;
+  }
   part.collect = [=](TensorFile& contents) {
     for (const auto& [key, text] : self->metadata) contents.metadata["metadata/" + key] = text;
     for (const auto& [path, variable] : state) {

@@ -16,8 +16,6 @@ std::int64_t next_default_seed() {
   return fn::mix(0x4c616d696e61, drawn++);
 }
 
-Tensor key_tensor(std::int64_t key) { return {Shape{}, std::vector{key}}; }
-
 void list_entries(const LayerNode& node, bool trained_only, std::vector<NamedVariable>& list) {
   for (const auto& [name, variable, trained, seed] : node.entries) {
     const bool wanted =
@@ -79,7 +77,7 @@ ModelState::ModelState(const ModelOptions& options, std::vector<Input> inputs, F
       seed(options.seed ? fn::mix(static_cast<std::int64_t>(*options.seed), 0) : next_default_seed()),
       inputs(std::move(inputs)),
       forward(std::move(forward)),
-      random_key(VariableState::adopt(key_tensor(seed).to(device))),
+      random_key(VariableState::adopt(scalar_tensor(seed).to(device))),
       prediction([this](const std::vector<Value>& values) { return run(values, Mode::eval); }) {
   for (const Input& input : this->inputs) {
     if (std::ranges::any_of(input.shape, [](std::int64_t size) { return size < 1; })) {
@@ -128,7 +126,7 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
 
 std::uint64_t ModelState::draw_seed() const {
   const std::int64_t key = fn::mix(random_key.to_vector<std::int64_t>()[0], 0);
-  random_key.set(key_tensor(key));
+  random_key.set(scalar_tensor(key));
   return key;
 }
 

@@ -27,7 +27,8 @@ class TableTest(ProgramTest):
 
     def train(self, targets, *flags):
         others = {"price", "=kind", "wide", "north"} - set(targets.split(","))
-        return self.table("houses.csv", "--target", targets, "--drop", ",".join(others), *flags)
+        columns = [f"--target={name}" for name in targets.split(",")] + [f"--drop={name}" for name in others]
+        return self.table(*columns, "houses.csv", *flags)
 
     def predictions(self, name="predictions.csv"):
         with open(self.folder / name, newline="") as file:
@@ -68,7 +69,7 @@ class TableTest(ProgramTest):
         self.assert_one_line_error(result, "short.csv", "'town'")
         self.assertEqual(result.stdout, "")
         self.assert_one_line_error(self.table("houses.csv"), "--target")
-        self.assert_one_line_error(self.table("houses.csv", "--target", r"a\,b"), "'a,b'", "'price'")
+        self.assert_one_line_error(self.table("houses.csv", "--target", "a,b"), "'a,b'", "'price'")
         self.assert_one_line_error(self.train("=kind", "--task", "regression"), "houses.csv: line ")
 
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include <lamina/data/train_and_test.hpp>
+#include <lamina/training/dataset.hpp>
 
 namespace lamina {
 

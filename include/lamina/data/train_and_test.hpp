@@ -1,3 +1,0 @@
-#pragma once
-
-#include <lamina/training/dataset.hpp>

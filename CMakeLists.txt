@@ -18,6 +18,7 @@ find_package(CUDAToolkit 13.0 QUIET)
 option(LAMINA_CUDA "Build the GPU backend" ${CUDAToolkit_FOUND})
 option(LAMINA_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(LAMINA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LAMINA_NATIVE "Use this machine's vector instructions; turn it off for a package" ON)
 option(LAMINA_WERROR "Treat warnings as errors" OFF)
 message(STATUS "Lamina: GPU backend ${LAMINA_CUDA}")
 
@@ -48,12 +49,19 @@ target_include_directories(lamina PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_include_directories(lamina SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(lamina PRIVATE
   Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB ${CSV_LIBRARY} ${EXIF_LIBRARY})
+# GCC 12 merges functions that differ only in what it has proved about their arguments, and so cuts loops short.
+target_compile_options(lamina PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
 # Renaming the namespace keeps our Eigen apart from a user's, which may be built with other flags.
-target_compile_definitions(lamina PRIVATE Eigen=LaminaEigen EIGEN_DONT_PARALLELIZE)
+target_compile_definitions(lamina PRIVATE Eigen=lamina_eigen EIGEN_DONT_PARALLELIZE)
 set_target_properties(lamina PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/kernels/*.cpp)
-set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "-march=native;-fno-math-errno;-fno-trapping-math")
+# Hidden, so that no inline function built with these flags stands in for a program's own copy.
+set(kernel_flags -fno-math-errno -fno-trapping-math -fvisibility=hidden)
+if(LAMINA_NATIVE)
+  list(APPEND kernel_flags -march=native $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mprefer-vector-width=512>)
+endif()
+set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${kernel_flags}")
 
 if(LAMINA_CUDA)
   include(cmake/cuda.cmake)

@@ -2,6 +2,8 @@
 
 #include <lamina/lamina.hpp>
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -53,6 +55,8 @@ struct Settings {
                                 "wide-mlp", "mobilenet", "transformer", "wide-transformer"};
   std::string device = "cuda";
   std::string precision = "bf16";
+  std::int64_t batch = 0;
+  std::int64_t threads = cpu_threads();
   bool wait = false;
   bool profile = false;
   bool predict = false;
@@ -90,6 +94,14 @@ Device device_of(const Settings& settings) {
   return settings.device == "cuda" ? Device::cuda() : Device::cpu();
 }
 
+/// What the allocator handed out on a GPU, and the whole process on the CPU.
+double peak_bytes(Device device) {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return device.is_cuda() ? static_cast<double>(device.memory().peak)
+                          : 1024.0 * static_cast<double>(usage.ru_maxrss);
+}
+
 /// From a sample on the host to its output on the host.
 void measure_prediction(const std::string& name, const Settings& settings) {
   const Model model = workloads.at(name).build(
@@ -120,7 +132,8 @@ void measure(const std::string& name, const Settings& settings) {
   const Clock::time_point started = Clock::now();
   device.reset_peak_memory();
   const Model model = work.build({.device = device, .precision = precision, .seed = 0});
-  Batches batches(random_samples(model.inputs()[0]), {.batch = work.batch, .device = device});
+  Batches batches(random_samples(model.inputs()[0]),
+                  {.batch = settings.batch > 0 ? settings.batch : work.batch, .device = device});
   Optimizer optimizer(work.rule, model);
   Step step([&] {
     const std::vector<Value> batch = batches.next();
@@ -155,7 +168,7 @@ void measure(const std::string& name, const Settings& settings) {
                        {"ready_s", rounded(ready, 1)},
                        {"parameters", support::count_parameters(model)},
                        {"loss", rounded(loss.item(), 3)},
-                       {"peak_mb", rounded(static_cast<double>(device.memory().peak) / 1e6, 0)}});
+                       {"peak_mb", rounded(peak_bytes(device) / 1e6, 0)}});
 }
 
 }  // namespace
@@ -166,10 +179,13 @@ int main(int argc, char** argv) {
   flags.some_of("--workloads", settings.workloads, "The networks to time", support::keys_of(workloads));
   flags.one_of("--device", settings.device, "Where they run", {"cpu", "cuda"});
   flags.one_of("--precision", settings.precision, "How they compute", support::precision_names());
+  flags.number("--batch", settings.batch, "Samples in a step, in place of each workload's own", 1);
+  flags.number("--threads", settings.threads, "Threads on the CPU", 1);
   flags.toggle("--wait", settings.wait, "Take turns with other processes, as bench/compare asks");
   flags.toggle("--profile", settings.profile, "Print each kernel's time on standard error");
   flags.toggle("--predict", settings.predict, "Time the prediction of one sample instead");
   return flags.run(argc, argv, [&] {
+    set_cpu_threads(static_cast<int>(settings.threads));
     for (const std::string& name : settings.workloads)
       (settings.predict ? measure_prediction : measure)(name, settings);
     // Exiting keeps the device busy, so it waits until the others have had their turns.

@@ -7,6 +7,7 @@
 #include "cpu/kernels/convolution.hpp"
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
+#include "framework/core/bytes.hpp"
 #include "framework/plan/depthwise.hpp"
 
 namespace lamina::detail::cpu {
@@ -17,64 +18,80 @@ class HostTarget final : public Target {
   Costs costs() const override { return {.spare_work = 2048, .unroll = 9, .overlap = 0}; }
 
   Engine engine(const Contraction& op, DType /*result*/, const StepOptions& options) const override {
-    // bf16 operands are rounded and then multiplied as floats, which gives a tensor core's products.
-    Engine engine{.operands = sum_type(op), .result = sum_type(op)};
-    engine.by_taps = engine.stores_padding = !options.plain && suits_taps(op.layout);
-    if (op.result == Role::filter)
-      engine.splits = std::clamp<std::int64_t>(op.layout.rows() / 1024, 1, thread_count());
-    return engine;
+    if (options.plain || !suits_taps(op.layout)) return convolution_engine(op, !options.plain);
+    return {.operands = sum_type(op), .by_taps = true, .stores_padding = true};
   }
 
   std::int64_t parts(const Task& task) const override {
-    const bool kept_side_suffices = task.kept() >= (task.folds_rows ? 8 * tile_capacity : 64);
-    return kept_side_suffices
-               ? 1
-               : std::clamp<std::int64_t>(std::min(task.body.size() >> 14, task.folded()), 1, 32);
+    const std::int64_t shares = task.folds_rows ? divide_up(task.kept(), tile_capacity) : task.kept();
+    const std::int64_t most = task.folds_rows ? task.folded() / 16 : task.folded() / tile_capacity;
+    return std::max<std::int64_t>(1, std::min(worthwhile_items(task.body) / shares, most));
   }
 };
+
+/// Independent loops, whose items the threads share out together.
+class Loops {
+ public:
+  void add(LoopKernel kernel) {
+    for (std::int64_t item = 0; item < kernel.items(); ++item) {
+      // Sorted by how far through its kernel each is, a thread keeps to the same part of every tensor.
+      items_.push_back(
+          {(static_cast<double>(item) + 0.5) / static_cast<double>(kernel.items()), kernels_.size(), item});
+    }
+    std::ranges::stable_sort(items_, {}, &Item::progress);
+    kernels_.push_back(std::move(kernel));
+  }
+  void operator()() const {
+    parallel_for(std::ssize(items_),
+                 [&](std::int64_t at) { kernels_[items_[at].kernel].run(items_[at].number); });
+  }
+
+ private:
+  struct Item {
+    double progress;
+    std::size_t kernel;
+    std::int64_t number;
+  };
+  std::vector<LoopKernel> kernels_;
+  std::vector<Item> items_;
+};
+
+std::function<void()> kernel_of(const Launch& launch, std::span<std::byte* const> addresses) {
+  const Task& first = launch.tasks.front();
+  if (first.custom) return first.custom->bind(addresses, Stream::main(Device::cpu()));
+  if (first.product) return convolution_kernel(first, addresses);
+  std::vector<Loops> stages;
+  for (std::size_t stage = 0; const Task& task : launch.tasks) {
+    stage = task.continues ? stage + 1 : 0;
+    if (stage == stages.size()) stages.emplace_back();
+    stages[stage].add(LoopKernel(task, addresses));
+  }
+  return [stages = std::move(stages)] {
+    for (const Loops& stage : stages) stage();
+  };
+}
 
 class Sequence final : public Executable {
  public:
   Sequence(const Plan& plan, const std::vector<std::byte*>& addresses) {
-    for (const Launch& launch : plan.launches) {
-      starts_.push_back(kernels_.size());
-      for (const Task& task : launch.tasks) {
-        if (task.custom) {
-          kernels_.push_back(task.custom->bind(addresses, Stream::main(Device::cpu())));
-          continue;
-        }
-        if (!task.product) {
-          kernels_.emplace_back(LoopKernel(task, addresses));
-          continue;
-        }
-        const Product& product = *task.product;
-        kernels_.emplace_back(
-            [&product, first = addresses[product.operands[0]], second = addresses[product.operands[1]],
-             result = addresses[product.result]] { convolve(product, first, second, result); });
-      }
-    }
+    for (const Launch& launch : plan.launches) launches_.push_back(kernel_of(launch, addresses));
   }
 
   void run(std::int64_t count) override {
     for (std::int64_t step = 0; step < count; ++step) {
-      for (const std::function<void()>& kernel : kernels_) kernel();
+      for (const std::function<void()>& launch : launches_) launch();
     }
   }
 
   double time(int launch) override {
     constexpr int repeats = 3;
-    const std::size_t end = launch + 1 < std::ssize(starts_) ? starts_[launch + 1] : kernels_.size();
     const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < repeats; ++i) {
-      for (std::size_t kernel = starts_[launch]; kernel < end; ++kernel) kernels_[kernel]();
-    }
+    for (int i = 0; i < repeats; ++i) launches_[launch]();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / repeats;
   }
 
  private:
-  std::vector<std::function<void()>> kernels_;
-  /// Each launch's first kernel.
-  std::vector<std::size_t> starts_;
+  std::vector<std::function<void()>> launches_;
 };
 
 class HostBackend final : public Backend {

@@ -2,115 +2,108 @@
 
 #include <algorithm>
 
-#include "cpu/thread_pool.hpp"
+#include <lamina/core/threads.hpp>
+
+#include "cpu/windows.hpp"
 #include "framework/core/bytes.hpp"
 
 namespace lamina::detail::cpu {
-namespace {
 
-/// Elements that are worth waking a thread for.
-constexpr std::int64_t least_share = 8192;
-
-Tile* thread_tiles(std::size_t count) {
-  thread_local std::vector<Tile> tiles;
-  if (tiles.size() < count) tiles.resize(count);
-  return tiles.data();
+std::int64_t worthwhile_items(const Program& body) {
+  constexpr std::int64_t least_instructions = 1 << 15;
+  return std::clamp<std::int64_t>(body.size() * (std::ssize(body.code) + 2) / least_instructions, 1,
+                                  4 * cpu_threads());
 }
-
-/// How many of `count` things, each `size` elements, one thread takes at a time.
-std::int64_t share_of(std::int64_t count, std::int64_t size) {
-  return std::max(divide_up(least_share, size), divide_up(count, std::int64_t{4} * thread_count()));
-}
-
-}  // namespace
 
 LoopKernel::LoopKernel(const Task& task, std::span<std::byte* const> addresses)
-    : task_(&task),
-      body_(task.body, addresses, task.body.row_loops),
-      finish_(task.finish, addresses, task.finish.loops()) {
+    : task_(&task), body_(task.body, addresses), finish_(task.finish, addresses) {
   for (const auto& [combine, value] : task.body.accumulations)
     folds_.push_back(fold_op(combine, task.body.code[value].dtype));
+  const std::int64_t wanted = divide_up(worthwhile_items(task.body), std::max<std::int64_t>(1, task.parts));
+  if (!task.accumulates()) {
+    shares_ = std::min(wanted, body_.tile_count());
+  } else if (!task.folds_rows) {
+    shares_ = std::clamp(wanted, divide_up(task.kept(), tile_capacity), task.kept());
+  } else if (task.kept() > tile_capacity) {
+    shares_ = body_.tile_count() / task.folded();
+  }
 }
 
-void LoopKernel::operator()() const {
-  const int tile = body_.tile_size();
+void LoopKernel::run(std::int64_t item) const {
+  const std::int64_t part = item / shares_;
+  const std::int64_t share = item % shares_;
   if (!task_->accumulates()) {
-    const std::int64_t size = task_->body.size();
-    const std::int64_t share = share_of(divide_up(size, tile), tile) * tile;
-    parallel_for(divide_up(size, share),
-                 [&](std::int64_t item) { map(item * share, std::min(size, (item + 1) * share)); });
-    return;
+    const Range tiles = Range::piece(share, shares_, body_.tile_count());
+    return Sweep(*this).run(body_.tile_start(tiles.first), body_.tile_start(tiles.end()));
   }
-  const std::int64_t kept = task_->kept();
-  const std::int64_t share =
-      task_->folds_rows ? tile : std::min<std::int64_t>(tile_capacity, share_of(kept, task_->folded()));
-  const std::int64_t shares = divide_up(kept, share);
-  parallel_for(task_->parts * shares, [&](std::int64_t item) {
-    const std::int64_t first = item % shares * share;
-    reduce(item / shares, first, static_cast<int>(std::min(share, kept - first)));
-  });
+  const std::int64_t width = task_->body.columns();
+  const Range folded = Range::piece(part, task_->parts, task_->folded());
+  Range kept = Range::piece(share, shares_, task_->kept());
+  if (task_->folds_rows && shares_ > 1)
+    kept = {body_.tile_start(share), body_.tile_start(share + 1) - body_.tile_start(share)};
+  const auto [rows, columns] = task_->folds_rows ? std::pair(folded, kept) : std::pair(kept, folded);
+  const Sweep sweep(*this, rows.first);
+  if (columns.count == width) sweep.run(rows.first * width, rows.end() * width);
+  for (std::int64_t row = rows.first; columns.count < width && row < rows.end(); ++row)
+    sweep.run(row * width + columns.first, row * width + columns.end());
+  sweep.finish(part, kept.first, kept.count);
 }
 
-void LoopKernel::map(std::int64_t first, std::int64_t end) const {
-  Tile* tiles = thread_tiles(body_.tiles_needed());
-  body_.prepare(tiles);
-  for (; first < end; first += body_.tile_size()) {
-    body_.run(tiles, first, static_cast<int>(std::min<std::int64_t>(body_.tile_size(), end - first)));
+LoopKernel::Sweep::Sweep(const LoopKernel& kernel, std::int64_t first_row, std::int64_t ahead)
+    : kernel_(&kernel), first_row_(first_row) {
+  thread_local std::vector<Tile> tiles;
+  thread_local std::vector<std::byte*> values;
+  const std::size_t count = kernel.folds_.size();
+  tiles.resize(
+      std::max(tiles.size(), count + std::max(kernel.body_.tiles_needed(), kernel.finish_.tiles_needed())));
+  values.resize(std::max<std::size_t>(
+      {values.size(), std::size_t(kernel.body_.registers()), std::size_t(kernel.finish_.registers())}));
+  totals_ = tiles.data();
+  frame_ = {totals_ + count, values.data(), ahead};
+  const Program& body = kernel.task_->body;
+  for (Tile* totals = totals_; const auto& [combine, value] : body.accumulations) {
+    const DType dtype = body.code[value].dtype;
+    fill(*totals++, Reduction{combine, 0}.identity(dtype), is_real(dtype) ? DType::f64 : DType::i64,
+         tile_capacity);
   }
+  kernel.body_.prepare(frame_);
 }
 
-void LoopKernel::reduce(std::int64_t part, std::int64_t first_kept, int kept) const {
-  const Program& program = task_->body;
-  const std::size_t count = folds_.size();
-  Tile* totals = thread_tiles(count + std::max(body_.tiles_needed(), finish_.tiles_needed()));
-  Tile* tiles = totals + count;
-  for (std::size_t i = 0; i < count; ++i) {
-    const DType dtype = program.code[program.accumulations[i].value].dtype;
-    fill(totals[i], Reduction{program.accumulations[i].combine, 0}.identity(dtype),
-         is_real(dtype) ? DType::f64 : DType::i64);
-  }
-  body_.prepare(tiles);
-
-  const int tile = body_.tile_size();
-  const std::int64_t columns = program.columns();
-  const auto sweep = [&](std::int64_t first, std::int64_t end) {
-    for (; first < end; first += tile) {
-      const int length = static_cast<int>(std::min<std::int64_t>(tile, end - first));
-      body_.run(tiles, first, length);
-      for (std::size_t i = 0; i < count; ++i) {
-        Tile& values = tiles[body_.tile_of(program.accumulations[i].value)];
-        if (task_->folds_rows) {
-          folds_[i].each(totals[i], values, length);
-          continue;
-        }
-        for (int done = 0; done < length;) {
-          const int stretch =
-              static_cast<int>(std::min<std::int64_t>(length - done, columns - (first + done) % columns));
-          folds_[i].all(totals[i], static_cast<int>((first + done) / columns - first_kept), values, done,
-                        stretch);
-          done += stretch;
-        }
+void LoopKernel::Sweep::run(std::int64_t first, std::int64_t end, std::byte* given) const {
+  const Task& task = *kernel_->task_;
+  const std::int64_t width = task.body.columns();
+  for (std::int64_t at = first; at < end;) {
+    const int count = kernel_->body_.run(frame_, at, end, &given, first);
+    for (std::size_t i = 0; i < kernel_->folds_.size(); ++i) {
+      const Fold& fold = kernel_->folds_[i];
+      const std::byte* values = frame_.values[task.body.accumulations[i].value];
+      if (task.folds_rows) {
+        fold.each(totals_[i], values, count);
+        continue;
       }
+      auto row = static_cast<int>(at / width - first_row_);
+      for (std::int64_t done = 0, room = width - at % width; done < count; done += std::exchange(room, width))
+        fold.all(totals_[i], row++, values, static_cast<int>(done),
+                 static_cast<int>(std::min(room, count - done)));
     }
-  };
-
-  const std::int64_t piece = round_up(divide_up(task_->folded(), task_->parts), task_->folds_rows ? 1 : tile);
-  const std::int64_t begin = std::min(task_->folded(), part * piece);
-  const std::int64_t end = std::min(task_->folded(), begin + piece);
-  const auto [top, bottom, left, right] = task_->folds_rows
-                                              ? std::array{begin, end, first_kept, first_kept + kept}
-                                              : std::array{first_kept, first_kept + kept, begin, end};
-  const bool whole_rows = right - left == columns;
-  if (whole_rows) sweep(top * columns, bottom * columns);
-  for (std::int64_t row = top; !whole_rows && row < bottom; ++row)
-    sweep(row * columns + left, row * columns + right);
-
-  finish_.prepare(tiles);
-  for (std::size_t i = 0; i < count; ++i) {
-    folds_[i].finish(tiles[TiledProgram::given_tile(static_cast<int>(i))], totals[i], kept,
-                     task_->folds_rows && whole_rows ? tile : kept);
+    at += count;
   }
-  finish_.run(tiles, part * task_->kept() + first_kept, kept);
+}
+
+void LoopKernel::Sweep::finish(std::int64_t part, std::int64_t first, std::int64_t count) const {
+  const Task& task = *kernel_->task_;
+  if (!task.accumulates()) return;
+  std::array<std::byte*, most_members> given{};
+  const bool whole_rows = task.folds_rows && count == task.kept();
+  for (std::size_t i = 0; i < kernel_->folds_.size(); ++i) {
+    kernel_->folds_[i].finish(totals_[i], static_cast<int>(count),
+                              whole_rows ? kernel_->body_.tile_size() : static_cast<int>(count));
+    given.at(i) = totals_[i].as();
+  }
+  kernel_->finish_.prepare(frame_);
+  const std::int64_t start = part * task.kept() + first;
+  for (std::int64_t at = start; at < start + count;)
+    at += kernel_->finish_.run(frame_, at, start + count, given.data(), start);
 }
 
 }  // namespace lamina::detail::cpu

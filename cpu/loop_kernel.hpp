@@ -5,20 +5,41 @@
 
 namespace lamina::detail::cpu {
 
-/// A task without a product: a map or a reduction, spread over the threads.
+/// A task's programs: a map or a reduction, cut into items that any thread can run.
 class LoopKernel {
  public:
   LoopKernel(const Task& task, std::span<std::byte* const> addresses);
-  void operator()() const;
+
+  std::int64_t items() const { return task_->parts * shares_; }
+  void run(std::int64_t item) const;
+
+  /// One thread's walk through some of the elements, with their totals. A thread has one at a time.
+  class Sweep {
+   public:
+    /// `first_row` is the first that it will total, if rows are kept. For `ahead`, see `TiledProgram::Frame`.
+    explicit Sweep(const LoopKernel& kernel, std::int64_t first_row = 0, std::int64_t ahead = 0);
+    /// `given` holds the product's elements, if the task has one.
+    void run(std::int64_t first, std::int64_t end, std::byte* given = nullptr) const;
+    /// Runs the task's finish on the totals, which are those of `part` from position `first` on.
+    void finish(std::int64_t part, std::int64_t first, std::int64_t count) const;
+
+   private:
+    const LoopKernel* kernel_;
+    std::int64_t first_row_;
+    Tile* totals_;
+    TiledProgram::Frame frame_;
+  };
 
  private:
-  void map(std::int64_t first, std::int64_t end) const;
-  void reduce(std::int64_t part, std::int64_t first_kept, int kept) const;
-
   const Task* task_;
   TiledProgram body_;
   TiledProgram finish_;
   std::vector<Fold> folds_;
+  /// Pieces of a map, or of the side that a reduction keeps.
+  std::int64_t shares_ = 1;
 };
+
+/// Into how many pieces a task's elements are worth cutting, for the threads that there are.
+std::int64_t worthwhile_items(const Program& body);
 
 }  // namespace lamina::detail::cpu

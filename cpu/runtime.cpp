@@ -1,11 +1,13 @@
 #include <malloc.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
 
+#include <lamina/core/threads.hpp>
+
 #include "cpu/backend.hpp"
-#include "cpu/thread_pool.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cpu {
@@ -14,14 +16,18 @@ namespace {
 /// Its pool is the C library's heap, and its queues run their work at once.
 class HostRuntime final : public Runtime {
  public:
-  std::string name() const override { return fmt::format("CPU, {} thread(s)", thread_count()); }
+  std::string name() const override { return fmt::format("CPU, {} thread(s)", cpu_threads()); }
   bool accelerates(Precision precision) const override {
     return precision == Precision::f32 || precision == Precision::f64;
   }
 
   std::byte* allocate(std::size_t bytes) override {
+    constexpr std::size_t huge_page = 2 << 20;
     void* memory = nullptr;
-    return posix_memalign(&memory, 256, bytes) == 0 ? static_cast<std::byte*>(memory) : nullptr;
+    if (posix_memalign(&memory, bytes < huge_page ? 256 : huge_page, bytes) != 0) return nullptr;
+    // Only a hint: kernels that stream several tensors at once then miss the page table less.
+    if (bytes >= huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
+    return static_cast<std::byte*>(memory);
   }
   void release(std::byte* memory) noexcept override { std::free(memory); }
   std::byte* allocate_pinned(std::size_t bytes) override { return allocate(bytes); }

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <exception>
@@ -13,8 +14,16 @@
 #include <xmmintrin.h>
 #endif
 
-namespace lamina::detail::cpu {
+#include <lamina/core/threads.hpp>
+
+#include "framework/core/fail.hpp"
+
+namespace lamina {
+namespace detail::cpu {
 namespace {
+
+constexpr int most_threads = 256;
+std::atomic<int> chosen_threads = 0;
 
 /// Adam's moments decay into denormals, which are several times slower.
 class FlushDenormals {
@@ -32,85 +41,115 @@ class FlushDenormals {
 
 /// Kernels follow each other within microseconds, so a thread spins for a while before it sleeps.
 void await_change(const std::atomic<int>& value, int old) {
-  const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+  const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
   while (value.load() == old) {
     if (std::chrono::steady_clock::now() > patience) value.wait(old);
   }
 }
 
+/// Each thread has a stretch of the items, so it meets the same data in kernel after kernel. When that is
+/// done, it helps with the others'.
 class Pool {
  public:
-  Pool() {
-    for (int i = 1; i < thread_count(); ++i) std::thread([this] { serve(); }).detach();
-  }
-
   /// False if another caller has the pool.
-  bool try_run(int count, Work work, const void* context) {
+  bool try_run(int count, int threads, Work work, const void* context) {
     const std::unique_lock lock(busy_, std::try_to_lock);
     if (!lock) return false;
+    for (; started_ < threads; ++started_) std::thread([this, own = started_] { serve(own); }).detach();
     work_ = work;
     context_ = context;
-    count_ = count;
-    unfinished_ = count;
-    unclaimed_ = count;
-    unclaimed_.notify_all();
-    drain();
+    unfinished_.store(count, std::memory_order_relaxed);
+    threads_.store(threads, std::memory_order_relaxed);
+    for (int thread = threads - 1; thread >= 0; --thread) {
+      Stretch& stretch = stretches_.at(thread);
+      stretch.end = std::int64_t{count} * (thread + 1) / threads;
+      stretch.unclaimed.store(static_cast<int>(stretch.end - std::int64_t{count} * thread / threads),
+                              std::memory_order_release);
+    }
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    for (int thread = 1; thread < threads; ++thread) stretches_.at(thread).unclaimed.notify_one();
+    drain(0);
     for (int left = unfinished_; left != 0; left = unfinished_) await_change(unfinished_, left);
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
     return true;
   }
 
  private:
-  [[noreturn]] void serve() {
+  struct alignas(64) Stretch {
+    std::atomic<int> unclaimed = 0;
+    std::int64_t end = 0;
+  };
+
+  [[noreturn]] void serve(int own) {
     [[maybe_unused]] const FlushDenormals flush;
     while (true) {
-      await_change(unclaimed_, 0);
-      drain();
+      await_change(stretches_.at(own).unclaimed, 0);
+      drain(own);
     }
   }
 
-  // The job can't end while an item is claimed, so its fields are read only after a claim.
-  void drain() {
-    for (int left = unclaimed_; left > 0;) {
-      if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-      try {
-        work_(context_, count_ - left);
-      } catch (...) {
-        const std::scoped_lock lock(failing_);
-        failure_ = std::current_exception();
+  // The job can't end before its claimed items are reported, so its fields are read only after a claim.
+  void drain(int own) {
+    int done = 0;
+    const int threads = std::max(own + 1, threads_.load());
+    for (int other = 0; other < threads; ++other) {
+      Stretch& stretch = stretches_.at((own + other) % threads);
+      for (int left = stretch.unclaimed; left > 0;) {
+        if (!stretch.unclaimed.compare_exchange_weak(left, left - 1)) continue;
+        try {
+          work_(context_, stretch.end - left);
+        } catch (...) {
+          const std::scoped_lock lock(failing_);
+          failure_ = std::current_exception();
+        }
+        ++done;
+        left = stretch.unclaimed;
       }
-      if (--unfinished_ == 0) unfinished_.notify_one();
-      left = unclaimed_;
     }
+    if (done > 0 && (unfinished_ -= done) == 0) unfinished_.notify_one();
   }
 
-  std::mutex busy_;
+  std::array<Stretch, most_threads> stretches_;
+  alignas(64) std::atomic<int> unfinished_ = 0;
+  alignas(64) std::atomic<int> threads_ = 1;
   Work work_ = nullptr;
   const void* context_ = nullptr;
-  int count_ = 0;
-  alignas(64) std::atomic<int> unclaimed_ = 0;
-  alignas(64) std::atomic<int> unfinished_ = 0;
+  int started_ = 1;
+  std::mutex busy_;
   std::mutex failing_;
   std::exception_ptr failure_;
 };
 
 }  // namespace
 
-int thread_count() {
-  static const int count = [] {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::max(1, CPU_COUNT(&allowed)) : 1;
-  }();
-  return count;
-}
-
 void run_parallel(std::int64_t count, Work work, const void* context) {
   [[maybe_unused]] const FlushDenormals flush;
-  if (count > 1 && std::in_range<int>(count)) {
+  if (const std::int64_t threads = std::min<std::int64_t>(count, cpu_threads());
+      threads > 1 && std::in_range<int>(count)) {
     static auto* const pool = new Pool;  // never destroyed: its threads end with the process
-    if (pool->try_run(static_cast<int>(count), work, context)) return;
+    if (pool->try_run(static_cast<int>(count), static_cast<int>(threads), work, context)) return;
   }
   for (std::int64_t item = 0; item < count; ++item) work(context, item);
 }
 
-}  // namespace lamina::detail::cpu
+}  // namespace detail::cpu
+
+int cpu_threads() {
+  static const int allowed = [] {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0
+               ? std::clamp(CPU_COUNT(&cores), 1, detail::cpu::most_threads)
+               : 1;
+  }();
+  const int chosen = detail::cpu::chosen_threads;
+  return chosen > 0 ? chosen : allowed;
+}
+
+void set_cpu_threads(int count) {
+  if (count < 0 || count > detail::cpu::most_threads)
+    detail::fail("the number of threads must be from 1 to {}, or 0 for the default, not {}",
+                 detail::cpu::most_threads, count);
+  detail::cpu::chosen_threads = count;
+}
+
+}  // namespace lamina

@@ -4,9 +4,6 @@
 
 namespace lamina::detail::cpu {
 
-/// The cores that this process may use.
-int thread_count();
-
 using Work = void (*)(const void* context, std::int64_t item);
 void run_parallel(std::int64_t count, Work work, const void* context);
 

@@ -2,129 +2,263 @@
 
 #include <algorithm>
 
+#include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cpu {
+namespace {
 
 using Kind = Instruction::Kind;
+/// Each loop at least doubles a size, which stays below 2^48.
+constexpr std::size_t most_loops = 50;
 
-TiledProgram::TiledProgram(const Program& program, std::span<std::byte* const> addresses,
-                           int first_periodic_loop) {
-  const std::vector<bool> invariant = find_invariants(program, first_periodic_loop);
-  assign_tiles(program, invariant);
+/// For each register, a bit for each loop that changes it.
+std::vector<std::uint64_t> dependences(const Program& program) {
+  std::vector<std::uint64_t> loops;
+  for (const Instruction& instruction : program.code) {
+    std::uint64_t bits = instruction.kind == Kind::given ? ~std::uint64_t{0} : 0;
+    const Strides& strides = instruction.access.strides;
+    for (std::size_t loop = 0; loop < strides.size(); ++loop)
+      bits |= std::uint64_t{strides[loop] != 0} << loop;
+    for (const Register x : instruction.reads()) bits |= x == none ? 0 : loops[x];
+    loops.push_back(bits);
+  }
+  return loops;
+}
+
+/// For each register, the last instruction that reads it. Stores and accumulations come after all.
+std::vector<Register> last_uses(const Program& program) {
+  const auto end = static_cast<Register>(program.code.size());
+  std::vector<Register> last(end, none);
+  const auto note = [&](const auto& reads, Register at) {
+    for (const Register read : reads) {
+      if (read != none) last[read] = at;
+    }
+  };
+  for (Register at = 0; at < end; ++at) note(program.code[at].reads(), at);
+  for (const auto& [access, value] : program.stores)
+    note(std::array{value, access.dynamic, access.guard}, end);
+  for (const Accumulation& accumulation : program.accumulations) note(std::array{accumulation.value}, end);
+  return last;
+}
+
+/// A store of `where(condition, new, what is there)` becomes a store of the new value under that guard.
+void guard_stores(Program& program, std::span<std::byte* const> addresses) {
+  for (auto& [access, value] : program.stores) {
+    const Instruction& choice = program.code[value];
+    if (choice.function != Fn::where || access.guard != none ||
+        program.code[choice.arguments[1]].dtype != choice.dtype)
+      continue;
+    const Instruction& old = program.code[choice.arguments[2]];
+    Access place = old.access;
+    if (old.kind != Kind::load ||
+        addresses[std::exchange(place.slot, access.slot)] != addresses[access.slot] || place != access)
+      continue;
+    access.guard = choice.arguments[0];
+    value = choice.arguments[1];
+  }
+  program.prune();
+}
+
+}  // namespace
+
+TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresses) {
+  guard_stores(program, addresses);
+  program.merge_loops();
+  // A loop of one turn on the outside leaves one to cut even if all others fit in a tile.
+  program.extents.insert(program.extents.begin(), 1);
+  Program::each_access(program, [](Access& access) { access.strides.insert(access.strides.begin(), 0); });
+  choose_tile(program);
+  const std::vector<std::uint64_t> loops = dependences(program);
+  const std::vector<Register> last_use = last_uses(program);
+  std::vector<bool> invariant;
+  for (const std::uint64_t bits : loops) invariant.push_back(bits % (std::uint64_t{1} << outer_.size()) == 0);
+  assign_tiles(last_use, program, invariant);
+  for (const std::uint64_t bits : loops)
+    varies_.push_back(bits >> (outer_.size() - (piece_ > 1 ? 1 : 0)) != 0);
+  for (const Store& store : program.stores) varies_[store.value] = true;
+  for (const Accumulation& accumulation : program.accumulations) varies_[accumulation.value] = true;
+
+  const auto access_op = [&](Move move, Register value, const Access& access, bool stores = false) {
+    std::uint64_t breaks = access.slot == none ? ~std::uint64_t{0} : 0;
+    for (const Register x : {access.dynamic, access.guard}) breaks |= x == none ? 0 : loops[x];
+    Operation operation = moving(move, value, access, program, breaks);
+    if (access.slot == none) return operation;
+    operation.memory = addresses[access.slot];
+    const DType dtype = program.code[value].dtype;
+    const bool whole = operation.pattern.length == tile_size() && operation.pattern.stride == 1 &&
+                       access.dynamic == none && (access.guard == none || (stores && !varies_[access.guard]));
+    if (whole && varies_[value] && !invariant[value] && size_of(dtype) >= 4)
+      operation.borrows = held_bytes(dtype);
+    return operation;
+  };
+  std::vector<Operation> stores;
+  for (const auto& [access, value] : program.stores)
+    stores.push_back(access_op(store_op(program.code[value].dtype), value, access, true));
+  const auto is_read_after = [&](Register at, const std::byte* memory) {
+    return std::ranges::any_of(first_numbers(program.code.size()), [&](Register load) {
+      return program.code[load].kind == Kind::load && addresses[program.code[load].access.slot] == memory &&
+             last_use[load] > at;
+    });
+  };
+
   for (Register at = 0; at < std::ssize(program.code); ++at) {
     const Instruction& instruction = program.code[at];
     std::vector<Operation>& operations = invariant[at] ? once_ : each_tile_;
+    if (invariant[at] && varies_[at]) invariants_.push_back({at, held_bytes(instruction.dtype)});
     if (instruction.kind == Kind::constant) {
-      constants_.emplace_back(tile_of_[at], &instruction);
+      constants_.emplace_back(at, instruction);
+    } else if (instruction.kind == Kind::given) {
+      givens_.push_back({at, held_bytes(instruction.dtype), instruction.number.integer});
     } else if (instruction.kind == Kind::apply) {
-      const DType operands =
-          program.code[instruction.arguments.at(info(instruction.function).arity - 1)].dtype;
-      Operation operation{tile_of_[at], apply_op(instruction.function, operands, instruction.dtype)};
-      if (operation.apply == nullptr)
-        fail("internal error: no {} from {} to {}", info(instruction.function).name, operands,
-             instruction.dtype);
-      std::ranges::transform(instruction.arguments, operation.arguments.begin(),
-                             [&](Register x) { return x == none ? 0 : tile_of_[x]; });
-      operations.push_back(operation);
-    } else if (instruction.kind != Kind::given) {
-      const Move move =
-          instruction.kind == Kind::load ? load_op(instruction.dtype) : index_op(instruction.dtype);
-      operations.push_back(moving(move, at, instruction.access, program, addresses));
+      // A result is computed straight into its memory, unless what it replaces is still needed.
+      const auto direct = std::ranges::find_if(stores, [&](const Operation& store) {
+        return store.value == at && store.borrows > 0 &&
+               (store.arguments[1] == none || invariant[store.arguments[1]]) &&
+               !is_read_after(at, store.memory);
+      });
+      if (direct != stores.end()) operations.push_back(*direct), stores.erase(direct);
+      operations.push_back(applying(program, at));
+    } else {
+      Operation& load = operations.emplace_back(
+          access_op(instruction.kind == Kind::load ? load_op(instruction.dtype) : index_op(instruction.dtype),
+                    at, instruction.access));
+      if (last_use[at] == std::ssize(program.code) &&
+          std::ranges::count(stores, load.memory, &Operation::memory) > 0)
+        load.borrows = 0;
     }
   }
-  for (const auto& [access, value] : program.stores) {
-    each_tile_.push_back(moving(store_op(program.code[value].dtype), value, access, program, addresses));
-  }
+  for (Operation& store : stores) store.borrows = 0, each_tile_.push_back(std::move(store));
 }
 
-std::vector<bool> TiledProgram::find_invariants(const Program& program, int first_periodic_loop) {
-  int first = program.loops();
-  while (first > first_periodic_loop && program.size(first - 1, program.loops()) <= tile_capacity) --first;
-  const auto period = static_cast<int>(program.size(first, program.loops()));
-  tile_size_ = static_cast<int>(std::min<std::int64_t>(program.size(), tile_capacity / period * period));
-
-  std::vector<bool> invariant;
-  for (const Instruction& instruction : program.code) {
-    const Strides& strides = instruction.access.strides;
-    const bool moves =
-        !strides.empty() && std::any_of(strides.begin(), strides.begin() + first, std::identity{});
-    const bool inherits =
-        std::ranges::any_of(instruction.reads(), [&](Register x) { return x != none && !invariant[x]; });
-    invariant.push_back(instruction.kind != Kind::given && !moves && !inherits);
-  }
-  return invariant;
+void TiledProgram::choose_tile(const Program& program) {
+  int cut = program.loops() - 1;
+  while (cut > 0 && inner_ * program.extents[cut] <= tile_capacity) inner_ *= program.extents[cut--];
+  size_ = program.size();
+  outer_.assign(program.extents.begin(), program.extents.begin() + cut + 1);
+  // Equal pieces, and whole vectors where a piece is all of a tile.
+  piece_ = divide_up(outer_.back(), divide_up(outer_.back(), tile_capacity / inner_));
+  if (inner_ == 1) piece_ = std::min(outer_.back(), round_up(piece_, 16));
+  pieces_ = divide_up(outer_.back(), piece_);
 }
 
-void TiledProgram::assign_tiles(const Program& program, const std::vector<bool>& invariant) {
-  const auto end = static_cast<Register>(program.code.size());
-  std::vector<Register> last_use(end, none);
-  for (Register at = 0; at < end; ++at) {
-    const Instruction& instruction = program.code[at];
-    if (instruction.kind == Kind::given)
-      tiles_needed_ = std::max(tiles_needed_, static_cast<int>(instruction.number.integer) + 1);
-    for (const Register read : instruction.reads()) {
-      if (read != none) last_use[read] = at;
-    }
-  }
-  for (const auto& [access, value] : program.stores) {
-    for (const Register read : {value, access.dynamic, access.guard}) {
-      if (read != none) last_use[read] = end;
-    }
-  }
-  for (const Accumulation& accumulation : program.accumulations) last_use[accumulation.value] = end;
-
+void TiledProgram::assign_tiles(std::vector<Register> last_use, const Program& program,
+                                const std::vector<bool>& invariant) {
   std::vector<int> free;
-  for (Register at = 0; at < end; ++at) {
-    const Instruction& instruction = program.code[at];
-    if (instruction.kind == Kind::given) {
-      tile_of_.push_back(given_tile(static_cast<int>(instruction.number.integer)));
-    } else if (invariant[at] || free.empty()) {
+  for (Register at = 0; at < std::ssize(program.code); ++at) {
+    if (invariant[at] || free.empty()) {
       tile_of_.push_back(tiles_needed_++);
     } else {
       tile_of_.push_back(free.back());
       free.pop_back();
     }
-    for (const Register read : instruction.reads()) {
+    for (const Register read : program.code[at].reads()) {
       if (read != none && !invariant[read] && last_use[read] == at)
         free.push_back(tile_of_[read]), last_use[read] = none;
     }
   }
 }
 
+TiledProgram::Operation TiledProgram::applying(const Program& program, Register value) const {
+  const auto& [kind, dtype, function, arguments, number, access] = program.code[value];
+  const DType operands = program.code[arguments.at(info(function).arity - 1)].dtype;
+  Operation operation{value, varies_[value], apply_op(function, operands, dtype), arguments};
+  if (operation.apply == nullptr)
+    fail("internal error: no {} from {} to {}", info(function).name, operands, dtype);
+  std::ranges::replace(operation.arguments, none, value);
+  std::ranges::transform(operation.arguments, operation.steps.begin(),
+                         [&](Register x) { return varies_[x] ? block_size : 0; });
+  return operation;
+}
+
 TiledProgram::Operation TiledProgram::moving(Move move, Register value, const Access& access,
-                                             const Program& program,
-                                             std::span<std::byte* const> addresses) const {
-  Walk walk{access.slot == none ? nullptr : addresses[access.slot], access.offset,
-            runs_of(program, access.strides, 0, program.loops()), program.index_type == DType::i64};
-  while (walk.runs.size() < 2) walk.runs.insert(walk.runs.begin(), {1, 0});
-  const auto tile = [&](Register x) { return x == none ? none : tile_of_[x]; };
-  return {.tile = tile(value),
+                                             const Program& program, std::uint64_t breaks) const {
+  const int cut = static_cast<int>(outer_.size()) - 1;
+  const auto extent = [&](int loop) { return loop == cut ? piece_ : program.extents[loop]; };
+  Pattern pattern{.stride = access.strides.back(),
+                  .starts = {0},
+                  .wide = program.index_type == DType::i64,
+                  .dynamic_varies = access.dynamic != none && varies_[access.dynamic],
+                  .guard_varies = access.guard != none && varies_[access.guard]};
+  int loop = program.loops() - 1;
+  for (; loop >= cut && (extent(loop) == 1 || ((breaks >> loop & 1) == 0 &&
+                                               access.strides[loop] == pattern.stride * pattern.length));
+       --loop)
+    pattern.length *= static_cast<int>(extent(loop));
+  for (; loop >= cut; --loop) {
+    const std::size_t inside = pattern.starts.size();
+    for (std::size_t i = 0; i < inside * (extent(loop) - 1); ++i)
+      pattern.starts.push_back(pattern.starts[i] + access.strides[loop]);
+  }
+  // What is the same all over is fetched for one block.
+  if (!varies_[value])
+    pattern = {access.slot == none ? 1 : block_size,
+               0,
+               std::vector<std::int64_t>(block_size),
+               pattern.wide,
+               false,
+               false};
+  return {.value = value,
+          .varies = varies_[value],
+          .arguments = {access.dynamic, access.guard},
           .move = move,
-          .walk = std::move(walk),
-          .dynamic = tile(access.dynamic),
-          .guard = tile(access.guard)};
+          .offset = access.offset,
+          .outer_strides = {access.strides.begin(), access.strides.begin() + cut + 1},
+          .pattern = std::move(pattern)};
 }
 
-void TiledProgram::prepare(Tile* tiles) const {
-  for (const auto& [tile, instruction] : constants_)
-    fill(tiles[tile], instruction->number, instruction->dtype);
-  execute(once_, tiles, 0, tile_size_);
+void TiledProgram::prepare(const Frame& frame) const {
+  for (int at = 0; at < registers(); ++at) frame.values[at] = frame.tiles[tile_of_[at]].as();
+  for (const auto& [value, instruction] : constants_)
+    fill(frame.tiles[tile_of_[value]], instruction.number, instruction.dtype,
+         varies_[value] ? tile_size() : block_size);
+  execute(once_, frame, std::array<std::int64_t, most_loops>{}.data(), 0, tile_size());
 }
 
-void TiledProgram::run(Tile* tiles, std::int64_t first, int count) const {
-  execute(each_tile_, tiles, first, count);
+int TiledProgram::run(const Frame& frame, std::int64_t first, std::int64_t end, std::byte* const* given,
+                      std::int64_t given_first) const {
+  std::array<std::int64_t, most_loops> counters;
+  std::int64_t rest = first / inner_;
+  for (std::size_t loop = outer_.size(); loop-- > 0; rest /= outer_[loop])
+    counters[loop] = rest % outer_[loop];
+  std::int64_t& turn = counters[outer_.size() - 1];
+  const auto passed = static_cast<int>(turn % piece_ * inner_ + first % inner_);
+  turn -= turn % piece_;
+  const auto count =
+      static_cast<int>(std::min(end - first, std::min(piece_, outer_.back() - turn) * inner_ - passed));
+
+  for (const Source& shared : invariants_)
+    frame.values[shared.value] =
+        frame.tiles[tile_of_[shared.value]].as() + std::int64_t{passed} * shared.bytes;
+  for (const auto& [value, bytes, which] : givens_)
+    frame.values[value] = given[which] + (first - given_first) * bytes;
+  execute(each_tile_, frame, counters.data(), passed, count);
+  return count;
 }
 
-void TiledProgram::execute(const std::vector<Operation>& operations, Tile* tiles, std::int64_t first,
-                           int count) {
-  const auto optional = [&](int tile) { return tile == none ? nullptr : tiles + tile; };
+void TiledProgram::execute(const std::vector<Operation>& operations, const Frame& frame,
+                           const std::int64_t* counters, int first, int count) const {
+  std::byte** const values = frame.values;
   for (const Operation& step : operations) {
+    const auto [a, b, c] = step.arguments;
+    const int size = step.varies ? count : block_size;
     if (step.apply != nullptr) {
-      step.apply(tiles[step.tile], tiles[step.arguments[0]], tiles[step.arguments[1]],
-                 tiles[step.arguments[2]], count);
+      step.apply(values[step.value],
+                 {{{values[a], step.steps[0]}, {values[b], step.steps[1]}, {values[c], step.steps[2]}}},
+                 size);
+      continue;
+    }
+    std::int64_t offset = step.offset;
+    for (std::size_t loop = 0; loop < outer_.size(); ++loop)
+      offset += counters[loop] * step.outer_strides[loop];
+    if (step.borrows > 0) {
+      const std::byte* next = step.memory + (offset + first + frame.ahead) * step.borrows;
+      for (int at = 0; frame.ahead > 0 && at < count * step.borrows; at += 64) __builtin_prefetch(next + at);
+      if (b == none || *reinterpret_cast<const std::int32_t*>(values[b]) != 0)
+        values[step.value] = step.memory + (offset + first) * step.borrows;
     } else {
-      step.move(step.walk, tiles[step.tile], optional(step.dynamic), optional(step.guard), first, count);
+      step.move(step.pattern, {step.memory, offset, values[step.value], a == none ? nullptr : values[a],
+                               b == none ? nullptr : values[b], step.varies ? first : 0, size});
     }
   }
 }

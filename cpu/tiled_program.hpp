@@ -7,42 +7,82 @@
 
 namespace lamina::detail::cpu {
 
-/// Runs a program an instruction at a time over tiles that stay in cache.
+/// Runs a program an instruction at a time over tiles that stay in cache. A tile is the innermost loops and a
+/// piece of the next, so each access walks every tile in the same pattern.
 class TiledProgram {
  public:
-  /// What varies only with the loops from `first_periodic_loop` on may be computed once for all tiles.
-  TiledProgram(const Program& program, std::span<std::byte* const> addresses, int first_periodic_loop);
+  TiledProgram(Program program, std::span<std::byte* const> addresses);
 
-  /// Elements in a full tile. `run` must start at multiples of the periodic loops' size, as this is one.
-  int tile_size() const { return tile_size_; }
+  /// Elements in a full tile.
+  int tile_size() const { return static_cast<int>(piece_ * inner_); }
+  std::int64_t tile_count() const { return size_ / (outer_.back() * inner_) * pieces_; }
+  std::int64_t tile_start(std::int64_t tile) const {
+    return (tile / pieces_ * outer_.back() + tile % pieces_ * piece_) * inner_;
+  }
   int tiles_needed() const { return tiles_needed_; }
-  int tile_of(Register value) const { return tile_of_[value]; }
-  /// Where the caller puts the kernel's own value `which`.
-  static int given_tile(int which) { return which; }
+  int registers() const { return static_cast<int>(tile_of_.size()); }
 
-  void prepare(Tile* tiles) const;
-  void run(Tile* tiles, std::int64_t first, int count) const;
+  /// One thread's memory for a program.
+  struct Frame {
+    Tile* tiles;
+    /// Where each register's values are now.
+    std::byte** values;
+    /// How many elements on the next run will start, if that is a jump which the hardware won't foresee.
+    std::int64_t ahead = 0;
+  };
+  /// Computes what all tiles share.
+  void prepare(const Frame& frame) const;
+  /// Runs from element `first` to the end of its tile, or to `end`, and returns how many those were. The
+  /// kernel's own values start at `given[which]` with element `given_first`.
+  int run(const Frame& frame, std::int64_t first, std::int64_t end, std::byte* const* given,
+          std::int64_t given_first) const;
 
  private:
   struct Operation {
-    int tile = none;
+    Register value;
+    bool varies = true;
     Apply apply = nullptr;
-    std::array<int, 3> arguments = {};
+    /// An access's are its dynamic offset and its guard.
+    std::array<Register, 3> arguments = {};
+    std::array<int, 3> steps = {};
     Move move = nullptr;
-    Walk walk = {};
-    int dynamic = none;
-    int guard = none;
+    std::byte* memory = nullptr;
+    std::int64_t offset = 0;
+    Strides outer_strides = {};
+    Pattern pattern = {};
+    /// If not 0, the register is pointed at the memory, whose elements have this many bytes, and nothing
+    /// moves.
+    int borrows = 0;
   };
-  std::vector<bool> find_invariants(const Program& program, int first_periodic_loop);
-  void assign_tiles(const Program& program, const std::vector<bool>& invariant);
+  struct Source {
+    Register value;
+    int bytes;
+    /// For the kernel's own values: which.
+    std::int64_t which = 0;
+  };
+  void choose_tile(const Program& program);
+  void assign_tiles(std::vector<Register> last_use, const Program& program,
+                    const std::vector<bool>& invariant);
+  Operation applying(const Program& program, Register value) const;
+  /// Runs end at the loops whose bits are set in `breaks`.
   Operation moving(Move move, Register value, const Access& access, const Program& program,
-                   std::span<std::byte* const> addresses) const;
-  static void execute(const std::vector<Operation>& operations, Tile* tiles, std::int64_t first, int count);
+                   std::uint64_t breaks) const;
+  void execute(const std::vector<Operation>& operations, const Frame& frame, const std::int64_t* counters,
+               int first, int count) const;
 
-  int tile_size_ = tile_capacity;
+  std::int64_t size_ = 1;
+  /// The loops around a tile, of which it has `piece_` turns of the last.
+  std::vector<std::int64_t> outer_;
+  std::int64_t piece_ = 1;
+  std::int64_t pieces_ = 1;
+  std::int64_t inner_ = 1;
   int tiles_needed_ = 0;
   std::vector<int> tile_of_;
-  std::vector<std::pair<int, const Instruction*>> constants_;
+  /// Whether a register fills its tile, rather than one block.
+  std::vector<bool> varies_;
+  std::vector<std::pair<Register, Instruction>> constants_;
+  std::vector<Source> invariants_;
+  std::vector<Source> givens_;
   std::vector<Operation> once_;
   std::vector<Operation> each_tile_;
 };

@@ -6,8 +6,11 @@ graph. compiled: torch.compile as well, which is the fastest that PyTorch gets.
 
 import argparse
 import json
+import resource
 import statistics
 import time
+import timeit
+from collections.abc import Callable
 
 import torch
 import turns
@@ -90,8 +93,21 @@ def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
     return net
 
 
-def measure(name: str, mode: str, device: str, precision: str, take_turns: bool) -> dict:
+def measure_prediction(name: str, mode: str) -> dict:
+    """One image on the CPU, in float. Here `graph` is a frozen TorchScript trace."""
+    sample = torch.randn(1, *WORKLOADS[name].input)
+    net = build(WORKLOADS[name].layers, torch.randn(2, *sample.shape[1:])).eval()
+    with torch.inference_mode():
+        predict: Callable = torch.compile(net) if mode == "compiled" else net
+        if mode == "graph":
+            predict = torch.jit.freeze(torch.jit.trace(net, sample))
+        times = timeit.repeat(lambda: predict(sample), number=1, repeat=201)
+    return {"peer": f"torch-{mode}", "workload": name, "predict_us": round(statistics.median(times) * 1e6, 1)}
+
+
+def measure(name: str, mode: str, device: str, precision: str, take_turns: bool, batch: int | None) -> dict:
     work, cuda = WORKLOADS[name], device == "cuda"
+    work = work._replace(batch=batch or work.batch)
     started = time.perf_counter()
     net = build(work.layers, torch.zeros(2, *work.input, dtype=torch.int64 if work.vocabulary else None))
     net = net.to(device, memory_format=torch.channels_last)
@@ -142,7 +158,8 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool)
         run()
     wait()
     ready = time.perf_counter() - started
-    peak_mb = round(torch.cuda.max_memory_allocated() / 1e6) if cuda else None
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak_mb = round((torch.cuda.max_memory_allocated() if cuda else resident) / 1e6)
     if take_turns:
         turns.wait_for_turn()
 
@@ -170,6 +187,8 @@ if __name__ == "__main__":
     parser.add_argument("--modes", nargs="+", default=["eager", "graph", "compiled"])
     parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
     parser.add_argument("--precision", default="bf16", choices=["f32", "tf32", "bf16"])
+    parser.add_argument("--batch", type=int, help="in place of each workload's own")
+    parser.add_argument("--predict", action="store_true", help="time one sample's prediction on the CPU")
     parser.add_argument("--wait", action="store_true", help=turns.HELP)
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = True
@@ -178,6 +197,10 @@ if __name__ == "__main__":
     for workload in args.workloads:
         for how in args.modes:
             torch.compiler.reset()
-            print(json.dumps(measure(workload, how, args.device, args.precision, args.wait)), flush=True)
+            if args.predict:
+                result = measure_prediction(workload, how)
+            else:
+                result = measure(workload, how, args.device, args.precision, args.wait, args.batch)
+            print(json.dumps(result), flush=True)
     if args.wait:
         turns.wait_for_the_others()

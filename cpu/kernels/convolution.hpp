@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <span>
 
 #include "framework/plan/plan.hpp"
 
 namespace lamina::detail::cpu {
 
-/// Any pass of any convolution, as im2col tiles around Eigen's matrix product.
-void convolve(const Product& product, const std::byte* first, const std::byte* second, std::byte* result);
+/// How `op` is cut up for the present number of threads.
+Engine convolution_engine(const Contraction& op, bool may_fuse);
+/// A function that runs the task's product, which is any pass of any convolution, and the program behind it.
+std::function<void()> convolution_kernel(const Task& task, std::span<std::byte* const> addresses);
 
 }  // namespace lamina::detail::cpu

@@ -1,9 +1,11 @@
 #include <Eigen/Core>
 #include <algorithm>
+#include <cstring>
 #include <type_traits>
+#include <unsupported/Eigen/SpecialFunctions>
 
+#include "cpu/kernels/panels.hpp"
 #include "cpu/kernels/tile_ops.hpp"
-#include "framework/core/bytes.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
@@ -29,25 +31,59 @@ struct Formula;
 LAMINA_FUNCTIONS(LAMINA_FORMULA)
 #undef LAMINA_FORMULA
 
-template <Fn function, class T, class Result>
-void apply(Tile& out, Tile& a, Tile& b, Tile& c, int count) {
-  Held<Result>* __restrict result = out.as<Held<Result>>();
-  const auto* x = a.as<std::conditional_t<function == Fn::where, std::int32_t, T>>();
-  const T* y = b.as<T>();
-  const T* z = c.as<T>();
-  if constexpr (function == Fn::exp && std::is_same_v<T, Result>) {
-    // Whole vectors only, so that an element's bits don't depend on its place in the tile.
-    using Array = Eigen::Array<T, Eigen::Dynamic, 1>;
-    const Eigen::Index padded = round_up(count, 16);
-    Eigen::Map<Array, Eigen::Aligned64>(result, padded) =
-        Eigen::Map<const Array, Eigen::Aligned64>(x, padded).exp();
-  } else if constexpr (info(function).arity == 1) {
-    for (int i = 0; i < count; ++i) result[i] = narrowed<Result>(Formula<function>::of(x[i]));
-  } else if constexpr (info(function).arity == 2) {
-    for (int i = 0; i < count; ++i) result[i] = narrowed<Result>(Formula<function>::of(x[i], y[i]));
+/// Functions that compilers leave scalar, and that Eigen has for whole vectors.
+template <Fn function, class T>
+constexpr bool by_vectors =
+    function == Fn::exp || (std::is_same_v<T, float> && (function == Fn::sigmoid || function == Fn::tanh ||
+                                                         function == Fn::erf || function == Fn::log));
+
+template <Fn function, class T>
+Vector<T> of_vector(Vector<T> x) {
+  const auto all = simd::pset1<Vector<T>>;
+  // Eigen clamps its arguments, which would lose a NaN.
+  const auto or_nan = [&](Vector<T> y) { return simd::pselect(simd::pcmp_eq(x, x), y, x); };
+  if constexpr (function == Fn::exp) return simd::pexp(x);
+  if constexpr (function == Fn::sigmoid)
+    return simd::pdiv(all(1), simd::padd(all(1), simd::pexp(simd::pnegate(x))));
+  if constexpr (function == Fn::tanh) return or_nan(simd::generic_fast_tanh_float(x));
+  if constexpr (function == Fn::erf)
+    return or_nan(simd::pmax(all(-1), simd::pmin(all(1), simd::generic_fast_erf_float(x))));
+  if constexpr (function == Fn::log) return simd::plog(x);
+}
+
+template <Fn function, class T, class Result, class First>
+[[gnu::always_inline]] inline void apply_block(Held<Result>* result, const First* x, const T* y, const T* z,
+                                               int count) {
+  if constexpr (by_vectors<function, T> && std::is_same_v<T, Result>) {
+    // A short block is made whole, so that an element's bits don't depend on its place in the tile.
+    std::array<T, block_size> whole{};
+    std::copy_n(x, count, whole.begin());
+    for (int at = 0; at < count; at += lanes<T>)
+      simd::pstoreu(&whole[at], of_vector<function, T>(simd::ploadu<Vector<T>>(&whole[at])));
+    std::copy_n(whole.begin(), count, result);
   } else {
-    for (int i = 0; i < count; ++i) result[i] = narrowed<Result>(Formula<function>::of(x[i], y[i], z[i]));
+#pragma GCC ivdep
+    for (int i = 0; i < count; ++i) {
+      if constexpr (info(function).arity == 1) result[i] = narrowed<Result>(Formula<function>::of(x[i]));
+      if constexpr (info(function).arity == 2)
+        result[i] = narrowed<Result>(Formula<function>::of(x[i], y[i]));
+      if constexpr (info(function).arity == 3)
+        result[i] = narrowed<Result>(Formula<function>::of(x[i], y[i], z[i]));
+    }
   }
+}
+
+template <Fn function, class T, class Result>
+void apply(void* out, const std::array<Operand, 3>& arguments, int count) {
+  const auto [a, b, c] = arguments;
+  auto* result = static_cast<Held<Result>*>(out);
+  const auto* x = static_cast<const std::conditional_t<function == Fn::where, std::int32_t, T>*>(a.values);
+  const auto* y = static_cast<const T*>(b.values);
+  const auto* z = static_cast<const T*>(c.values);
+  for (; count >= block_size;
+       count -= block_size, result += block_size, x += a.step, y += b.step, z += c.step)
+    apply_block<function, T, Result>(result, x, y, z, block_size);
+  if (count > 0) apply_block<function, T, Result>(result, x, y, z, count);
 }
 
 /// Only the pairs of types that graphs can hold are compiled.
@@ -74,26 +110,36 @@ Apply apply_op(DType operands, DType result) {
 template <Fn combine, class T>
 Fold fold_op() {
   using Total = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
-  return {.each =
-              [](Tile& totals, Tile& values, int count) {
-                Total* __restrict total = totals.as<Total>();
-                for (int i = 0; i < count; ++i)
-                  total[i] = Formula<combine>::of(total[i], Total{values.as<T>()[i]});
-              },
-          .all =
-              [](Tile& totals, int at, Tile& values, int first, int count) {
-                Total total = totals.as<Total>()[at];
-                for (int i = first; i < first + count; ++i)
-                  total = Formula<combine>::of(total, Total{values.as<T>()[i]});
-                totals.as<Total>()[at] = total;
-              },
-          .finish =
-              [](Tile& out, Tile& totals, int period, int count) {
-                Total* total = totals.as<Total>();
-                for (int i = count - 1; i >= period; --i)
-                  total[i - period] = Formula<combine>::of(total[i - period], total[i]);
-                for (int i = 0; i < period; ++i) out.as<T>()[i] = static_cast<T>(total[i]);
-              }};
+  const auto each = [](Tile& totals, const void* values, int count) {
+    Total* __restrict total = totals.as<Total>();
+    for (int i = 0; i < count; ++i)
+      total[i] = Formula<combine>::of(total[i], Total{static_cast<const T*>(values)[i]});
+  };
+  const auto all = [](Tile& totals, int at, const void* values, int first, int count) {
+    constexpr int ways = 16;
+    const T* value = static_cast<const T*>(values) + first;
+    Total total = totals.as<Total>()[at];
+    int done = 0;
+    if (count >= 2 * ways) {
+      std::array<Total, ways> partial;
+      std::copy_n(value, ways, partial.begin());
+      for (done = ways; done + ways <= count; done += ways) {
+        for (int i = 0; i < ways; ++i) partial[i] = Formula<combine>::of(partial[i], Total{value[done + i]});
+      }
+      for (const Total part : partial) total = Formula<combine>::of(total, part);
+    }
+    for (; done < count; ++done) total = Formula<combine>::of(total, Total{value[done]});
+    totals.as<Total>()[at] = total;
+  };
+  const auto finish = [](Tile& totals, int period, int count) {
+    Total* total = totals.as<Total>();
+    for (int i = count - 1; i >= period; --i)
+      total[i - period] = Formula<combine>::of(total[i - period], total[i]);
+    std::array<T, tile_capacity> converted;
+    for (int i = 0; i < period; ++i) converted[i] = static_cast<T>(total[i]);
+    std::memcpy(totals.as(), converted.data(), period * sizeof(T));
+  };
+  return {each, all, finish};
 }
 
 }  // namespace
@@ -105,9 +151,9 @@ Apply apply_op(Fn function, DType operands, DType result) {
   return choosers.at(static_cast<std::size_t>(function))(operands, result);
 }
 
-void fill(Tile& out, Number number, DType dtype) {
+void fill(Tile& out, Number number, DType dtype, int count) {
   with_tile_type(dtype, [&]<class T>(T) {
-    std::fill_n(out.as<T>(), tile_capacity,
+    std::fill_n(out.as<T>(), count,
                 is_real(dtype) ? static_cast<T>(number.real) : static_cast<T>(number.integer));
   });
 }

@@ -1,104 +1,108 @@
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/kernels/tile_ops.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
 
-/// Calls `visit(place in the tile, offset, stride, length)` for each stretch with a single stride.
-template <class Visit>
-void each_stretch(const Walk& walk, std::int64_t first, int count, Visit visit) {
-  const int levels = static_cast<int>(walk.runs.size());
-  const Run inner = walk.runs[levels - 1];
-  const Run outer = walk.runs[levels - 2];
-  for (int done = 0; done < count;) {
-    std::int64_t rest = first + done;
-    std::int64_t skip = rest % inner.extent;
-    rest /= inner.extent;
-    const std::int64_t stretches = outer.extent - rest % outer.extent;
-    std::int64_t offset = walk.offset;
-    for (int level = levels - 2; rest > 0; --level) {
-      offset += rest % walk.runs[level].extent * walk.runs[level].stride;
-      rest /= walk.runs[level].extent;
+/// Copies `count` elements, at least `Width`, in whole vectors: the last overlaps the one before. Runs of 8
+/// or more have a `Width` of 8.
+template <int Width, bool Repeats, class To, class From>
+void copy_run(To* __restrict to, const From* __restrict from, int count) {
+  const auto piece = [&](int at) {
+    if constexpr (std::is_same_v<To, From> && !Repeats) {
+      std::memcpy(to + at, from + at, Width * sizeof(To));
+    } else {
+      for (int i = 0; i < Width; ++i) (to + at)[i] = static_cast<To>(Repeats ? *from : (from + at)[i]);
     }
-    for (std::int64_t i = 0; i < stretches && done < count; ++i, skip = 0, offset += outer.stride) {
-      const int length = static_cast<int>(std::min<std::int64_t>(inner.extent - skip, count - done));
-      visit(done, offset + skip * inner.stride, inner.stride, length);
-      done += length;
-    }
-  }
+  };
+  piece(0);
+  for (int at = Width; Width == 8 && at < count - Width; at += Width) piece(at);
+  piece(count - Width);
 }
 
-/// Calls `visit(place in the tile, offset)` for each element whose guard holds.
-template <class Visit>
-void each_element(const Walk& walk, Tile* dynamic, Tile* guard, std::int64_t first, int count, Visit visit) {
-  each_stretch(walk, first, count, [&](int place, std::int64_t offset, std::int64_t stride, int length) {
-    for (int i = place; i < place + length; ++i, offset += stride) {
-      if (guard != nullptr && guard->as<std::int32_t>()[i] == 0) continue;
-      const std::int64_t extra = dynamic == nullptr ? 0
-                                 : walk.wide        ? dynamic->as<std::int64_t>()[i]
-                                                    : dynamic->as<std::int32_t>()[i];
-      visit(i, offset + extra);
-    }
-  });
-}
-
-template <class T>
-void index(const Walk& walk, Tile& values, Tile* /*dynamic*/, Tile* /*guard*/, std::int64_t first,
-           int count) {
-  each_stretch(walk, first, count, [&](int place, std::int64_t offset, std::int64_t stride, int length) {
-    for (int i = 0; i < length; ++i) values.as<T>()[place + i] = static_cast<T>(offset + i * stride);
-  });
-}
-
-template <class To, class From>
-void copy(To* __restrict to, std::int64_t to_stride, const From* __restrict from, std::int64_t from_stride,
-          int count) {
-  if (to_stride == 1 && from_stride == 1) {
-    for (int i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
-  } else if (to_stride == 1 && from_stride == 0) {
-    std::fill_n(to, count, static_cast<To>(*from));
-  } else {
-    for (int i = 0; i < count; ++i) to[i * to_stride] = static_cast<To>(from[i * from_stride]);
-  }
-}
-
-template <class T>
-void load(const Walk& walk, Tile& values, Tile* dynamic, Tile* guard, std::int64_t first, int count) {
-  const T* memory = reinterpret_cast<const T*>(walk.base);
-  Held<T>* held = values.as<Held<T>>();
-  if (guard != nullptr) std::fill_n(held, count, 0);
-  if (dynamic != nullptr || guard != nullptr) {
-    each_element(walk, dynamic, guard, first, count, [&](int i, std::int64_t at) { held[i] = memory[at]; });
+/// Calls `visit(place among the values, offset in memory, length)` for each run whose guard holds, and
+/// `skip(place, length)` for the others.
+template <class Visit, class Skip>
+void each_run(const Pattern& pattern, const Transfer& transfer, Visit visit, Skip skip) {
+  const int length = pattern.length;
+  const int count = transfer.count;
+  const std::int64_t* start = &pattern.starts[transfer.first == 0 ? 0 : transfer.first / length];
+  const int passed = transfer.first == 0 ? 0 : transfer.first % length;
+  const std::int64_t offset = transfer.offset;
+  const auto* guard = reinterpret_cast<const std::int32_t*>(transfer.guard);
+  const std::byte* dynamic = transfer.dynamic;
+  if (guard == nullptr && dynamic == nullptr && passed == 0) {
+    int place = 0;
+    for (; place + length <= count; place += length) visit(place, offset + *start++, length);
+    if (place < count) visit(place, offset + *start, count - place);
     return;
   }
-  each_stretch(walk, first, count, [&](int place, std::int64_t at, std::int64_t stride, int length) {
-    copy(held + place, 1, memory + at, stride, length);
-  });
+  for (int place = 0, skipped = passed; place < count; ++start, skipped = 0) {
+    const int own = std::min(length - skipped, count - place);
+    const std::int64_t extra =
+        dynamic == nullptr ? 0
+        : pattern.wide ? reinterpret_cast<const std::int64_t*>(dynamic)[pattern.dynamic_varies ? place : 0]
+                       : reinterpret_cast<const std::int32_t*>(dynamic)[pattern.dynamic_varies ? place : 0];
+    guard == nullptr || guard[pattern.guard_varies ? place : 0] != 0
+        ? visit(place, offset + *start + skipped * pattern.stride + extra, own)
+        : skip(place, own);
+    place += own;
+  }
+}
+
+template <class T, bool Stores>
+[[gnu::flatten]] void move(const Pattern& pattern, const Transfer& transfer) {
+  T* memory = reinterpret_cast<T*>(transfer.memory);
+  auto* held = reinterpret_cast<Held<T>*>(transfer.values);
+  const std::int64_t stride = pattern.stride;
+  const auto skip = [=](int place, int length) {
+    if (!Stores) std::fill_n(held + place, length, 0);
+  };
+  const auto one = [=](int place, std::int64_t at, int /*length*/) {
+    if constexpr (Stores) {
+      memory[at] = static_cast<T>(held[place]);
+    } else {
+      held[place] = static_cast<Held<T>>(memory[at]);
+    }
+  };
+  const auto singly = [=](int place, std::int64_t at, int length) {
+    for (int i = 0; i < length; ++i) one(place + i, at + i * stride, 1);
+  };
+  const auto by_vectors = [&]<int Width, bool Repeats>() {
+    const auto visit = [=](int place, std::int64_t at, int length) {
+      if (length < Width) return singly(place, at, length);
+      Stores ? copy_run<Width, false>(memory + at, held + place, length)
+             : copy_run<Width, Repeats>(held + place, memory + at, length);
+    };
+    each_run(pattern, transfer, visit, skip);
+  };
+  if (pattern.length == 1) return each_run(pattern, transfer, one, skip);
+  if (stride == 0 && !Stores)
+    return pattern.length < 8 ? by_vectors.template operator()<4, true>()
+                              : by_vectors.template operator()<8, true>();
+  if (stride != 1) return each_run(pattern, transfer, singly, skip);
+  pattern.length < 8 ? by_vectors.template operator()<4, false>()
+                     : by_vectors.template operator()<8, false>();
 }
 
 template <class T>
-void store(const Walk& walk, Tile& values, Tile* dynamic, Tile* guard, std::int64_t first, int count) {
-  T* memory = reinterpret_cast<T*>(walk.base);
-  const Held<T>* held = values.as<Held<T>>();
-  if (dynamic != nullptr || guard != nullptr) {
-    each_element(walk, dynamic, guard, first, count,
-                 [&](int i, std::int64_t at) { memory[at] = static_cast<T>(held[i]); });
-    return;
-  }
-  each_stretch(walk, first, count, [&](int place, std::int64_t at, std::int64_t stride, int length) {
-    copy(memory + at, stride, held + place, 1, length);
-  });
+void index(const Pattern& pattern, const Transfer& transfer) {
+  T* __restrict values = reinterpret_cast<T*>(transfer.values);
+  const std::int64_t* starts = &pattern.starts[transfer.first];
+  for (int i = 0, count = transfer.count; i < count; ++i)
+    values[i] = static_cast<T>(transfer.offset + starts[i]);
 }
 
 }  // namespace
 
 Move index_op(DType dtype) { return dtype == DType::i64 ? index<std::int64_t> : index<std::int32_t>; }
 Move load_op(DType dtype) {
-  return with_type(dtype, []<class T>(T) -> Move { return load<T>; });
+  return with_type(dtype, []<class T>(T) -> Move { return move<T, false>; });
 }
 Move store_op(DType dtype) {
-  return with_type(dtype, []<class T>(T) -> Move { return store<T>; });
+  return with_type(dtype, []<class T>(T) -> Move { return move<T, true>; });
 }
 
 }  // namespace lamina::detail::cpu

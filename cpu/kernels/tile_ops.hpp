@@ -12,13 +12,14 @@
 
 namespace lamina::detail::cpu {
 
-/// Elements in a tile: a few dozen tiles fit the first-level cache.
-inline constexpr int tile_capacity = 384;
+/// Elements in a tile: a dozen or two fit the first-level cache.
+inline constexpr int tile_capacity = 512;
 
+/// A little longer than it needs to be, so that tiles don't all start in the same sets of the cache.
 struct alignas(64) Tile {
-  std::array<std::byte, tile_capacity * sizeof(double)> bytes;
+  std::array<std::byte, tile_capacity * sizeof(double) + 320> bytes;
 
-  template <class T>
+  template <class T = std::byte>
   T* as() {
     return reinterpret_cast<T*>(bytes.data());
   }
@@ -27,23 +28,46 @@ struct alignas(64) Tile {
 template <class T>
 using Held = std::conditional_t<std::is_same_v<T, BFloat16>, float,
                                 std::conditional_t<sizeof(T) == 1, std::int32_t, T>>;
+constexpr int held_bytes(DType dtype) { return size_of(dtype) == 8 ? 8 : 4; }
 
-using Apply = void (*)(Tile& out, Tile& a, Tile& b, Tile& c, int count);
+/// A value that is the same all over a tile fills only this many of its elements.
+inline constexpr int block_size = 32;
+/// An argument, and how far to move in it for each block: `block_size`, or 0 if it is the same all over.
+struct Operand {
+  const void* values;
+  std::ptrdiff_t step;
+};
+/// `out` may be one of the arguments, but never overlaps one otherwise.
+using Apply = void (*)(void* out, const std::array<Operand, 3>& arguments, int count);
 /// `operands` is the type of the last argument.
 Apply apply_op(Fn function, DType operands, DType result);
-void fill(Tile& out, Number number, DType dtype);
+void fill(Tile& out, Number number, DType dtype, int count);
 
-/// Where an access finds the elements of a tile.
-struct Walk {
-  std::byte* base = nullptr;
-  std::int64_t offset = 0;
-  std::vector<Run> runs;
-  /// Whether `dynamic` holds i64 rather than i32.
+/// Where an access finds a tile's elements, from the tile's first: in runs of one length and stride. A guard
+/// or a dynamic offset is the same all along a run.
+struct Pattern {
+  int length = 1;
+  std::int64_t stride = 0;
+  std::vector<std::int64_t> starts;
+  /// Whether a dynamic offset is i64 rather than i32.
   bool wide = false;
+  /// Whether the dynamic offset, and the guard, change within a tile.
+  bool dynamic_varies = true;
+  bool guard_varies = true;
 };
-/// Moves elements `first` to `first + count` of the loops. `dynamic` and `guard` may be null.
-using Move = void (*)(const Walk& walk, Tile& values, Tile* dynamic, Tile* guard, std::int64_t first,
-                      int count);
+/// Elements `first` to `first + count` of a tile. `values`, `dynamic` and `guard` start at the first of
+/// those, and the last two may be null.
+struct Transfer {
+  std::byte* memory;
+  std::int64_t offset;
+  std::byte* values;
+  const std::byte* dynamic;
+  const std::byte* guard;
+  int first;
+  int count;
+};
+using Move = void (*)(const Pattern& pattern, const Transfer& transfer);
+/// Takes a pattern whose runs are single elements.
 Move index_op(DType dtype);
 Move load_op(DType dtype);
 Move store_op(DType dtype);
@@ -51,11 +75,11 @@ Move store_op(DType dtype);
 /// Totals are doubles or i64.
 struct Fold {
   /// totals[i] takes in values[i].
-  void (*each)(Tile& totals, Tile& values, int count);
+  void (*each)(Tile& totals, const void* values, int count);
   /// totals[at] takes in `count` values from `first` on.
-  void (*all)(Tile& totals, int at, Tile& values, int first, int count);
-  /// Combines the totals that are `period` apart, and converts them to the values' type.
-  void (*finish)(Tile& out, Tile& totals, int period, int count);
+  void (*all)(Tile& totals, int at, const void* values, int first, int count);
+  /// Combines the totals that are `period` apart, and converts them in place to the values' type.
+  void (*finish)(Tile& totals, int period, int count);
 };
 Fold fold_op(Fn combine, DType dtype);
 

@@ -10,6 +10,8 @@
 #include <csignal>
 #include <cstdio>
 
+#include <lamina/core/threads.hpp>
+
 namespace support {
 
 using namespace lamina;
@@ -47,6 +49,7 @@ void add_training_flags(Flags& flags, Settings& settings) {
     flags.number("--epochs", settings.epochs, "Passes over the training set", 1);
   }
   flags.number("--batch", settings.batch, "Samples in a step", 1);
+  flags.number("--threads", settings.threads, "Threads on the CPU; by default one for each core", 1, 256);
   flags.number("--seed", settings.seed, "Fixes the initial weights and every random choice", 0,
                std::numeric_limits<std::int64_t>::max());
 }
@@ -58,6 +61,7 @@ void add_run_flags(Flags& flags, Settings& settings) {
 }
 
 std::future<ModelOptions> start_device(const Settings& settings) {
+  set_cpu_threads(static_cast<int>(settings.threads));
   return std::async(std::launch::async, [settings] {
     const Device named = settings.device == "cuda" ? Device::cuda() : Device::cpu();
     const Device device = settings.device == "auto" ? Device::best() : named;

@@ -27,6 +27,7 @@ struct Settings {
   bool json = false;
   /// For the examples that count steps instead of epochs.
   std::int64_t steps = 0;
+  std::int64_t threads = 0;
   std::string checkpoint = {};
   std::string report = {};
 };

@@ -17,7 +17,7 @@
   X(cos, 1, 20) X(tanh, 1, 16) X(relu, 1, 1) X(sigmoid, 1, 16) X(add, 2, 1) \
   X(subtract, 2, 1) X(multiply, 2, 1) X(divide, 2, 6) X(maximum, 2, 1) X(minimum, 2, 1) \
   X(pow, 2, 60) X(less, 2, 1) X(less_equal, 2, 1) X(equal, 2, 1) X(not_equal, 2, 1) \
-  X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1) \
+  X(attains, 2, 3) X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1) \
   X(shuffle, 3, 40) X(expm1, 1, 20) X(erf, 1, 24) X(floor, 1, 8) X(round, 1, 8) \
   X(multiply_add, 3, 1)
 // clang-format on
@@ -155,6 +155,11 @@ LAMINA_SHARED bool equal(T a, T b) {
 template <class T>
 LAMINA_SHARED bool not_equal(T a, T b) {
   return a != b;
+}
+/// Whether `x` is the `extreme` of its kind, as NaN always is.
+template <class T>
+LAMINA_SHARED bool attains(T x, T extreme) {
+  return (x == extreme) | (x != x);  // NOLINT(misc-redundant-expression)
 }
 template <class T>
 LAMINA_SHARED bool both(T a, T b) {

@@ -56,9 +56,7 @@ Value positions(const Shape& shape, const Axes& axes, DType dtype) {
   return reshape(arange(counted.size(), dtype), counted);
 }
 
-Value attains(Value x, Value largest) {
-  return x == largest || x != x;  // NOLINT(misc-redundant-expression): NaN is the largest
-}
+Value attains(Value x, Value largest) { return elementwise(Fn::attains, DType::boolean, {x, largest}); }
 
 Value first_true(Value mask, const Axes& axes, DType dtype) {
   const Value position = positions(mask.shape(), axes, dtype);

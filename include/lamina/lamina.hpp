@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include <lamina/core/threads.hpp>
 #include <lamina/data/arrays.hpp>
 #include <lamina/data/augment.hpp>
 #include <lamina/data/cifar10.hpp>

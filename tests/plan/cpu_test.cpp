@@ -1,0 +1,174 @@
+// The CPU's kernels cut their work by its shape and by the number of threads. Whatever the cut, small
+// integers must give exactly what plain loops give.
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "tests/support.hpp"
+
+namespace lamina::test {
+namespace {
+
+class Threads {
+ public:
+  explicit Threads(int count) { set_cpu_threads(count); }
+  Threads(const Threads&) = delete;
+  Threads& operator=(const Threads&) = delete;
+  ~Threads() { set_cpu_threads(0); }
+};
+
+struct Geometry {
+  Shape input;
+  Shape filter;
+  int stride = 1;
+  int padding = 0;
+  int groups = 1;
+};
+
+/// The output and both gradients of a 2-D convolution, tap by tap in element-wise ops and sums.
+std::array<Value, 3> by_definition(const Geometry& geometry, Value x, Value w, Value upstream) {
+  const Shape out = upstream.shape();
+  const int side = geometry.padding;
+  const Value padded = pad(pad(x, 2, side, side), 3, side, side);
+  Value y = full(out, 0, x.dtype());
+  for (std::int64_t tap = 0; tap < geometry.filter[2] * geometry.filter[3]; ++tap) {
+    const std::array at{tap / geometry.filter[3], tap % geometry.filter[3]};
+    Value seen = padded;
+    for (const int axis : {2, 3})
+      seen = slice(seen, axis, at.at(axis - 2), at.at(axis - 2) + (out[axis] - 1) * geometry.stride + 1,
+                   geometry.stride);
+    const Value weights =
+        reshape(select(select(w, 3, at[1]), 2, at[0]), {geometry.groups, -1, geometry.filter[1], 1});
+    y = y +
+        reshape(sum(reshape(seen, {out[0], geometry.groups, 1, geometry.filter[1], -1}) * weights, 3), out);
+  }
+  const std::vector<Value> found = gradients(sum(y * upstream), {x, w});
+  return {y, found[0], found[1]};
+}
+
+void expect_exact(const Geometry& geometry, DType dtype) {
+  const ConvOptions options{
+      .stride = geometry.stride, .padding = geometry.padding, .groups = geometry.groups};
+  const auto passes = [&](bool defined) {
+    return [&, defined](Value x, Value w) {
+      const Value y = convolution(x, w, options);
+      const Value upstream = floor(2 * sin(reshape(arange(y.shape().size(), dtype), y.shape())));
+      const std::vector<Value> found = gradients(sum(y * upstream), {x, w});
+      const auto [out, dx, dw] =
+          defined ? by_definition(geometry, x, w, upstream) : std::array{y, found[0], found[1]};
+      // With a program and a sum for each channel behind each pass.
+      return std::array{relu(out - 1), sum(cast(out > 0, dtype), {0, 2, 3}), dx * x,
+                        sum(cast(dx > 0, dtype), {0, 2, 3}), dw};
+    };
+  };
+  const Tensor x = random_integers(geometry.input, -2, 2, 1, dtype);
+  const Tensor w = random_integers(geometry.filter, -1, 1, 2, dtype);
+  const Results expected = run_once(Device::cpu(), passes(true), x, w);
+  for (const int count : {1, 3, 16}) {
+    const Threads threads(count);
+    const Results found =
+        Step(passes(false), {.device = Device::cpu(), .plain = count == 3 && dtype == DType::f64})(x, w);
+    for (std::size_t i = 0; i < found.size(); ++i)
+      EXPECT_TRUE(same(found[i], expected[i]))
+          << "result " << i << " of " << geometry.input << " with " << geometry.filter << " on " << count;
+  }
+}
+
+TEST(Cpu, EveryCutOfAProductIsExact) {
+  const std::vector<Geometry> geometries{
+      {{37, 1, 28, 28}, {6, 1, 5, 5}, 1, 2},     // thin, and chunks of samples
+      {{2, 9, 61, 50}, {33, 9, 3, 2}, 2, 1},     // chunks of lines, and the phases of a stride
+      {{1, 3, 1, 9001}, {5, 3, 1, 3}, 3, 0},     // chunks of one line
+      {{50, 700, 1, 1}, {531, 700, 1, 1}},       // bands of channels, long sums and a staged source
+      {{2, 900, 1, 1}, {600, 900, 1, 1}},        // too few rows to pack the filter
+      {{1100, 20, 1, 1}, {520, 20, 1, 1}},       // more channels than a tile
+      {{5, 90, 6, 6}, {130, 90, 3, 3}, 1, 1},    // blocks of the weight gradient
+      {{9, 36, 9, 9}, {21, 12, 2, 3}, 1, 3, 3},  // groups, and windows that miss the input
+      {{70, 300, 1, 1}, {45, 20, 1, 1}, 1, 0, 15}};
+  for (const Geometry& geometry : geometries) expect_exact(geometry, DType::f32);
+  std::mt19937 random(1);
+  const auto from = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
+  for (int round = 0; round < 12; ++round) {
+    const int channels = from(1, 40);
+    expect_exact({{from(1, 20), channels, from(3, 14), from(3, 14)},
+                  {from(1, 70), channels, from(1, 3), from(1, 3)},
+                  from(1, 3),
+                  from(0, 2)},
+                 round % 2 == 0 ? DType::f64 : DType::f32);
+  }
+}
+
+TEST(Cpu, TilesOfAnyShapeMatchPlainLoops) {
+  const Threads threads(5);
+  std::mt19937 random(2);
+  for (int round = 0; round < 40; ++round) {
+    const auto size = [&] {
+      return std::array<std::int64_t, 8>{1, 2, 3, 5, 6, 13, 70, 530}.at(random() % 8);
+    };
+    const Shape shape{size() % 50, size(), size()};
+    const Tensor x = random_integers(shape, -9, 9, round, DType::f32);
+    const auto function = [&](Value v) {
+      const Value mixed = pad(slice(v, 2, 0, shape[2], 2), 2, 1, shape[2] - (shape[2] + 1) / 2 - 1, 7) +
+                          slice(v, 1, 0, 1) * v;
+      return std::array{transpose(mixed, 1, 2), sum(mixed, {0, 1}), amax(mixed, 2), sum(mixed, 1)};
+    };
+    if (shape[2] == 1) continue;
+    const std::vector<double> in = x.to_vector<double>();
+    std::vector<double> turned(in.size());
+    std::vector<double> columns(shape[2]);
+    std::vector<double> largest(shape[0] * shape[1], -1e9);
+    std::vector<double> middles(shape[0] * shape[2]);
+    for (std::int64_t i = 0; i < shape.size(); ++i) {
+      const std::int64_t c = i % shape[2];
+      const std::int64_t n = i / shape[2] / shape[1];
+      const double value =
+          (c > 0 && 2 * (c - 1) < shape[2] ? in[i + c - 2] : 7) + in[n * shape[1] * shape[2] + c] * in[i];
+      turned[(n * shape[2] + c) * shape[1] + i / shape[2] % shape[1]] = value;
+      columns[c] += value;
+      largest[i / shape[2]] = std::max(largest[i / shape[2]], value);
+      middles[n * shape[2] + c] += value;
+    }
+    const Results found = run_once(Device::cpu(), function, x);
+    for (std::size_t i = 0; const std::vector<double>& expected : {turned, columns, largest, middles})
+      EXPECT_TRUE(found[i++].to_vector<double>() == expected) << "result " << i << " of " << shape;
+  }
+}
+
+TEST(Cpu, VectorFunctionsKeepTheirDigitsAndTheirSpecialValues) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  std::vector<double> points{0, infinity, -infinity, std::nan(""), 1e-20, -1e-7, 1e30, -200};
+  for (int i = -400; i < 401; ++i) points.push_back(i / 37.0);
+  const auto all = [](Value x) { return std::array{exp(x), log(x), tanh(x), erf(x), sigmoid(x)}; };
+  const Tensor x = list_of(points, DType::f32);
+  const Results found = run_once(Device::cpu(), all, x);
+  const std::vector<double> in = x.to_vector<double>();
+  for (std::size_t which = 0; which < found.size(); ++which) {
+    const std::vector<float> values = found[which].to_vector<float>();
+    for (std::size_t i = 0; i < in.size(); ++i) {
+      const auto exact = static_cast<float>(std::array{std::exp(in[i]), std::log(in[i]), std::tanh(in[i]),
+                                                       std::erf(in[i]), 1 / (1 + std::exp(-in[i]))}
+                                                .at(which));
+      const bool close = values[i] == exact || std::abs(values[i] - exact) <= 8 * 0x1p-24 * std::abs(exact);
+      EXPECT_TRUE(std::isnan(exact) ? std::isnan(values[i]) : close)
+          << "function " << which << " of " << in[i] << " is " << values[i];
+    }
+  }
+}
+
+TEST(Cpu, OneCountOfThreadsRepeatsItsBits) {
+  const auto train = [] {
+    const Threads threads(7);
+    Model model(
+        input(3, 16, 16) | conv2d(12, 3) | batch_norm() | relu() | max_pool2d(2) | flatten() | linear(40),
+        {.device = Device::cpu(), .seed = 1});
+    fit(model, Dataset(random_tensor({192, 3, 16, 16}, 1, DType::f32), random_integers({192}, 0, 39, 2)),
+        cross_entropy(), Adam{}, {.batch = 64, .progress = false});
+    return snapshot(model);
+  };
+  EXPECT_TRUE(same(train(), train()));
+  EXPECT_TRUE(throws([] { set_cpu_threads(-1); }, {"threads", "-1"}));
+}
+
+}  // namespace
+}  // namespace lamina::test

@@ -66,6 +66,18 @@ set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${kernel_
 if(LAMINA_CUDA)
   include(cmake/cuda.cmake)
 endif()
+
+# Each folder compiles as one file, since most of a file's time goes into the headers that all share. Files that
+# hold an stb implementation, or have flags of their own, stay apart.
+set_target_properties(lamina PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources cuda_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME folder)
+  if(NOT source MATCHES "/(image_file|png)\\.cpp$")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endif()
+endforeach()
+
 if(LAMINA_EXAMPLES)
   add_subdirectory(examples)
   add_subdirectory(bench)

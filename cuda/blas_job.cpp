@@ -12,7 +12,7 @@ namespace lamina::detail::cuda {
 namespace {
 
 constexpr std::int64_t most_matrix_bytes = 128 << 20;
-constexpr unsigned threads = 256;
+constexpr unsigned moving_threads = 256;
 
 /// The data gradient's columns are partial sums, which keep the accumulators' digits.
 DType matrix_type(const Contraction& op, const Engine& engine) {
@@ -48,7 +48,7 @@ int lanes_of(const Product& product) {
                   static_cast<int>(16 / size_of(matrix_type(product.op, product.engine))));
 }
 
-std::string source_of(const Product& product) {
+std::string mover_source(const Product& product) {
   const Im2colLayout& layout = product.op.layout;
   if (layout.pointwise()) return "";
   const bool far = std::max<std::int64_t>(
@@ -60,8 +60,8 @@ std::string source_of(const Product& product) {
       "#include \"cuda/kernels/im2col.cuh\"\nusing namespace lamina;\n"
       "extern \"C\" __global__ void run(const void* from, void* to, i64 first_row, i64 rows) {{\n"
       "  {}<{}, {}, {}, {}>(from, to, first_row, rows);\n}}\n",
-      product.op.result == Role::input ? "col2im" : "im2col", cuda::source_of(layout), types,
-      lanes_of(product), far ? "i64" : "i32");
+      product.op.result == Role::input ? "col2im" : "im2col", source_of(layout), types, lanes_of(product),
+      far ? "i64" : "i32");
 }
 
 void enqueue(const Product& product, const JobContext& context) {
@@ -88,8 +88,8 @@ void enqueue(const Product& product, const JobContext& context) {
   if (context.module) kernel.emplace(*context.module, "run");
   const auto move = [&](const Matrix& from, const Matrix& to, std::int64_t elements, std::int64_t first,
                         std::int64_t rows) {
-    const auto blocks = static_cast<unsigned>(divide_up(elements / lanes_of(product), threads));
-    if (kernel) (*kernel)({blocks, threads, 0, context.stream}, from.data, to.data, first, rows);
+    const auto blocks = static_cast<unsigned>(divide_up(elements / lanes_of(product), moving_threads));
+    if (kernel) (*kernel)({blocks, moving_threads, 0, context.stream}, from.data, to.data, first, rows);
   };
 
   const std::int64_t chunk = chunk_rows(op, engine);
@@ -135,7 +135,7 @@ Engine blas_engine(const Contraction& op, DType result, const Hardware& hardware
 }
 
 Job blas_job(const Product& product) {
-  return {source_of(product), [product](const JobContext& context) { enqueue(product, context); }};
+  return {mover_source(product), [product](const JobContext& context) { enqueue(product, context); }};
 }
 
 }  // namespace lamina::detail::cuda

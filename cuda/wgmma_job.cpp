@@ -47,15 +47,15 @@ std::string wgmma_source(int columns, bool a_transposed, bool b_transposed) {
 }
 
 /// The parameters of `WgmmaGather`.
-struct GatherTiling {
+struct WideGatherTiling {
   int m = 0;
   int columns = 0;
   std::int64_t column_tiles = 0;
   std::int64_t row_blocks = 0;
 };
 
-GatherTiling tile_gather(const Sweep& sweep, const Hardware& hardware) {
-  GatherTiling best;
+WideGatherTiling tile_wide_gather(const Sweep& sweep, const Hardware& hardware) {
+  WideGatherTiling best;
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
   const std::int64_t steps = sweep.taps * divide_up(sweep.source_channels, 64);
   for (const auto& [m, columns] : {std::pair(2, 128), {1, 128}, {2, 64}, {1, 64}}) {
@@ -73,7 +73,7 @@ GatherTiling tile_gather(const Sweep& sweep, const Hardware& hardware) {
 }
 
 /// The parameters of `WgmmaFilter`.
-struct FilterTiling {
+struct WideFilterTiling {
   int groups = 0;
   int boxes = 0;
   std::int64_t box_tiles = 0;
@@ -81,8 +81,8 @@ struct FilterTiling {
   std::int64_t splits = 0;
 };
 
-FilterTiling tile_filter(const Sweep& sweep, const Hardware& hardware) {
-  FilterTiling best;
+WideFilterTiling tile_wide_filter(const Sweep& sweep, const Hardware& hardware) {
+  WideFilterTiling best;
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
   const int groups = sweep.target_channels > 64 ? 2 : 1;
   const std::int64_t filter_tiles = divide_up(sweep.target_channels, 64 * groups);
@@ -102,12 +102,12 @@ FilterTiling tile_filter(const Sweep& sweep, const Hardware& hardware) {
   return best;
 }
 
-Job gather_job(const Task& task, const Hardware& hardware) {
+Job wide_gather_job(const Task& task, const Hardware& hardware) {
   const Product& product = *task.product;
   const bool backward = product.op.result == Role::input;
   const Im2colLayout layout = layout_of(product.op);
   const Sweep sweep(layout, backward);
-  const GatherTiling tiling = tile_gather(sweep, hardware);
+  const WideGatherTiling tiling = tile_wide_gather(sweep, hardware);
   const int stage_bytes = (2 * tiling.m + tiling.columns / 64) * box_bytes;
   const int other_bytes = barrier_bytes + 128 * tiling.m * (2 * tiling.columns + 16);
   const int stages = std::min(most_stages, (hardware.shared_bytes - other_bytes) / stage_bytes);
@@ -132,10 +132,10 @@ Job gather_job(const Task& task, const Hardware& hardware) {
        }});
 }
 
-Job filter_job(const Product& product, const Hardware& hardware) {
+Job wide_filter_job(const Product& product, const Hardware& hardware) {
   const Im2colLayout layout = layout_of(product.op);
   const Sweep sweep(layout, false);
-  const FilterTiling tiling = tile_filter(sweep, hardware);
+  const WideFilterTiling tiling = tile_wide_filter(sweep, hardware);
   const int stage_bytes = (tiling.groups + tiling.boxes) * box_bytes;
   const int stages = std::min(5, (hardware.shared_bytes - barrier_bytes) / stage_bytes);
   return kernel_job(
@@ -169,20 +169,20 @@ Engine wgmma_engine(const Contraction& op, const Hardware& hardware) {
   const Sweep sweep(layout_of(op), op.result == Role::input);
   Engine engine{.kind = wgmma_kind, .operands = DType::bf16, .channel_multiple = 8};
   if (op.result == Role::filter) {
-    engine.splits = tile_filter(sweep, hardware).splits;
+    engine.splits = tile_wide_filter(sweep, hardware).splits;
   } else {
     engine.result = DType::bf16;
     engine.fuses = true;
     // A single warpgroup runs the program, at under half of a map's speed, hidden only by a long sum.
     engine.most_arithmetic = 24 + std::int64_t{sweep.taps} * sweep.source_channels / 32;
-    engine.sum_parts = tile_gather(sweep, hardware).row_blocks;
+    engine.sum_parts = tile_wide_gather(sweep, hardware).row_blocks;
   }
   return engine;
 }
 
 Job wgmma_job(const Task& task, const Hardware& hardware) {
-  return task.product->op.result == Role::filter ? filter_job(*task.product, hardware)
-                                                 : gather_job(task, hardware);
+  return task.product->op.result == Role::filter ? wide_filter_job(*task.product, hardware)
+                                                 : wide_gather_job(task, hardware);
 }
 
 }  // namespace lamina::detail::cuda

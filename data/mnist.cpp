@@ -14,8 +14,8 @@ namespace fs = std::filesystem;
 using detail::fail;
 using detail::LabelledImages;
 
-constexpr std::int64_t side = 28;
-constexpr int classes = 10;
+constexpr std::int64_t digit_side = 28;
+constexpr int digit_classes = 10;
 
 fs::path find_file(const fs::path& folder, std::string_view split, std::string_view kind, int rank) {
   std::vector<std::string> tried;
@@ -32,7 +32,7 @@ fs::path find_file(const fs::path& folder, std::string_view split, std::string_v
 Tensor read_pixels(const fs::path& path) {
   const Tensor pixels = read_idx(path);
   const Shape& shape = pixels.shape();
-  if (pixels.dtype() != DType::u8 || shape.rank() != 3 || shape.erased(0) != Shape{side, side}) {
+  if (pixels.dtype() != DType::u8 || shape.rank() != 3 || shape.erased(0) != Shape{digit_side, digit_side}) {
     fail("{}: expected u8 images [n, 28, 28], but it holds {} {}", path.string(), pixels.dtype(), shape);
   }
   if (shape[0] == 0) fail("{}: it holds no images", path.string());
@@ -49,9 +49,9 @@ Tensor read_labels(const fs::path& path) {
   const Buffer<int>& values = labels.buffer<int>();
   for (std::size_t sample = 0; sample < values.size(); ++sample) {
     const int label = values.data()[sample];
-    if (label < 0 || label >= classes) {
+    if (label < 0 || label >= digit_classes) {
       fail("{}: label {} of sample {} is out of range: it must be from 0 to {}", path.string(), label, sample,
-           classes - 1);
+           digit_classes - 1);
     }
   }
   return labels;

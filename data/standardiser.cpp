@@ -10,7 +10,7 @@ namespace lamina::detail {
 namespace {
 
 using Histogram = std::array<std::int64_t, 256>;
-using Table = std::array<float, 256>;
+using Levels = std::array<float, 256>;
 
 Histogram count_levels(const Tensor& pixels, std::int64_t channel) {
   const Shape& shape = pixels.shape();
@@ -33,7 +33,7 @@ Histogram count_levels(const Tensor& pixels, std::int64_t channel) {
 }
 
 /// What each level becomes. The deviation is the unbiased one, as `torch.std` gives.
-Table standardised_levels(const Histogram& counts) {
+Levels standardised_levels(const Histogram& counts) {
   double count = 0;
   double sum = 0;
   for (int level = 0; level < 256; ++level) {
@@ -44,7 +44,7 @@ Table standardised_levels(const Histogram& counts) {
   double squares = 0;
   for (int level = 0; level < 256; ++level) squares += counts[level] * (level - mean) * (level - mean);
   const double deviation = squares > 0 ? std::sqrt(squares / (count - 1)) : 1;
-  Table table{};
+  Levels table{};
   for (int level = 0; level < 256; ++level) table[level] = static_cast<float>((level - mean) / deviation);
   return table;
 }
@@ -64,7 +64,7 @@ Dataset Standardiser::operator()(const LabelledImages& images) const {
   float* to = reals.buffer<float>().data();
   for_ranges(shape[0] * shape[1], [&](std::int64_t first, std::int64_t last) {
     for (std::int64_t plane = first; plane < last; ++plane) {
-      const Table& table = tables_[plane % shape[1]];
+      const Levels& table = tables_[plane % shape[1]];
       std::transform(from + plane * area, from + (plane + 1) * area, to + plane * area,
                      [&](std::uint8_t level) { return table[level]; });
     }

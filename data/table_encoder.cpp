@@ -22,15 +22,17 @@ namespace {
 
 using namespace detail;
 
-constexpr const char* key = "lamina.table";
-constexpr int version = 1;
+constexpr const char* table_key = "lamina.table";
+constexpr int table_version = 1;
 constexpr std::array<const char*, 3> task_names{"classification", "regression", "multi_label"};
 
 TableEncoding parse(const std::map<std::string, std::string>& metadata) {
-  if (!metadata.contains(key)) fail("the model's metadata has no '{}': it wasn't saved for a table", key);
+  if (!metadata.contains(table_key))
+    fail("the model's metadata has no '{}': it wasn't saved for a table", table_key);
   try {
-    const auto json = nlohmann::json::parse(metadata.at(key));
-    if (json.at("version").get<double>() > version) fail("'{}' was saved by a newer release of Lamina", key);
+    const auto json = nlohmann::json::parse(metadata.at(table_key));
+    if (json.at("version").get<double>() > table_version)
+      fail("'{}' was saved by a newer release of Lamina", table_key);
     const auto task = std::ranges::find(task_names, json.at("task").get<std::string>());
     TableEncoding encoding{static_cast<TableTask>(task - task_names.begin()), json.at("features"),
                            json.at("targets"), json.at("numbered_columns")};
@@ -45,11 +47,11 @@ TableEncoding parse(const std::map<std::string, std::string>& metadata) {
     if (task == task_names.end() || encoding.features.empty() || encoding.targets.empty() ||
         (classifies && encoding.targets.size() > 1) || !std::ranges::all_of(encoding.features, is_sound) ||
         !std::ranges::all_of(encoding.targets, suits_task)) {
-      fail("'{}' is damaged: its task and columns don't fit together", key);
+      fail("'{}' is damaged: its task and columns don't fit together", table_key);
     }
     return encoding;
   } catch (const nlohmann::json::exception& error) {
-    fail("'{}' is damaged: {}", key, error.what());
+    fail("'{}' is damaged: {}", table_key, error.what());
   }
 }
 
@@ -92,13 +94,13 @@ TableEncoder::TableEncoder(TableEncoding encoding)
     : encoding_(std::make_shared<TableEncoding>(std::move(encoding))) {}
 
 void TableEncoder::store(std::map<std::string, std::string>& metadata) const {
-  const nlohmann::json json{{"version", version},
+  const nlohmann::json json{{"version", table_version},
                             {"task", task_names[static_cast<int>(task())]},
                             {"features", encoding_->features},
                             {"targets", encoding_->targets},
                             {"numbered_columns", encoding_->numbered_columns}};
   try {
-    metadata.insert_or_assign(key, json.dump());
+    metadata.insert_or_assign(table_key, json.dump());
   } catch (const nlohmann::json::exception& error) {
     fail("a table's names and categories must be UTF-8: {}", error.what());
   }

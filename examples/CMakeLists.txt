@@ -15,5 +15,6 @@ target_link_libraries(lamina_program_support
 foreach(example IN ITEMS cifar10 custom_op gan gradcheck images mnist table transformer vae)
   add_executable(${example} ${example}.cpp)
   lamina_own_target(${example})
+  target_compile_options(${example} PRIVATE -O1) # they only trace; the library does the work
   target_link_libraries(${example} PRIVATE lamina_program_support)
 endforeach()

@@ -22,7 +22,7 @@ using detail::fail;
 using detail::StoredType;
 
 constexpr std::string_view magic = "\x93NUMPY";
-constexpr std::uint64_t max_header_bytes = 65'535;
+constexpr std::uint64_t longest_npy_header = 65'535;
 
 struct Header {
   std::string_view descr;
@@ -104,7 +104,7 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-std::string read_header(detail::InputFile& file) {
+std::string read_npy_header(detail::InputFile& file) {
   const std::string start = file.read_text(std::min<std::uint64_t>(magic.size(), file.remaining()));
   if (start.starts_with("PK")) fail("this is a zip archive, as .npz files are: unzip it to get .npy files");
   if (start != magic) fail("not an npy file");
@@ -112,13 +112,14 @@ std::string read_header(detail::InputFile& file) {
   const std::uint64_t minor = file.read_number(1);
   if (major < 1 || major > 3) fail("npy version {}.{} isn't supported", major, minor);
   const std::uint64_t length = file.read_number(major == 1 ? 2 : 4);
-  if (length > max_header_bytes) fail("the header has {} bytes; the limit is {}", length, max_header_bytes);
+  if (length > longest_npy_header)
+    fail("the header has {} bytes; the limit is {}", length, longest_npy_header);
   return file.read_text(length);
 }
 
 /// Reads up to the first element, and checks that all of them are there.
 detail::NpyArray read_array(detail::InputFile& file) {
-  const std::string text = read_header(file);
+  const std::string text = read_npy_header(file);
   auto [descr, fortran_order, shape] = HeaderParser(text).parse();
   const std::endian order = descr.starts_with('>') ? std::endian::big : std::endian::little;
   if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);

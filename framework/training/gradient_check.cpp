@@ -67,8 +67,9 @@ std::vector<Tensor> random_inputs(const Model& model, std::int64_t batch, std::u
   for (const Input& input : model.inputs()) {
     const Shape shape = input.shape.inserted(0, batch);
     // Zero is the only index that is sure to be in range.
-    tensors.push_back(input.indices ? Tensor::full(shape, 0, DType::i32)
-                                    : uniform(-1, 1)(shape, key_for(seed, Draw::inputs, tensors.size())));
+    tensors.push_back(input.indices
+                          ? Tensor::full(shape, 0, DType::i32)
+                          : lamina::uniform(-1, 1)(shape, key_for(seed, Draw::inputs, tensors.size())));
   }
   return tensors;
 }

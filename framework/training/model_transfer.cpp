@@ -20,8 +20,8 @@ namespace {
 using detail::fail;
 using Tensors = std::map<std::string, Tensor>;
 
-constexpr const char* version_key = "lamina.weights_version";
-constexpr const char* version = "1";
+constexpr const char* weights_version_key = "lamina.weights_version";
+constexpr const char* weights_version = "1";
 
 Tensors tensors_of(const Model& model) {
   Tensors tensors;
@@ -125,7 +125,7 @@ void blend(const Variable& own, Value other, Value share) {
 void Model::save(const std::filesystem::path& path) const {
   TensorFile file{tensors_of(*this), metadata()};
   file.metadata["format"] = "pt";
-  file.metadata[version_key] = version;
+  file.metadata[weights_version_key] = weights_version;
   write_safetensors(path, file);
 }
 
@@ -134,9 +134,9 @@ Skipped Model::load(const std::filesystem::path& path, const LoadOptions& option
     fail("load: call it between steps; a step's function runs only while it is traced");
   // The version comes first: a later one may hold tensors that this one can't read.
   std::map<std::string, std::string> text = read_metadata(path);
-  if (const auto stored = text.extract(version_key); stored && stored.mapped() != version) {
+  if (const auto stored = text.extract(weights_version_key); stored && stored.mapped() != weights_version) {
     fail("{}: its weights have format version {}, but this Lamina reads only version {}", path.string(),
-         detail::excerpt(stored.mapped()), version);
+         detail::excerpt(stored.mapped()), weights_version);
   }
   if (text.contains("lamina.checkpoint_version")) {
     fail(

@@ -73,7 +73,8 @@ std::string to_string(const Summary& summary) {
   std::vector<Row> rows{{"layer", "type", "output", "parameters", "FLOPs"}};
   for (const Summary::Layer& layer : summary.layers) {
     std::string outputs;
-    for (const Shape& shape : layer.outputs) outputs += (outputs.empty() ? "" : " ") + to_string(shape);
+    for (const Shape& shape : layer.outputs)
+      outputs.append(outputs.empty() ? "" : " ").append(to_string(shape));
     rows.push_back({layer.path, layer.type, outputs, count(layer.parameters), count(layer.flops)});
   }
   rows.push_back({"total", "", "", count(summary.parameters), count(summary.flops)});

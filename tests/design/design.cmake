@@ -25,6 +25,9 @@ if(NOT BUILD_SHARED_LIBS)
   return()
 endif()
 
+add_test(NAME design.no_eigen_symbols COMMAND ${CMAKE_NM} --dynamic --demangle $<TARGET_FILE:lamina>)
+set_tests_properties(design.no_eigen_symbols PROPERTIES FAIL_REGULAR_EXPRESSION "[Ee]igen::")
+
 # Builds `name` from the sources that follow, for the tests that require the fixture of that name.
 function(add_plain_build name)
   separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}") # such as sanitizers

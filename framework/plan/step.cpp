@@ -16,7 +16,6 @@
 
 namespace lamina {
 namespace detail {
-namespace {
 
 struct TensorType {
   Shape shape;
@@ -156,6 +155,8 @@ class Compiled {
   Buffer<std::byte> arena_;
   std::unique_ptr<Executable> executable_;
 };
+
+namespace {
 
 /// Takes each delivery's values off the end of `outputs`, and hands them over. All are served before the
 /// first exception goes on.

@@ -40,7 +40,7 @@ DEVICE_TEST(Size, AColumnMatrixPastTwoBillionElements) {
     const Value w = full({1, 32, 3, 3}, 1);
     const Value y = convolution(x, w);
     const Value centre = along(side - 2, {1, 1, -1, 1}) + 2 * along(side - 2, {1, 1, 1, -1}) + 3;
-    const auto corner = [](Value v, int size) { return slice(slice(v, 2, -size, side), 3, -size, side); };
+    const auto corner = [=](Value v, int size) { return slice(slice(v, 2, -size, side), 3, -size, side); };
     const std::vector<Value> found = gradients(sum(corner(y, 1)), {x, w});
     return stack({sum(abs(y - 288 * (centre - 15.5))), sum(abs(found[1] - corner(x, 3))),
                   sum(abs(found[0])) - 288, sum(corner(found[0], 3)) - 288},

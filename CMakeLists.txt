@@ -58,6 +58,8 @@ set_target_properties(lamina PROPERTIES POSITION_INDEPENDENT_CODE ON)
 file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/kernels/*.cpp)
 # Hidden, so that no inline function built with these flags stands in for a program's own copy.
 set(kernel_flags -fno-math-errno -fno-trapping-math -fvisibility=hidden)
+# GCC 12 finds uninitialised values in its own AVX-512 headers.
+list(APPEND kernel_flags $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized)
 if(LAMINA_NATIVE)
   list(APPEND kernel_flags -march=native $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mprefer-vector-width=512>)
 endif()

@@ -81,6 +81,7 @@ TEST(Cpu, EveryCutOfAProductIsExact) {
       {{2, 9, 61, 50}, {33, 9, 3, 2}, 2, 1},     // chunks of lines, and the phases of a stride
       {{1, 3, 1, 9001}, {5, 3, 1, 3}, 3, 0},     // chunks of one line
       {{50, 700, 1, 1}, {531, 700, 1, 1}},       // bands of channels, long sums and a staged source
+      {{4, 24, 3, 3}, {200, 24, 3, 3}, 1, 1},    // a filter that outweighs its input
       {{2, 900, 1, 1}, {600, 900, 1, 1}},        // too few rows to pack the filter
       {{1100, 20, 1, 1}, {520, 20, 1, 1}},       // more channels than a tile
       {{5, 90, 6, 6}, {130, 90, 3, 3}, 1, 1},    // blocks of the weight gradient

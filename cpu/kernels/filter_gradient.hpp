@@ -1,0 +1,120 @@
+#pragma once
+
+#include <numeric>
+
+#include "cpu/kernels/product_parts.hpp"
+
+namespace lamina::detail::cpu {
+
+/// The weight gradient is the same product with pixels and terms exchanged. A thread sums a block of
+/// channels by filters over its split of the pixels.
+template <class T>
+class FilterGradient {
+ public:
+  FilterGradient(const Contraction& op, std::int64_t threads)
+      : layout_(op.layout),
+        owners_(filter_owners(layout_, threads, layout_.filters)),
+        pitch_(Panels<T>::pitch_for(divide_up(layout_.group_filters(), owners_))),
+        bands_(std::min(round_up(divide_up(layout_.group_filters(), 128), owners_),
+                        divide_up(layout_.group_filters(), pitch_))),
+        blocks_(divide_up(layout_.columns() * band_width(), 3 * buffer_elements)),
+        splits_(owners_ > 1 || items() >= 4 * threads
+                    ? 1
+                    : std::clamp<std::int64_t>(layout_.rows() / 512, 1, threads)),
+        chunks_(layout_, false,
+                std::min({std::int64_t{2048}, 2 * buffer_elements / band_width(),
+                          divide_up(layout_.rows(), splits_)}),
+                splits_) {
+    blocks_ =
+        std::min<std::int64_t>(round_up(blocks_, threads / std::gcd(threads, items() / blocks_ * splits_)),
+                               divide_up(layout_.group_channels(), 8));
+  }
+
+  void describe(Engine& engine, bool may_fuse) const {
+    engine.splits = splits_;
+    engine.fuses = may_fuse && splits_ * layout_.taps() == 1 && layout_.group_channels() >= 64;
+  }
+
+  std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
+    return [*this, bound = Bound<T>(task, addresses, false)] {
+      parallel_for(items() * splits_, [&](std::int64_t item) { run(bound, item); });
+    };
+  }
+
+ private:
+  std::int64_t band_width() const { return round_up(divide_up(layout_.group_filters(), bands_), pitch_); }
+  std::int64_t items() const { return layout_.groups * bands_ * blocks_; }
+
+  void run(const Bound<T>& bound, std::int64_t item) const {
+    const std::int64_t split = item / items();
+    const std::int64_t group = item % items() / (bands_ * blocks_);
+    const Range band = Range::piece(item / blocks_ % bands_, bands_, layout_.group_filters(), pitch_);
+    const Range channels = Range::piece(item % blocks_, blocks_, layout_.group_channels(), 8);
+    const std::int64_t first_filter = group * layout_.group_filters() + band.first;
+    // Pixels that lie whole kilobytes apart would evict each other from the caches, so they are brought
+    // together.
+    const bool staged = layout_.pointwise() && layout_.channels % 256 == 0;
+    const std::int64_t source_pitch = staged ? round_up(channels.count, 32) + 16 : layout_.channels;
+
+    Panels<T> sums{nullptr, layout_.taps() * channels.count, band.count, pitch_};
+    const std::int64_t chunk_size =
+        chunks_.most_rows() * (sums.count() * pitch_ + (staged ? source_pitch : 0));
+    sums.data = workspace<T>(sums.size() + std::max(chunk_size, pitch_ * channels.count));
+    std::fill_n(sums.data, sums.size(), T{});
+    const Range own = Range::piece(split, splits_, chunks_.size());
+    for (std::int64_t at = own.first; at < own.end(); ++at) {
+      const Chunks::Chunk chunk = chunks_[at];
+      const Panels<T> upstream{sums.data + sums.size(), chunk.rows.count, band.count, pitch_};
+      const Matrix<const T> rows =
+          Matrix<const T>{bound.other, layout_.filters}.from(chunk.rows.first, first_filter);
+      // A few rows at a time, so that memory is read nearly in order.
+      for (std::int64_t top = 0, height = upstream.count() > 1 ? 8 : upstream.rows; top < upstream.rows;
+           top += height) {
+        for (std::int64_t panel = 0; panel < upstream.count(); ++panel)
+          copy(upstream[panel].from(top, 0), rows.from(top, panel * pitch_),
+               std::min(height, upstream.rows - top), upstream.width(panel), true);
+      }
+      const T* source = bound.source + group * layout_.group_channels() + channels.first;
+      if (staged) {
+        const Matrix<T> stage{upstream.data + upstream.size(), source_pitch};
+        copy(stage, Matrix<const T>{source, layout_.channels}.from(chunk.rows.first, 0), chunk.rows.count,
+             channels.count, true);
+        source = stage.from(-chunk.rows.first, 0).data;
+      }
+      const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
+                               std::span<const Entry> terms) {
+        multiply(source + origin, upstream, sums, terms, pixels, true);
+      };
+      bound.windows.each_kind(chunk, {channels.count, source_pitch, pitch_}, std::ref(product));
+    }
+
+    hand_on(bound, sums, split * layout_.filters + first_filter, channels);
+  }
+
+  /// Stores the sums, or runs the program on them, a panel of filters at a time.
+  void hand_on(const Bound<T>& bound, const Panels<T>& sums, std::int64_t first_filter,
+               Range channels) const {
+    std::optional<LoopKernel::Sweep> program;
+    if (bound.program) program.emplace(*bound.program, 0, layout_.columns());
+    for (std::int64_t panel = 0; panel < sums.count(); ++panel, first_filter += pitch_) {
+      const Matrix<T> rows =
+          program ? Matrix<T>{sums.data + sums.size(), channels.count}
+                  : Matrix<T>{bound.result, layout_.columns()}.from(first_filter, channels.first);
+      for (std::int64_t tap = 0; tap < layout_.taps(); ++tap)
+        transpose(rows.from(0, tap * layout_.group_channels()), sums[panel].from(tap * channels.count, 0),
+                  channels.count, sums.width(panel));
+      if (program) run_on(*program, rows, {first_filter, sums.width(panel)}, channels, layout_.columns());
+    }
+  }
+
+  Im2colLayout layout_;
+  std::int64_t owners_;
+  std::int64_t pitch_;
+  /// Pieces of one group's filters, of its channels, and of the pixels.
+  std::int64_t bands_;
+  std::int64_t blocks_;
+  std::int64_t splits_;
+  Chunks chunks_;
+};
+
+}  // namespace lamina::detail::cpu

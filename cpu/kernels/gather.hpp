@@ -1,0 +1,126 @@
+#pragma once
+
+#include "cpu/kernels/product_parts.hpp"
+
+namespace lamina::detail::cpu {
+
+/// The forward pass and the data gradient: each target pixel sums its terms. The filter is packed once, and
+/// then a chunk of pixels at a time is multiplied and handed to the task's program, or stored.
+template <class T>
+class Gather {
+ public:
+  Gather(const Contraction& op, std::int64_t threads)
+      : layout_(op.layout),
+        backward_(op.result == Role::input),
+        from_(backward_ ? layout_.group_filters() : layout_.group_channels()),
+        to_(backward_ ? layout_.group_channels() : layout_.group_filters()),
+        threads_(threads),
+        bands_(filter_owners(layout_, threads, to_)),
+        filter_{nullptr, layout_.taps() * from_, to_, Panels<T>::pitch_for(divide_up(to_, bands_))},
+        chunks_(layout_, backward_, chunk_rows(), divide_up(threads_, layout_.groups * bands_)) {
+    bands_ =
+        std::min(filter_.count(), std::max(bands_, divide_up(threads_, chunks_.size() * layout_.groups)));
+    items_ = std::min(chunks_.size() * layout_.groups * bands_, 4 * threads_);
+  }
+
+  void describe(Engine& engine, bool may_fuse) const {
+    engine.fuses = may_fuse && layout_.groups == 1 && (bands_ == 1 || to_ >= 64 * bands_) && !is_thin();
+    engine.sum_parts = engine.fuses && bands_ == 1 && to_ <= tile_capacity ? items_ : 0;
+    engine.workspace_bytes = layout_.groups * filter_.size() * sizeof(T);
+  }
+
+  std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
+    return [*this, bound = Bound<T>(task, addresses, backward_)] {
+      if (is_thin()) return parallel_for(threads_, [&](std::int64_t item) { dot_products(bound, item); });
+      const std::int64_t panels = layout_.groups * filter_.count();
+      const std::int64_t packers =
+          std::clamp<std::int64_t>(panels * filter_.rows / 256, 1, std::min(panels, threads_));
+      parallel_for(packers, [&](std::int64_t item) { pack(bound, Range::piece(item, packers, panels)); });
+      parallel_for(items_, [&](std::int64_t item) { run(bound, item); });
+    };
+  }
+
+ private:
+  std::int64_t chunk_rows() const {
+    const std::int64_t rows = backward_ ? layout_.input_pixels() : layout_.rows();
+    const std::int64_t fitting =
+        std::min<std::int64_t>(2048, buffer_elements * bands_ / (filter_.count() * filter_.pitch));
+    return std::max<std::int64_t>(48, std::min(fitting, divide_up(rows * layout_.groups * bands_, threads_)));
+  }
+
+  /// So few rows that packing the filter would take longer than using it.
+  bool is_thin() const {
+    return !backward_ && layout_.pointwise() && layout_.groups == 1 && layout_.rows() <= 3;
+  }
+  void dot_products(const Bound<T>& bound, std::int64_t item) const {
+    using Column = Eigen::Matrix<T, Eigen::Dynamic, 1>;
+    const Range own = Range::piece(item, threads_, to_, 8);
+    const Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>> weights(
+        bound.other + own.first * from_, own.count, from_);
+    for (std::int64_t row = 0; row < layout_.rows(); ++row) {
+      Eigen::Map<Column>(bound.result + row * to_ + own.first, own.count).noalias() =
+          weights * Eigen::Map<const Column>(bound.source + row * from_, from_);
+    }
+  }
+
+  Panels<T> packed(const Bound<T>& bound, std::int64_t group) const {
+    return {bound.packed + group * filter_.size(), filter_.rows, to_, filter_.pitch};
+  }
+
+  void pack(const Bound<T>& bound, Range panels) const {
+    for (std::int64_t at = panels.first; at < panels.end(); ++at) {
+      const std::int64_t group = at / filter_.count();
+      const std::int64_t panel = at % filter_.count();
+      const Matrix<const T> own{bound.other + group * filter_.rows * to_, layout_.columns()};
+      const Matrix<T> to = packed(bound, group)[panel];
+      if (!backward_) transpose(to, own.from(panel * filter_.pitch, 0), filter_.width(panel), filter_.rows);
+      for (int tap = 0; backward_ && tap < layout_.taps(); ++tap)
+        copy(to.from(tap * from_, 0), own.from(0, tap * to_ + panel * filter_.pitch), from_,
+             filter_.width(panel), true);
+    }
+  }
+
+  void run(const Bound<T>& bound, std::int64_t item) const {
+    std::optional<LoopKernel::Sweep> program;
+    if (bound.program) program.emplace(*bound.program);
+    const Range own = Range::piece(item, items_, chunks_.size() * layout_.groups * bands_);
+    for (std::int64_t at = own.first; at < own.end(); ++at) {
+      const Chunks::Chunk chunk = chunks_[at % chunks_.size()];
+      const std::int64_t group = at / chunks_.size() / bands_;
+      const Range band = Range::piece(at / chunks_.size() % bands_, bands_, to_, filter_.pitch);
+      const Panels<T> filter = packed(bound, group).part(band);
+      Panels<T> sums{nullptr, chunk.rows.count, band.count, filter_.pitch};
+      sums.data = workspace<T>(2 * sums.size());
+      const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
+                               std::span<const Entry> terms) {
+        multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false);
+      };
+      bound.windows.each_kind(chunk, {from_, from_ * layout_.groups, filter_.pitch}, std::ref(product));
+
+      const bool in_place = program && band.count == sums.pitch;
+      const Matrix<T> rows = program ? Matrix<T>{sums.data + (in_place ? 0 : sums.size()), band.count}
+                                     : Matrix<T>{bound.result, to_ * layout_.groups}.from(
+                                           chunk.rows.first, group * to_ + band.first);
+      // The last panel goes first, since the others mend what it spills.
+      for (std::int64_t panel = sums.count() - 1; panel >= 0 && !in_place; --panel)
+        copy(rows.from(0, panel * sums.pitch), sums[panel], sums.rows, sums.width(panel),
+             band.count == rows.pitch);
+      if (program) run_on(*program, rows, chunk.rows, band, to_);
+    }
+    if (program) program->finish(item, 0, to_);
+  }
+
+  Im2colLayout layout_;
+  bool backward_;
+  /// One group's channels in the source and in the target.
+  std::int64_t from_;
+  std::int64_t to_;
+  std::int64_t threads_;
+  /// Pieces of the target's channels.
+  std::int64_t bands_;
+  Panels<T> filter_;
+  Chunks chunks_;
+  std::int64_t items_ = 1;
+};
+
+}  // namespace lamina::detail::cpu

@@ -1,0 +1,70 @@
+#pragma once
+
+// What the three passes of a convolution share.
+
+#include <optional>
+#include <vector>
+
+#include "cpu/kernels/panels.hpp"
+#include "cpu/loop_kernel.hpp"
+#include "cpu/thread_pool.hpp"
+
+namespace lamina::detail::cpu {
+
+/// Several such buffers share the second-level cache.
+inline constexpr std::int64_t buffer_elements = 1 << 14;
+
+/// Where the filter outweighs the source, threads divide its `channels` rather than the pixels. Each then
+/// keeps its own weights in its cache, from the forward pass to the update.
+inline std::int64_t filter_owners(const Im2colLayout& layout, std::int64_t threads, std::int64_t channels) {
+  const bool outweighs =
+      layout.groups == 1 && std::int64_t{layout.taps()} * layout.filters >= layout.input_pixels();
+  return outweighs ? std::clamp<std::int64_t>(channels / 16, 1, threads) : 1;
+}
+
+/// This thread's own memory, which only ever grows.
+template <class T>
+T* workspace(std::int64_t elements) {
+  thread_local std::vector<Tile> memory;
+  memory.resize(std::max<std::size_t>(memory.size(), divide_up(elements * sizeof(T), sizeof(Tile))));
+  return memory[0].as<T>();
+}
+
+/// Runs a product's program on a dense block of its result, whose rows are `width` long.
+template <class T>
+void run_on(const LoopKernel::Sweep& program, Matrix<T> block, Range rows, Range columns,
+            std::int64_t width) {
+  const std::int64_t together = columns.count == width ? rows.count : 1;
+  for (std::int64_t row = 0; row < rows.count; row += together) {
+    const std::int64_t first = (rows.first + row) * width + columns.first;
+    program.run(first, first + together * columns.count,
+                reinterpret_cast<std::byte*>(block.from(row, 0).data));
+  }
+}
+
+/// A task's addresses, and its program if it has one.
+template <class T>
+struct Bound {
+  Bound(const Task& task, std::span<std::byte* const> addresses, bool backward)
+      : windows(task.product->op.layout, backward) {
+    const Product& product = *task.product;
+    const auto at = [&](SlotId slot) {
+      return slot == none ? nullptr : reinterpret_cast<T*>(addresses[slot]);
+    };
+    source = at(product.operands.at(backward ? 1 : 0));
+    other = at(product.operands.at(backward ? 0 : 1));
+    packed = at(product.workspace);
+    result = at(product.result);
+    if (product.engine.fuses) program.emplace(task, addresses);
+  }
+
+  Windows windows;
+  /// The operand that windows slide over, and the filter or the upstream gradient.
+  const T* source;
+  const T* other;
+  T* packed;
+  T* result;
+  std::optional<LoopKernel> program;
+};
+
+}  // namespace lamina::detail::cpu

@@ -49,7 +49,7 @@ void LoopKernel::run(std::int64_t item) const {
   sweep.finish(part, kept.first, kept.count);
 }
 
-LoopKernel::Sweep::Sweep(const LoopKernel& kernel, std::int64_t first_row, std::int64_t ahead)
+LoopKernel::Sweep::Sweep(const LoopKernel& kernel, std::int64_t first_row)
     : kernel_(&kernel), first_row_(first_row) {
   thread_local std::vector<Tile> tiles;
   thread_local std::vector<std::byte*> values;
@@ -59,7 +59,7 @@ LoopKernel::Sweep::Sweep(const LoopKernel& kernel, std::int64_t first_row, std::
   values.resize(std::max<std::size_t>(
       {values.size(), std::size_t(kernel.body_.registers()), std::size_t(kernel.finish_.registers())}));
   totals_ = tiles.data();
-  frame_ = {totals_ + count, values.data(), ahead};
+  frame_ = {totals_ + count, values.data()};
   const Program& body = kernel.task_->body;
   for (Tile* totals = totals_; const auto& [combine, value] : body.accumulations) {
     const DType dtype = body.code[value].dtype;

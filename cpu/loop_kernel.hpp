@@ -12,12 +12,13 @@ class LoopKernel {
 
   std::int64_t items() const { return task_->parts * shares_; }
   void run(std::int64_t item) const;
+  const TiledProgram& body() const { return body_; }
 
   /// One thread's walk through some of the elements, with their totals. A thread has one at a time.
   class Sweep {
    public:
-    /// `first_row` is the first that it will total, if rows are kept. For `ahead`, see `TiledProgram::Frame`.
-    explicit Sweep(const LoopKernel& kernel, std::int64_t first_row = 0, std::int64_t ahead = 0);
+    /// `first_row` is the first that it will total, if rows are kept.
+    explicit Sweep(const LoopKernel& kernel, std::int64_t first_row = 0);
     /// `given` holds the product's elements, if the task has one.
     void run(std::int64_t first, std::int64_t end, std::byte* given = nullptr) const;
     /// Runs the task's finish on the totals, which are those of `part` from position `first` on.

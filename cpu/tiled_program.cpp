@@ -86,6 +86,9 @@ TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresse
     if (access.slot == none) return operation;
     operation.memory = addresses[access.slot];
     const DType dtype = program.code[value].dtype;
+    const std::vector<Run> runs = runs_of(program, access.strides, 0, program.loops());
+    if (runs.size() == 1 && runs[0].stride == 1 && access.dynamic == none && access.offset == 0)
+      streams_[operation.memory] = static_cast<std::int64_t>(size_of(dtype));
     const bool whole = operation.pattern.length == tile_size() && operation.pattern.stride == 1 &&
                        access.dynamic == none && (access.guard == none || (stores && !varies_[access.guard]));
     if (whole && varies_[value] && !invariant[value] && size_of(dtype) >= 4)
@@ -212,7 +215,7 @@ void TiledProgram::prepare(const Frame& frame) const {
   for (const auto& [value, instruction] : constants_)
     fill(frame.tiles[tile_of_[value]], instruction.number, instruction.dtype,
          varies_[value] ? tile_size() : block_size);
-  execute(once_, frame, std::array<std::int64_t, most_loops>{}.data(), 0, tile_size());
+  execute(once_, frame.values, std::array<std::int64_t, most_loops>{}.data(), 0, tile_size());
 }
 
 int TiledProgram::run(const Frame& frame, std::int64_t first, std::int64_t end, std::byte* const* given,
@@ -232,13 +235,12 @@ int TiledProgram::run(const Frame& frame, std::int64_t first, std::int64_t end, 
         frame.tiles[tile_of_[shared.value]].as() + std::int64_t{passed} * shared.bytes;
   for (const auto& [value, bytes, which] : givens_)
     frame.values[value] = given[which] + (first - given_first) * bytes;
-  execute(each_tile_, frame, counters.data(), passed, count);
+  execute(each_tile_, frame.values, counters.data(), passed, count);
   return count;
 }
 
-void TiledProgram::execute(const std::vector<Operation>& operations, const Frame& frame,
+void TiledProgram::execute(const std::vector<Operation>& operations, std::byte** values,
                            const std::int64_t* counters, int first, int count) const {
-  std::byte** const values = frame.values;
   for (const Operation& step : operations) {
     const auto [a, b, c] = step.arguments;
     const int size = step.varies ? count : block_size;
@@ -252,8 +254,6 @@ void TiledProgram::execute(const std::vector<Operation>& operations, const Frame
     for (std::size_t loop = 0; loop < outer_.size(); ++loop)
       offset += counters[loop] * step.outer_strides[loop];
     if (step.borrows > 0) {
-      const std::byte* next = step.memory + (offset + first + frame.ahead) * step.borrows;
-      for (int at = 0; frame.ahead > 0 && at < count * step.borrows; at += 64) __builtin_prefetch(next + at);
       if (b == none || *reinterpret_cast<const std::int32_t*>(values[b]) != 0)
         values[step.value] = step.memory + (offset + first) * step.borrows;
     } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -22,13 +23,14 @@ class TiledProgram {
   int tiles_needed() const { return tiles_needed_; }
   int registers() const { return static_cast<int>(tile_of_.size()); }
 
+  /// The tensors that it walks from end to end, and the bytes of an element of each.
+  const std::map<const std::byte*, std::int64_t>& streams() const { return streams_; }
+
   /// One thread's memory for a program.
   struct Frame {
     Tile* tiles;
     /// Where each register's values are now.
     std::byte** values;
-    /// How many elements on the next run will start, if that is a jump which the hardware won't foresee.
-    std::int64_t ahead = 0;
   };
   /// Computes what all tiles share.
   void prepare(const Frame& frame) const;
@@ -67,7 +69,7 @@ class TiledProgram {
   /// Runs end at the loops whose bits are set in `breaks`.
   Operation moving(Move move, Register value, const Access& access, const Program& program,
                    std::uint64_t breaks) const;
-  void execute(const std::vector<Operation>& operations, const Frame& frame, const std::int64_t* counters,
+  void execute(const std::vector<Operation>& operations, std::byte** values, const std::int64_t* counters,
                int first, int count) const;
 
   std::int64_t size_ = 1;
@@ -77,6 +79,7 @@ class TiledProgram {
   std::int64_t pieces_ = 1;
   std::int64_t inner_ = 1;
   int tiles_needed_ = 0;
+  std::map<const std::byte*, std::int64_t> streams_;
   std::vector<int> tile_of_;
   /// Whether a register fills its tile, rather than one block.
   std::vector<bool> varies_;

@@ -15,9 +15,9 @@ class FilterGradient {
       : layout_(op.layout),
         owners_(filter_owners(layout_, threads, layout_.filters)),
         pitch_(Panels<T>::pitch_for(divide_up(layout_.group_filters(), owners_))),
-        bands_(std::min(round_up(divide_up(layout_.group_filters(), 128), owners_),
+        bands_(std::min(round_up(divide_up(layout_.group_filters(), widest_band()), owners_),
                         divide_up(layout_.group_filters(), pitch_))),
-        blocks_(divide_up(layout_.columns() * band_width(), 3 * buffer_elements)),
+        blocks_(divide_up(layout_.columns() * band_width(), 384 * widest_band())),
         splits_(owners_ > 1 || items() >= 4 * threads
                     ? 1
                     : std::clamp<std::int64_t>(layout_.rows() / 512, 1, threads)),
@@ -42,6 +42,8 @@ class FilterGradient {
   }
 
  private:
+  /// A short sum leaves little time to fetch the weights that its block will update, so that block is small.
+  std::int64_t widest_band() const { return std::clamp<std::int64_t>(layout_.rows() / 4, 32, 128); }
   std::int64_t band_width() const { return round_up(divide_up(layout_.group_filters(), bands_), pitch_); }
   std::int64_t items() const { return layout_.groups * bands_ * blocks_; }
 
@@ -81,9 +83,19 @@ class FilterGradient {
              channels.count, true);
         source = stage.from(-chunk.rows.first, 0).data;
       }
+      Prefetcher prefetcher;
+      if (at + 1 < own.end()) {
+        const Range next = chunks_[at + 1].rows;
+        prefetcher.add(bound.other, sizeof(T), layout_.filters, next, {first_filter, band.count});
+        prefetcher.add(bound.source, sizeof(T), layout_.channels,
+                       source_of(next, layout_.rows(), layout_.input_pixels()),
+                       {group * layout_.group_channels() + channels.first, channels.count});
+      } else {
+        bound.foresee(prefetcher, layout_.columns(), {first_filter, band.count}, channels);
+      }
       const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
                                std::span<const Entry> terms) {
-        multiply(source + origin, upstream, sums, terms, pixels, true);
+        multiply(source + origin, upstream, sums, terms, pixels, true, prefetcher);
       };
       bound.windows.each_kind(chunk, {channels.count, source_pitch, pitch_}, std::ref(product));
     }
@@ -95,7 +107,7 @@ class FilterGradient {
   void hand_on(const Bound<T>& bound, const Panels<T>& sums, std::int64_t first_filter,
                Range channels) const {
     std::optional<LoopKernel::Sweep> program;
-    if (bound.program) program.emplace(*bound.program, 0, layout_.columns());
+    if (bound.program) program.emplace(*bound.program);
     for (std::int64_t panel = 0; panel < sums.count(); ++panel, first_filter += pitch_) {
       const Matrix<T> rows =
           program ? Matrix<T>{sums.data + sums.size(), channels.count}

@@ -91,9 +91,17 @@ class Gather {
       const Panels<T> filter = packed(bound, group).part(band);
       Panels<T> sums{nullptr, chunk.rows.count, band.count, filter_.pitch};
       sums.data = workspace<T>(2 * sums.size());
+      Prefetcher prefetcher;
+      bound.foresee(prefetcher, to_, chunk.rows, band);
+      if (const std::int64_t next = (at + 1) % chunks_.size(); next > 0) {
+        const Range pixels = backward_
+                                 ? source_of(chunks_[next].rows, layout_.input_pixels(), layout_.rows())
+                                 : source_of(chunks_[next].rows, layout_.rows(), layout_.input_pixels());
+        prefetcher.add(bound.source, sizeof(T), from_ * layout_.groups, pixels, {group * from_, from_});
+      }
       const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
                                std::span<const Entry> terms) {
-        multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false);
+        multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false, prefetcher);
       };
       bound.windows.each_kind(chunk, {from_, from_ * layout_.groups, filter_.pitch}, std::ref(product));
 

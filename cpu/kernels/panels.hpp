@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include "cpu/kernels/prefetcher.hpp"
 #include "cpu/windows.hpp"
 #include "framework/core/bytes.hpp"
 
@@ -121,7 +122,7 @@ void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
 /// Sets each of `rows` of `result` to a sum over `terms` of the rows of `right`, or adds that to it.
 template <class T>
 void multiply(const T* left, const Panels<T>& right, const Panels<T>& result, std::span<const Entry> rows,
-              std::span<const Entry> terms, bool add) {
+              std::span<const Entry> terms, bool add, Prefetcher& prefetcher) {
   constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<T, std::min(I % 8 + 1, most_rows(I / 8 + 1)), I / 8 + 1>...};
   }(std::make_integer_sequence<int, 8 * most_vectors>());
@@ -137,6 +138,7 @@ void multiply(const T* left, const Panels<T>& right, const Panels<T>& result, st
         // Two short blocks keep the multipliers busier than a full one and a sliver.
         const std::int64_t remaining = std::ssize(rows) - done;
         height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
+        prefetcher.fetch(own.count * height * vectors / 64);
         blocks[8 * (vectors - 1) + height - 1](left, right[panel].data, result[panel].data, &rows[done],
                                                terms.subspan(own.first, own.count), add || stretch > 0);
       }

@@ -30,6 +30,12 @@ T* workspace(std::int64_t elements) {
   return memory[0].as<T>();
 }
 
+/// About the pixels of the source that `rows` of the target read.
+inline Range source_of(Range rows, std::int64_t target_pixels, std::int64_t source_pixels) {
+  const double scale = static_cast<double>(source_pixels) / static_cast<double>(target_pixels);
+  return {static_cast<std::int64_t>(rows.first * scale), static_cast<std::int64_t>(rows.count * scale)};
+}
+
 /// Runs a product's program on a dense block of its result, whose rows are `width` long.
 template <class T>
 void run_on(const LoopKernel::Sweep& program, Matrix<T> block, Range rows, Range columns,
@@ -56,6 +62,13 @@ struct Bound {
     packed = at(product.workspace);
     result = at(product.result);
     if (product.engine.fuses) program.emplace(task, addresses);
+  }
+
+  /// Adds the elements that the program will read and write for a block of the result.
+  void foresee(Prefetcher& prefetcher, std::int64_t width, Range rows, Range columns) const {
+    if (!program) return;
+    for (const auto& [memory, bytes] : program->body().streams())
+      prefetcher.add(memory, bytes, width, rows, columns);
   }
 
   Windows windows;

@@ -106,7 +106,7 @@ class Pool {
         left = stretch.unclaimed;
       }
     }
-    if (done > 0 && (unfinished_ -= done) == 0) unfinished_.notify_one();
+    if (done > 0 && unfinished_.fetch_sub(done) == done) unfinished_.notify_one();
   }
 
   std::array<Stretch, most_threads> stretches_;

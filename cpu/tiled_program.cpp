@@ -72,6 +72,7 @@ TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresse
   const std::vector<std::uint64_t> loops = dependences(program);
   const std::vector<Register> last_use = last_uses(program);
   std::vector<bool> invariant;
+  invariant.reserve(loops.size());
   for (const std::uint64_t bits : loops) invariant.push_back(bits % (std::uint64_t{1} << outer_.size()) == 0);
   assign_tiles(last_use, program, invariant);
   for (const std::uint64_t bits : loops)
@@ -96,6 +97,7 @@ TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresse
     return operation;
   };
   std::vector<Operation> stores;
+  stores.reserve(program.stores.size());
   for (const auto& [access, value] : program.stores)
     stores.push_back(access_op(store_op(program.code[value].dtype), value, access, true));
   const auto is_read_after = [&](Register at, const std::byte* memory) {

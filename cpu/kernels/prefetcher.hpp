@@ -25,7 +25,8 @@ class Prefetcher {
     for (; lines > 0 && next_ < count_; --lines) {
       Block& block = blocks_[next_];
       __builtin_prefetch(block.row + done_, 0, 2);
-      if ((done_ += 64) < block.length) continue;
+      done_ += 64;
+      if (done_ < block.length) continue;
       done_ = 0;
       --block.rows > 0 ? void(block.row += block.pitch) : void(++next_);
     }

@@ -62,7 +62,9 @@ template <Fn function, class T, class Result, class First>
       simd::pstoreu(&whole[at], of_vector<function, T>(simd::ploadu<Vector<T>>(&whole[at])));
     std::copy_n(whole.begin(), count, result);
   } else {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
     for (int i = 0; i < count; ++i) {
       if constexpr (info(function).arity == 1) result[i] = narrowed<Result>(Formula<function>::of(x[i]));
       if constexpr (info(function).arity == 2)

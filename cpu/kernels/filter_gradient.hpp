@@ -17,13 +17,13 @@ class FilterGradient {
         pitch_(Panels<T>::pitch_for(divide_up(layout_.group_filters(), owners_))),
         bands_(std::min(round_up(divide_up(layout_.group_filters(), widest_band()), owners_),
                         divide_up(layout_.group_filters(), pitch_))),
-        blocks_(divide_up(layout_.columns() * band_width(), 384 * widest_band())),
+        blocks_(divide_up(layout_.columns() * band_width(), 192 * std::max<std::int64_t>(64, widest_band()))),
         splits_(owners_ > 1 || items() >= 4 * threads
                     ? 1
                     : std::clamp<std::int64_t>(layout_.rows() / 512, 1, threads)),
         chunks_(layout_, false,
-                std::min({std::int64_t{2048}, 2 * buffer_elements / band_width(),
-                          divide_up(layout_.rows(), splits_)}),
+                std::min(
+                    {std::int64_t{2048}, buffer_elements / band_width(), divide_up(layout_.rows(), splits_)}),
                 splits_) {
     blocks_ =
         std::min<std::int64_t>(round_up(blocks_, threads / std::gcd(threads, items() / blocks_ * splits_)),

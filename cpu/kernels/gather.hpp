@@ -44,7 +44,7 @@ class Gather {
   std::int64_t chunk_rows() const {
     const std::int64_t rows = backward_ ? layout_.input_pixels() : layout_.rows();
     const std::int64_t fitting =
-        std::min<std::int64_t>(2048, buffer_elements * bands_ / (filter_.count() * filter_.pitch));
+        std::clamp<std::int64_t>(buffer_elements * bands_ / (filter_.count() * filter_.pitch), 128, 2048);
     return std::max<std::int64_t>(48, std::min(fitting, divide_up(rows * layout_.groups * bands_, threads_)));
   }
 

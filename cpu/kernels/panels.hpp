@@ -119,6 +119,17 @@ void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
   }
 }
 
+/// Fetches what follows `terms` of `panel`, if the panels are too large to stay in the cache.
+template <class T>
+Prefetcher next_stretch(const Panels<T>& right, std::int64_t panel, std::span<const Entry> terms) {
+  Prefetcher ahead;
+  if (terms.empty() || right.size() * sizeof(T) <= 256 << 10) return ahead;
+  const std::int64_t start = panel + 1 < right.count() ? (panel + 1) * right.rows : std::ssize(terms);
+  ahead.add(right.data, sizeof(T), right.pitch, {start + terms[0].panel / right.pitch, std::ssize(terms)},
+            {0, right.pitch});
+  return ahead;
+}
+
 /// Sets each of `rows` of `result` to a sum over `terms` of the rows of `right`, or adds that to it.
 template <class T>
 void multiply(const T* left, const Panels<T>& right, const Panels<T>& result, std::span<const Entry> rows,
@@ -134,10 +145,13 @@ void multiply(const T* left, const Panels<T>& right, const Panels<T>& result, st
     for (std::int64_t panel = 0; panel < right.count(); ++panel) {
       const int vectors = static_cast<int>(divide_up(right.width(panel), lanes<T>));
       const std::int64_t most = most_rows(vectors);
+      Prefetcher ahead = next_stretch(right, panel, terms.subspan(own.first, own.count));
+      const std::int64_t lines = 1 + own.count * right.pitch * sizeof(T) / 64 * most / std::ssize(rows);
       for (std::int64_t done = 0, height = 0; done < std::ssize(rows); done += height) {
         // Two short blocks keep the multipliers busier than a full one and a sliver.
         const std::int64_t remaining = std::ssize(rows) - done;
         height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
+        ahead.fetch(lines);
         prefetcher.fetch(own.count * height * vectors / 64);
         blocks[8 * (vectors - 1) + height - 1](left, right[panel].data, result[panel].data, &rows[done],
                                                terms.subspan(own.first, own.count), add || stretch > 0);

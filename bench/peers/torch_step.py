@@ -94,13 +94,11 @@ def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
 
 
 def measure_prediction(name: str, mode: str) -> dict:
-    """One image on the CPU, in float. Here `graph` is a TorchScript trace."""
+    """One image on the CPU, in float."""
     sample = torch.randn(1, *WORKLOADS[name].input)
     net = build(WORKLOADS[name].layers, torch.randn(2, *sample.shape[1:])).eval()
     with torch.inference_mode():
         predict: Callable = torch.compile(net) if mode == "compiled" else net
-        if mode == "graph":
-            predict = torch.jit.trace(net, sample)
         times = timeit.repeat(lambda: predict(sample), number=1, repeat=201)
     return {"peer": f"torch-{mode}", "workload": name, "predict_us": round(statistics.median(times) * 1e6, 1)}
 

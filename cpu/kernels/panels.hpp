@@ -134,6 +134,7 @@ Prefetcher next_stretch(const Panels<T>& right, std::int64_t panel, std::span<co
 template <class T>
 void multiply(const T* left, const Panels<T>& right, const Panels<T>& result, std::span<const Entry> rows,
               std::span<const Entry> terms, bool add, Prefetcher& prefetcher) {
+  if (rows.empty()) return;
   constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<T, std::min(I % 8 + 1, most_rows(I / 8 + 1)), I / 8 + 1>...};
   }(std::make_integer_sequence<int, 8 * most_vectors>());

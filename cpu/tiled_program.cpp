@@ -13,10 +13,16 @@ using Kind = Instruction::Kind;
 constexpr std::size_t most_loops = 50;
 
 /// For each register, a bit for each loop that changes it.
-std::vector<std::uint64_t> dependences(const Program& program) {
+std::vector<std::uint64_t> dependences(const Program& program, std::span<std::byte* const> addresses) {
   std::vector<std::uint64_t> loops;
   for (const Instruction& instruction : program.code) {
     std::uint64_t bits = instruction.kind == Kind::given ? ~std::uint64_t{0} : 0;
+    // What is overwritten counts as changing, or a thread would read ahead into another's part.
+    for (const Store& store : program.stores) {
+      if (instruction.kind == Kind::load &&
+          addresses[instruction.access.slot] == addresses[store.access.slot])
+        bits |= 1;
+    }
     const Strides& strides = instruction.access.strides;
     for (std::size_t loop = 0; loop < strides.size(); ++loop)
       bits |= std::uint64_t{strides[loop] != 0} << loop;
@@ -69,7 +75,7 @@ TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresse
   program.extents.insert(program.extents.begin(), 1);
   Program::each_access(program, [](Access& access) { access.strides.insert(access.strides.begin(), 0); });
   choose_tile(program);
-  const std::vector<std::uint64_t> loops = dependences(program);
+  const std::vector<std::uint64_t> loops = dependences(program, addresses);
   const std::vector<Register> last_use = last_uses(program);
   std::vector<bool> invariant;
   invariant.reserve(loops.size());

@@ -58,6 +58,8 @@ set_target_properties(lamina PROPERTIES POSITION_INDEPENDENT_CODE ON)
 file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/kernels/*.cpp)
 # Hidden, so that no inline function built with these flags stands in for a program's own copy.
 set(kernel_flags -fno-math-errno -fno-trapping-math -fvisibility=hidden)
+# A value must have the same bits whether or not its product shares a loop with a sum.
+list(APPEND kernel_flags -ffp-contract=off)
 # GCC 12 finds uninitialised values in its own AVX-512 headers.
 list(APPEND kernel_flags $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized)
 if(LAMINA_NATIVE)

@@ -76,7 +76,7 @@ void LoopKernel::Sweep::run(std::int64_t first, std::int64_t end, std::byte* giv
     const int count = kernel_->body_.run(frame_, at, end, &given, first);
     for (std::size_t i = 0; i < kernel_->folds_.size(); ++i) {
       const Fold& fold = kernel_->folds_[i];
-      const std::byte* values = frame_.values[task.body.accumulations[i].value];
+      const std::byte* values = kernel_->body_.accumulated(frame_, i);
       if (task.folds_rows) {
         fold.each(totals_[i], values, count);
         continue;

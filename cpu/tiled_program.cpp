@@ -2,69 +2,15 @@
 
 #include <algorithm>
 
+#include "cpu/program_analysis.hpp"
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
 
-using Kind = Instruction::Kind;
 /// Each loop at least doubles a size, which stays below 2^48.
 constexpr std::size_t most_loops = 50;
-
-/// For each register, a bit for each loop that changes it.
-std::vector<std::uint64_t> dependences(const Program& program, std::span<std::byte* const> addresses) {
-  std::vector<std::uint64_t> loops;
-  for (const Instruction& instruction : program.code) {
-    std::uint64_t bits = instruction.kind == Kind::given ? ~std::uint64_t{0} : 0;
-    // What is overwritten counts as changing, or a thread would read ahead into another's part.
-    for (const Store& store : program.stores) {
-      if (instruction.kind == Kind::load &&
-          addresses[instruction.access.slot] == addresses[store.access.slot])
-        bits |= 1;
-    }
-    const Strides& strides = instruction.access.strides;
-    for (std::size_t loop = 0; loop < strides.size(); ++loop)
-      bits |= std::uint64_t{strides[loop] != 0} << loop;
-    for (const Register x : instruction.reads()) bits |= x == none ? 0 : loops[x];
-    loops.push_back(bits);
-  }
-  return loops;
-}
-
-/// For each register, the last instruction that reads it. Stores and accumulations come after all.
-std::vector<Register> last_uses(const Program& program) {
-  const auto end = static_cast<Register>(program.code.size());
-  std::vector<Register> last(end, none);
-  const auto note = [&](const auto& reads, Register at) {
-    for (const Register read : reads) {
-      if (read != none) last[read] = at;
-    }
-  };
-  for (Register at = 0; at < end; ++at) note(program.code[at].reads(), at);
-  for (const auto& [access, value] : program.stores)
-    note(std::array{value, access.dynamic, access.guard}, end);
-  for (const Accumulation& accumulation : program.accumulations) note(std::array{accumulation.value}, end);
-  return last;
-}
-
-/// A store of `where(condition, new, what is there)` becomes a store of the new value under that guard.
-void guard_stores(Program& program, std::span<std::byte* const> addresses) {
-  for (auto& [access, value] : program.stores) {
-    const Instruction& choice = program.code[value];
-    if (choice.function != Fn::where || access.guard != none ||
-        program.code[choice.arguments[1]].dtype != choice.dtype)
-      continue;
-    const Instruction& old = program.code[choice.arguments[2]];
-    Access place = old.access;
-    if (old.kind != Kind::load ||
-        addresses[std::exchange(place.slot, access.slot)] != addresses[access.slot] || place != access)
-      continue;
-    access.guard = choice.arguments[0];
-    value = choice.arguments[1];
-  }
-  program.prune();
-}
 
 }  // namespace
 
@@ -75,6 +21,7 @@ TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresse
   program.extents.insert(program.extents.begin(), 1);
   Program::each_access(program, [](Access& access) { access.strides.insert(access.strides.begin(), 0); });
   choose_tile(program);
+  const std::vector<Apply> chains = chain_pairs(program, dependences(program, addresses));
   const std::vector<std::uint64_t> loops = dependences(program, addresses);
   const std::vector<Register> last_use = last_uses(program);
   std::vector<bool> invariant;
@@ -85,7 +32,16 @@ TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresse
     varies_.push_back(bits >> (outer_.size() - (piece_ > 1 ? 1 : 0)) != 0);
   for (const Store& store : program.stores) varies_[store.value] = true;
   for (const Accumulation& accumulation : program.accumulations) varies_[accumulation.value] = true;
+  accumulations_ = program.accumulations;
+  write_operations(program, addresses, {loops, last_use, invariant, chains});
+}
 
+void TiledProgram::write_operations(const Program& program, std::span<std::byte* const> addresses,
+                                    const Analysis& analysis) {
+  using Kind = Instruction::Kind;
+  const std::vector<std::uint64_t>& loops = analysis.loops;
+  const std::vector<Register>& last_use = analysis.last_use;
+  const std::vector<bool>& invariant = analysis.invariant;
   const auto access_op = [&](Move move, Register value, const Access& access, bool stores = false) {
     std::uint64_t breaks = access.slot == none ? ~std::uint64_t{0} : 0;
     for (const Register x : {access.dynamic, access.guard}) breaks |= x == none ? 0 : loops[x];
@@ -129,7 +85,7 @@ TiledProgram::TiledProgram(Program program, std::span<std::byte* const> addresse
                !is_read_after(at, store.memory);
       });
       if (direct != stores.end()) operations.push_back(*direct), stores.erase(direct);
-      operations.push_back(applying(program, at));
+      operations.push_back(applying(program, at, analysis.chains));
     } else {
       Operation& load = operations.emplace_back(
           access_op(instruction.kind == Kind::load ? load_op(instruction.dtype) : index_op(instruction.dtype),
@@ -170,10 +126,14 @@ void TiledProgram::assign_tiles(std::vector<Register> last_use, const Program& p
   }
 }
 
-TiledProgram::Operation TiledProgram::applying(const Program& program, Register value) const {
+TiledProgram::Operation TiledProgram::applying(const Program& program, Register value,
+                                               const std::vector<Apply>& chains) const {
   const auto& [kind, dtype, function, arguments, number, access] = program.code[value];
-  const DType operands = program.code[arguments.at(info(function).arity - 1)].dtype;
-  Operation operation{value, varies_[value], apply_op(function, operands, dtype), arguments};
+  const DType operands =
+      number.integer > 0 ? dtype : program.code[arguments.at(info(function).arity - 1)].dtype;
+  Operation operation{value, varies_[value],
+                      number.integer > 0 ? chains[number.integer - 1] : apply_op(function, operands, dtype),
+                      arguments};
   if (operation.apply == nullptr)
     fail("internal error: no {} from {} to {}", info(function).name, operands, dtype);
   std::ranges::replace(operation.arguments, none, value);

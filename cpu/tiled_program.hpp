@@ -38,6 +38,10 @@ class TiledProgram {
   /// kernel's own values start at `given[which]` with element `given_first`.
   int run(const Frame& frame, std::int64_t first, std::int64_t end, std::byte* const* given,
           std::int64_t given_first) const;
+  /// What the last `run` left for an accumulation. The program's own numbers for registers no longer hold.
+  const std::byte* accumulated(const Frame& frame, std::size_t which) const {
+    return frame.values[accumulations_[which].value];
+  }
 
  private:
   struct Operation {
@@ -62,10 +66,19 @@ class TiledProgram {
     /// For the kernel's own values: which.
     std::int64_t which = 0;
   };
+  struct Analysis {
+    std::vector<std::uint64_t> loops;
+    std::vector<Register> last_use;
+    /// Whether a register is the same in every tile.
+    std::vector<bool> invariant;
+    std::vector<Apply> chains;
+  };
   void choose_tile(const Program& program);
   void assign_tiles(std::vector<Register> last_use, const Program& program,
                     const std::vector<bool>& invariant);
-  Operation applying(const Program& program, Register value) const;
+  void write_operations(const Program& program, std::span<std::byte* const> addresses,
+                        const Analysis& analysis);
+  Operation applying(const Program& program, Register value, const std::vector<Apply>& chains) const;
   /// Runs end at the loops whose bits are set in `breaks`.
   Operation moving(Move move, Register value, const Access& access, const Program& program,
                    std::uint64_t breaks) const;
@@ -80,6 +93,7 @@ class TiledProgram {
   std::int64_t inner_ = 1;
   int tiles_needed_ = 0;
   std::map<const std::byte*, std::int64_t> streams_;
+  std::vector<Accumulation> accumulations_;
   std::vector<int> tile_of_;
   /// Whether a register fills its tile, rather than one block.
   std::vector<bool> varies_;

@@ -17,6 +17,12 @@ target_precompile_headers(tests PRIVATE support.hpp)
 # The tests find their fixtures from the working directory.
 add_test(NAME tests COMMAND tests WORKING_DIRECTORY ${lamina_SOURCE_DIR})
 
+add_executable(allocations plan/allocations.cpp)
+lamina_own_target(allocations)
+target_link_libraries(allocations PRIVATE lamina::lamina GTest::gtest_main)
+target_compile_options(allocations PRIVATE -O0)
+add_test(NAME allocations COMMAND allocations)
+
 include(design/design.cmake)
 include(toolkit/toolkit.cmake)
 include(programs/programs.cmake OPTIONAL)

@@ -31,6 +31,13 @@ struct Formula;
 LAMINA_FUNCTIONS(LAMINA_FORMULA)
 #undef LAMINA_FORMULA
 
+template <Fn function, class First, class T>
+[[gnu::always_inline]] inline auto value_of(const First* x, const T* y, const T* z, int i) {
+  if constexpr (info(function).arity == 1) return Formula<function>::of(x[i]);
+  if constexpr (info(function).arity == 2) return Formula<function>::of(x[i], y[i]);
+  if constexpr (info(function).arity == 3) return Formula<function>::of(x[i], y[i], z[i]);
+}
+
 /// Functions that compilers leave scalar, and that Eigen has for whole vectors.
 template <Fn function, class T>
 constexpr bool by_vectors =
@@ -51,6 +58,14 @@ Vector<T> of_vector(Vector<T> x) {
   if constexpr (function == Fn::log) return simd::plog(x);
 }
 
+template <class Function>
+[[gnu::always_inline]] inline void each_element(int count, Function function) {
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+  for (int i = 0; i < count; ++i) function(i);
+}
+
 template <Fn function, class T, class Result, class First>
 [[gnu::always_inline]] inline void apply_block(Held<Result>* result, const First* x, const T* y, const T* z,
                                                int count) {
@@ -62,31 +77,35 @@ template <Fn function, class T, class Result, class First>
       simd::pstoreu(&whole[at], of_vector<function, T>(simd::ploadu<Vector<T>>(&whole[at])));
     std::copy_n(whole.begin(), count, result);
   } else {
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
-    for (int i = 0; i < count; ++i) {
-      if constexpr (info(function).arity == 1) result[i] = narrowed<Result>(Formula<function>::of(x[i]));
-      if constexpr (info(function).arity == 2)
-        result[i] = narrowed<Result>(Formula<function>::of(x[i], y[i]));
-      if constexpr (info(function).arity == 3)
-        result[i] = narrowed<Result>(Formula<function>::of(x[i], y[i], z[i]));
-    }
+    each_element(count, [=](int i) { result[i] = narrowed<Result>(value_of<function>(x, y, z, i)); });
   }
 }
 
-template <Fn function, class T, class Result>
+template <Fn inner, Fn outer, int side>
+[[gnu::always_inline]] inline void chain_block(float* result, const float* x, const float* y, const float* z,
+                                               int count) {
+  each_element(count, [=](int i) {
+    const float first = value_of<inner>(x, y, z, i);
+    result[i] = value_of<outer>(side == 0 ? &first : z + i, side == 0 ? z + i : &first, z, 0);
+  });
+}
+
+template <auto block, class Result, class First, class T>
 void apply(void* out, const std::array<Operand, 3>& arguments, int count) {
   const auto [a, b, c] = arguments;
-  auto* result = static_cast<Held<Result>*>(out);
-  const auto* x = static_cast<const std::conditional_t<function == Fn::where, std::int32_t, T>*>(a.values);
+  auto* result = static_cast<Result*>(out);
+  const auto* x = static_cast<const First*>(a.values);
   const auto* y = static_cast<const T*>(b.values);
   const auto* z = static_cast<const T*>(c.values);
   for (; count >= block_size;
        count -= block_size, result += block_size, x += a.step, y += b.step, z += c.step)
-    apply_block<function, T, Result>(result, x, y, z, block_size);
-  if (count > 0) apply_block<function, T, Result>(result, x, y, z, count);
+    block(result, x, y, z, block_size);
+  if (count > 0) block(result, x, y, z, count);
 }
+
+/// What optimizers and normalisations are made of.
+constexpr std::array chainable{Fn::add,    Fn::subtract, Fn::multiply, Fn::divide,
+                               Fn::square, Fn::sqrt,     Fn::relu};
 
 /// Only the pairs of types that graphs can hold are compiled.
 template <Fn function, class T, class Result>
@@ -103,7 +122,9 @@ template <Fn function>
 Apply apply_op(DType operands, DType result) {
   return with_tile_type(operands, [&]<class T>(T) {
     return with_type(result, []<class Result>(Result) -> Apply {
-      if constexpr (occurs<function, T, Result>()) return apply<function, T, Result>;
+      using First = std::conditional_t<function == Fn::where, std::int32_t, T>;
+      if constexpr (occurs<function, T, Result>())
+        return apply<apply_block<function, T, Result, First>, Held<Result>, First, T>;
       return nullptr;
     });
   });
@@ -151,6 +172,19 @@ Apply apply_op(Fn function, DType operands, DType result) {
   constexpr std::array choosers{LAMINA_FUNCTIONS(LAMINA_CHOOSER)};
 #undef LAMINA_CHOOSER
   return choosers.at(static_cast<std::size_t>(function))(operands, result);
+}
+
+Apply chain_op(Fn inner, Fn outer, int side) {
+  constexpr int count = chainable.size();
+  constexpr auto chains = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array<Apply, sizeof...(I)>{
+        apply<chain_block<chainable[I / 2 / count], chainable[I / 2 % count], I % 2>, float, float,
+              float>...};
+  }(std::make_integer_sequence<int, 2 * count * count>());
+  const auto place = [](Fn function) { return std::ranges::find(chainable, function) - chainable.begin(); };
+  return std::max(place(inner), place(outer)) < count
+             ? chains.at(2 * (place(inner) * count + place(outer)) + side)
+             : nullptr;
 }
 
 void fill(Tile& out, Number number, DType dtype, int count) {

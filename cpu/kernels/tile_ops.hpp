@@ -41,6 +41,9 @@ struct Operand {
 using Apply = void (*)(void* out, const std::array<Operand, 3>& arguments, int count);
 /// `operands` is the type of the last argument.
 Apply apply_op(Fn function, DType operands, DType result);
+/// Two functions of floats in one loop, or null. `inner` takes the first two arguments, and gives `outer` its
+/// argument number `side`; the third is its other one.
+Apply chain_op(Fn inner, Fn outer, int side);
 void fill(Tile& out, Number number, DType dtype, int count);
 
 /// Where an access finds a tile's elements, from the tile's first: in runs of one length and stride. A guard

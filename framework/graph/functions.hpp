@@ -35,6 +35,9 @@ LAMINA_SHARED float multiply(float a, float b) { return __fmul_rn(a, b); }
 LAMINA_SHARED double multiply(double a, double b) { return __dmul_rn(a, b); }
 LAMINA_SHARED float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 LAMINA_SHARED double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
+#elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+LAMINA_SHARED float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
+LAMINA_SHARED double multiply_add(double a, double b, double c) { return ::fma(a, b, c); }
 #endif
 /// The exception, for the terms of a convolution.
 template <class T>

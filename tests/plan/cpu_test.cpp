@@ -157,6 +157,29 @@ TEST(Cpu, VectorFunctionsKeepTheirDigitsAndTheirSpecialValues) {
   }
 }
 
+TEST(Cpu, ChainedInstructionsKeepThePlainModesBits) {
+  const std::vector<std::function<Value(Value, Value)>> functions{std::plus{},
+                                                                  std::minus{},
+                                                                  std::multiplies{},
+                                                                  std::divides{},
+                                                                  [](Value a, Value) { return square(a); },
+                                                                  [](Value a, Value) { return sqrt(a); },
+                                                                  [](Value a, Value) { return relu(a); }};
+  const Tensor x = random_tensor({7, 83}, 1, DType::f32);
+  const Tensor y = random_tensor({83}, 2, DType::f32);
+  const Tensor z = random_tensor({7, 83}, 3, DType::f32);
+  for (std::size_t pair = 0; pair < 2 * functions.size() * functions.size(); ++pair) {
+    const auto chain = [&](Value a, Value b, Value c) {
+      const Value first = functions[pair / 2 / functions.size()](a, b);
+      const auto& outer = functions[pair / 2 % functions.size()];
+      return pair % 2 == 0 ? outer(first, c) : outer(c, first);
+    };
+    EXPECT_TRUE(same(run_once(Device::cpu(), chain, x, y, z)[0],
+                     Step(chain, {.device = Device::cpu(), .plain = true})(x, y, z)[0]))
+        << "pair " << pair;
+  }
+}
+
 TEST(Cpu, OneCountOfThreadsRepeatsItsBits) {
   const auto train = [] {
     const Threads threads(7);

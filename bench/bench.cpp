@@ -84,10 +84,11 @@ Dataset random_samples(const Input& input) {
   return Dataset(random_integers<std::uint8_t>(shape, 256, 0), random_integers<int>({count}, 10, 1));
 }
 
-void wait_for_turn() {
+/// One turn at once, or with `wait` one for each line of input.
+void take_turns(bool wait, const std::function<void()>& turn) {
+  if (!wait) return turn();
   std::cout << "ready\n" << std::flush;
-  std::string line;
-  std::getline(std::cin, line);
+  for (std::string line; std::getline(std::cin, line);) turn();
 }
 
 Device device_of(const Settings& settings) {
@@ -151,24 +152,25 @@ void measure(const std::string& name, const Settings& settings) {
   };
   seconds_per_step(3);
   const double ready = seconds_since(started);
-  if (settings.wait) wait_for_turn();
   if (settings.profile) std::cerr << to_string(step.profile().kernels);
 
-  const auto steps = std::max<std::int64_t>(1, 0.15 / seconds_per_step(device.is_cuda() ? 5 : 1));
-  std::array<double, 5> microseconds{};
-  for (double& time : microseconds) time = seconds_per_step(steps) * 1e6;
-  std::ranges::sort(microseconds);
-  support::print_json({{"peer", "lamina"},
-                       {"workload", name},
-                       {"device", settings.device},
-                       {"precision", settings.precision},
-                       {"step_us", rounded(microseconds[microseconds.size() / 2], 1)},
-                       {"min_us", rounded(microseconds.front(), 1)},
-                       {"max_us", rounded(microseconds.back(), 1)},
-                       {"ready_s", rounded(ready, 1)},
-                       {"parameters", support::count_parameters(model)},
-                       {"loss", rounded(loss.item(), 3)},
-                       {"peak_mb", rounded(peak_bytes(device) / 1e6, 0)}});
+  take_turns(settings.wait, [&] {
+    const auto steps = std::max<std::int64_t>(1, 0.15 / seconds_per_step(device.is_cuda() ? 5 : 1));
+    std::array<double, 5> microseconds{};
+    for (double& time : microseconds) time = seconds_per_step(steps) * 1e6;
+    std::ranges::sort(microseconds);
+    support::print_json({{"peer", "lamina"},
+                         {"workload", name},
+                         {"device", settings.device},
+                         {"precision", settings.precision},
+                         {"step_us", rounded(microseconds[microseconds.size() / 2], 1)},
+                         {"min_us", rounded(microseconds.front(), 1)},
+                         {"max_us", rounded(microseconds.back(), 1)},
+                         {"ready_s", rounded(ready, 1)},
+                         {"parameters", support::count_parameters(model)},
+                         {"loss", rounded(loss.item(), 3)},
+                         {"peak_mb", rounded(peak_bytes(device) / 1e6, 0)}});
+  });
 }
 
 }  // namespace
@@ -188,7 +190,5 @@ int main(int argc, char** argv) {
     set_cpu_threads(static_cast<int>(settings.threads));
     for (const std::string& name : settings.workloads)
       (settings.predict ? measure_prediction : measure)(name, settings);
-    // Exiting keeps the device busy, so it waits until the others have had their turns.
-    if (settings.wait) std::cin.ignore(std::numeric_limits<std::streamsize>::max());
   });
 }

@@ -7,7 +7,6 @@
 #include <chrono>
 #include <cstdio>
 #include <iostream>
-#include <limits>
 #include <random>
 #include <string>
 
@@ -44,17 +43,19 @@ void measure(bool take_turns) {
            steps;
   };
   microseconds_per_step(3);
-  if (take_turns) {
-    std::cout << "ready\n" << std::flush;
-    std::cin.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-  }
-  const int steps = std::max(1, static_cast<int>(0.15e6 / microseconds_per_step(1)));
-  std::array<double, 5> times{};
-  for (double& time : times) time = microseconds_per_step(steps);
-  std::sort(times.begin(), times.end());
-  std::printf(R"({"peer": "dlib", "workload": "lenet", "step_us": %.1f, "parameters": %zu, "loss": %.3f})"
-              "\n",
-              times[2], count_parameters(net), loss);
+  const auto turn = [&] {
+    const int steps = std::max(1, static_cast<int>(0.15e6 / microseconds_per_step(1)));
+    std::array<double, 5> times{};
+    for (double& time : times) time = microseconds_per_step(steps);
+    std::sort(times.begin(), times.end());
+    std::printf(R"({"peer": "dlib", "workload": "lenet", "step_us": %.1f, "parameters": %zu, "loss": %.3f})"
+                "\n",
+                times[2], count_parameters(net), loss);
+    std::fflush(stdout);
+  };
+  if (!take_turns) return turn();
+  std::cout << "ready\n" << std::flush;
+  for (std::string line; std::getline(std::cin, line);) turn();
 }
 
 }  // namespace

@@ -7,6 +7,7 @@ import argparse
 import json
 import statistics
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -67,7 +68,7 @@ def forward(layers: list[tuple], x: jax.Array, state: dict, key: jax.Array, path
     return x
 
 
-def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_turns: bool) -> dict:
+def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_turns: bool) -> Iterator[dict]:
     work, dtype = WORKLOADS[name], jnp.bfloat16 if precision == "bf16" else jnp.float32
     started, key = time.perf_counter(), jax.random.key(0)
     shape = (*work.input[1:], work.input[0])
@@ -112,8 +113,6 @@ def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_tu
     carry = (weights, stats, zeros(), zeros() if work.optimizer == "adam" else {}, jnp.int32(0))
     carry, losses = jax.block_until_ready(run(data, carry))
     ready = time.perf_counter() - started
-    if take_turns:
-        turns.wait_for_turn()
 
     def seconds_per_step(calls: int) -> float:
         nonlocal carry, losses
@@ -123,15 +122,16 @@ def measure(name: str, precision: str, steps_per_call: int, unroll: int, take_tu
         jax.block_until_ready(carry)
         return (time.perf_counter() - start) / calls / steps_per_call
 
-    calls = max(1, int(0.15 / steps_per_call / seconds_per_step(1)))
-    times = [seconds_per_step(calls) * 1e6 for _ in range(5)]
-    return {
-        "peer": "jax", "workload": name, "device": jax.default_backend(), "precision": precision,
-        "steps_per_call": steps_per_call, "unroll": unroll,
-        "step_us": round(statistics.median(times), 1), "min_us": round(min(times), 1),
-        "max_us": round(max(times), 1), "ready_s": round(ready, 1),
-        "parameters": sum(w.size for w in carry[0].values()), "loss": round(float(losses[-1]), 3),
-    }  # fmt: skip
+    for _ in turns.turns(take_turns):
+        calls = max(1, int(0.15 / steps_per_call / seconds_per_step(1)))
+        times = [seconds_per_step(calls) * 1e6 for _ in range(5)]
+        yield {
+            "peer": "jax", "workload": name, "device": jax.default_backend(), "precision": precision,
+            "steps_per_call": steps_per_call, "unroll": unroll,
+            "step_us": round(statistics.median(times), 1), "min_us": round(min(times), 1),
+            "max_us": round(max(times), 1), "ready_s": round(ready, 1),
+            "parameters": sum(w.size for w in carry[0].values()), "loss": round(float(losses[-1]), 3),
+        }  # fmt: skip
 
 
 if __name__ == "__main__":
@@ -144,7 +144,5 @@ if __name__ == "__main__":
     parser.add_argument("--wait", action="store_true", help=turns.HELP)
     args = parser.parse_args()
     for workload in args.workloads:
-        row = measure(workload, args.precision, args.steps_per_call, args.unroll, args.wait)
-        print(json.dumps(row), flush=True)
-    if args.wait:
-        turns.wait_for_the_others()
+        for row in measure(workload, args.precision, args.steps_per_call, args.unroll, args.wait):
+            print(json.dumps(row), flush=True)

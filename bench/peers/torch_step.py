@@ -10,7 +10,7 @@ import resource
 import statistics
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 import turns
@@ -103,7 +103,9 @@ def measure_prediction(name: str, mode: str) -> dict:
     return {"peer": f"torch-{mode}", "workload": name, "predict_us": round(statistics.median(times) * 1e6, 1)}
 
 
-def measure(name: str, mode: str, device: str, precision: str, take_turns: bool, batch: int | None) -> dict:
+def measure(
+    name: str, mode: str, device: str, precision: str, take_turns: bool, batch: int | None
+) -> Iterator[dict]:
     work, cuda = WORKLOADS[name], device == "cuda"
     work = work._replace(batch=batch or work.batch)
     started = time.perf_counter()
@@ -158,8 +160,6 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool,
     ready = time.perf_counter() - started
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     peak_mb = round((torch.cuda.max_memory_allocated() if cuda else resident) / 1e6)
-    if take_turns:
-        turns.wait_for_turn()
 
     def seconds_per_step(steps: int) -> float:
         start = time.perf_counter()
@@ -168,15 +168,16 @@ def measure(name: str, mode: str, device: str, precision: str, take_turns: bool,
         wait()
         return (time.perf_counter() - start) / steps
 
-    steps = max(1, int(0.15 / seconds_per_step(5 if cuda else 1)))
-    times = [seconds_per_step(steps) * 1e6 for _ in range(5)]
-    return {
-        "peer": f"torch-{mode}", "workload": name, "device": device, "precision": precision,
-        "step_us": round(statistics.median(times), 1), "min_us": round(min(times), 1),
-        "max_us": round(max(times), 1), "ready_s": round(ready, 1),
-        "parameters": sum(p.numel() for p in net.parameters()),
-        "loss": round(last["loss"].item(), 3), "peak_mb": peak_mb,
-    }  # fmt: skip
+    for _ in turns.turns(take_turns):
+        steps = max(1, int(0.15 / seconds_per_step(5 if cuda else 1)))
+        times = [seconds_per_step(steps) * 1e6 for _ in range(5)]
+        yield {
+            "peer": f"torch-{mode}", "workload": name, "device": device, "precision": precision,
+            "step_us": round(statistics.median(times), 1), "min_us": round(min(times), 1),
+            "max_us": round(max(times), 1), "ready_s": round(ready, 1),
+            "parameters": sum(p.numel() for p in net.parameters()),
+            "loss": round(last["loss"].item(), 3), "peak_mb": peak_mb,
+        }  # fmt: skip
 
 
 if __name__ == "__main__":
@@ -196,9 +197,7 @@ if __name__ == "__main__":
         for how in args.modes:
             torch.compiler.reset()
             if args.predict:
-                result = measure_prediction(workload, how)
-            else:
-                result = measure(workload, how, args.device, args.precision, args.wait, args.batch)
-            print(json.dumps(result), flush=True)
-    if args.wait:
-        turns.wait_for_the_others()
+                print(json.dumps(measure_prediction(workload, how)), flush=True)
+                continue
+            for result in measure(workload, how, args.device, args.precision, args.wait, args.batch):
+                print(json.dumps(result), flush=True)

@@ -1,15 +1,14 @@
 """How processes that warm up side by side take turns at being timed. bench/compare leads."""
 
 import sys
+from collections.abc import Iterable
 
 HELP = "take turns with other processes, as bench/compare asks"
 
 
-def wait_for_turn() -> None:
+def turns(wait: bool) -> Iterable[object]:
+    """One turn at once, or with `wait` one for each line of input."""
+    if not wait:
+        return [None]
     print("ready", flush=True)
-    sys.stdin.readline()
-
-
-def wait_for_the_others() -> None:
-    """Exiting keeps the device busy, so it waits until every process has had its turn."""
-    sys.stdin.read()
+    return sys.stdin

@@ -1,5 +1,6 @@
 """bench/compare, on stand-ins for the programs that it times."""
 
+import os
 import sys
 import unittest
 
@@ -25,12 +26,12 @@ if os.environ.get("HANG") == peer:
     time.sleep(200)
 print("some chatter")
 note("warm")
-turns.wait_for_turn()
-note("start")
-time.sleep(0.02)
-note("stop")
-print(json.dumps(dict(peer=peer, workload=workload, step_us={step_us})), flush=True)
-turns.wait_for_the_others()
+for _, noise in zip(turns.turns(True), [1, 9, 2]):
+    note("start")
+    time.sleep(0.02)
+    note("stop")
+    row = dict(peer=peer, workload=workload, cores=sorted(os.sched_getaffinity(0)))
+    print(json.dumps(dict(row, step_us=({step_us}) * noise)), flush=True)
 """
 
 
@@ -64,6 +65,12 @@ class CompareTest(ProgramTest):
     def test_turns_start_when_all_are_warm_and_never_overlap(self):
         self.output_of(self.compare("--workloads", "mlp"))
         self.assertEqual((self.folder / "events").read_text().split(), ["warm"] * 6 + ["start", "stop"] * 6)
+
+    def test_rounds_give_the_median_turn_on_the_chosen_cores(self):
+        core, results = max(os.sched_getaffinity(0)), self.folder / "results"
+        result = self.compare("--workloads", "mlp", "--rounds", 3, "--cores", core, "--json", results)
+        self.assertIn("| mlp | 200.0 | 3,000.0 | 800.0 | 800.0 | 500.0 | 2.50x |", self.output_of(result))
+        self.assertEqual([row["cores"] for row in json_lines(results.read_text())], [[core]] * 6)
 
     def test_peers_that_break_or_hang_leave_the_rest(self):
         result = self.compare("--workloads", "mlp", "--timeout", 8, BREAK="jax", HANG="torch-graph")

@@ -42,6 +42,7 @@ class HostRuntime final : public Runtime {
     std::memmove(to, from, bytes);
   }
   void set(void* to, int byte, std::size_t bytes, Queue /*queue*/) override { std::memset(to, byte, bytes); }
+  void call(void (*function)(void*), void* context, Queue /*queue*/) override { function(context); }
   void order(Queue /*first*/, Queue /*second*/) override {}
   void drain(Queue /*queue*/) override {}
   std::int64_t* fault_word() override { return &fault_; }

@@ -17,6 +17,7 @@
 #include <lamina/core/threads.hpp>
 
 #include "framework/core/fail.hpp"
+#include "framework/core/ranks.hpp"
 
 namespace lamina {
 namespace detail::cpu {
@@ -142,7 +143,8 @@ int cpu_threads() {
                : 1;
   }();
   const int chosen = detail::cpu::chosen_threads;
-  return chosen > 0 ? chosen : allowed;
+  const detail::Ranks* ranks = detail::Ranks::current;
+  return chosen > 0 ? chosen : std::max(1, allowed / (ranks != nullptr ? ranks->core_sharers : 1));
 }
 
 void set_cpu_threads(int count) {

@@ -26,9 +26,11 @@ Job attention_job(const Attention& pass, const CustomTask& task) {
        .definitions =
            fmt::format("struct Pass {{\n  static constexpr int length = {}, heads = {}, width = {};\n"
                        "  static constexpr bool causal = {}, masked = {}, backward = {}, keeps_totals = {};\n"
-                       "  static constexpr double dropout = {:a}, scale = {:a};\n}};\n",
+                       "  static constexpr double dropout = {:a}, scale = {:a};\n"
+                       "  static constexpr long long first_draw = {};\n}};\n",
                        pass.length, pass.heads, pass.width, pass.causal, pass.masked, pass.backward,
-                       task.byproduct != none, pass.dropout, 1 / std::sqrt(static_cast<double>(pass.width))),
+                       task.byproduct != none, pass.dropout, 1 / std::sqrt(static_cast<double>(pass.width)),
+                       pass.first_sample * pass.heads * pass.length * pass.length),
        .statements =
            fmt::format("Attend<Pass, {}>(slots.at).{}();", span, pass.backward ? "backward" : "forward"),
        .slots = {input(true, 0), input(pass.masked, pass.backward ? 4 : 1),

@@ -73,6 +73,8 @@ Gpu::Gpu(int index) : index_(index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), action);
   name_ = properties.name;
+  identity_ = static_cast<std::int64_t>(
+      std::hash<std::string_view>{}({properties.uuid.bytes, sizeof properties.uuid}));
   hardware_ = {properties.major * 10 + properties.minor, properties.multiProcessorCount,
                static_cast<int>(properties.sharedMemPerBlockOptin)};
   total_bytes_ = properties.totalGlobalMem;
@@ -195,6 +197,11 @@ void Gpu::copy(void* to, const void* from, std::size_t bytes, Queue queue) {
 void Gpu::set(void* to, int byte, std::size_t bytes, Queue queue) {
   use();
   check(cudaMemsetAsync(to, byte, bytes, queue), "filling memory on the GPU");
+}
+
+void Gpu::call(void (*function)(void*), void* context, Queue queue) {
+  use();
+  check(cudaLaunchHostFunc(queue, function, context), "queueing a call to the host");
 }
 
 void Gpu::order(Queue first, Queue second) {

@@ -29,6 +29,7 @@ class Gpu final : public Runtime {
   cudaStream_t use() const;
 
   std::string name() const override { return name_; }
+  std::int64_t identity() const override { return identity_; }
   bool accelerates(Precision precision) const override;
 
   std::byte* allocate(std::size_t bytes) override;
@@ -43,6 +44,7 @@ class Gpu final : public Runtime {
   std::shared_ptr<CUstream_st> new_queue() override;
   void copy(void* to, const void* from, std::size_t bytes, Queue queue) override;
   void set(void* to, int byte, std::size_t bytes, Queue queue) override;
+  void call(void (*function)(void*), void* context, Queue queue) override;
   void order(Queue first, Queue second) override;
   void drain(Queue queue) override;
   std::int64_t* fault_word() override { return fault_; }
@@ -58,6 +60,7 @@ class Gpu final : public Runtime {
 
   int index_;
   std::string name_;
+  std::int64_t identity_ = 0;
   Hardware hardware_{};
   std::size_t total_bytes_ = 0;
   cudaStream_t queue_ = nullptr;

@@ -1,14 +1,16 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <string>
 
 namespace lamina::detail::cuda {
 
-/// A library of the CUDA Toolkit, opened for the rest of the process.
+/// One of NVIDIA's libraries, opened for the rest of the process.
 class SharedLibrary {
  public:
-  /// `name` is "cublas" or "nvrtc". Throws if it is missing.
-  explicit SharedLibrary(const std::string& name);
+  /// Opens lib`name`.so.`version`. Throws if it is missing.
+  explicit SharedLibrary(const std::string& name, int version = CUDART_VERSION / 1000);
 
   template <class Function>
   Function* get(const char* symbol) const {

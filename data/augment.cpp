@@ -45,12 +45,7 @@ Value along(int axis, Value images, Value table) {
 /// Entry `i` of sample `s` along `axis` becomes entry `source[s, i]`, which must exist. Going axis by axis
 /// keeps the tables of indices small.
 Value rearrange(Value images, int axis, Value source) {
-  const std::int64_t samples = source.shape()[0];
-  const std::int64_t size = source.shape()[1];
-  const Value lines = transpose(images, 1, axis);
-  const Value first = slice(reshape(arange(samples * size), {samples, size}), 1, 0, 1);
-  const Value gathered = detail::take(reshape(lines, {samples * size, -1}), 0, reshape(first + source, {-1}));
-  return transpose(reshape(gathered, lines.shape()), 1, axis);
+  return detail::take(images, images.shape().position(axis), along(axis, images, source));
 }
 
 Value zero_where(Value condition, Value images) {

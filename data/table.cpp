@@ -139,8 +139,7 @@ Table read_table(const std::filesystem::path& path, const ReadTableOptions& opti
 }
 
 void write_table(const std::filesystem::path& path, const Table& table) {
-  naming_file(path, [&] {
-    Replacement file(path);
+  write_file(path, [&](Replacement& file) {
     const auto write_row = [&](const std::vector<std::string>& cells) {
       for (const std::string& cell : cells) {
         if (&cell != cells.data()) file.write(table.decimal == ',' ? ";" : ",");
@@ -150,7 +149,6 @@ void write_table(const std::filesystem::path& path, const Table& table) {
     };
     if (!table.columns.empty()) write_row(table.columns);
     std::ranges::for_each(table.rows, write_row);
-    file.commit();
   });
 }
 

@@ -18,3 +18,10 @@ foreach(example IN ITEMS cifar10 custom_op gan gradcheck images mnist table tran
   target_compile_options(${example} PRIVATE -O1) # they only trace; the library does the work
   target_link_libraries(${example} PRIVATE lamina_program_support)
 endforeach()
+
+if(LAMINA_DISTRIBUTED)
+  foreach(example IN ITEMS cifar10 mnist)
+    target_link_libraries(${example} PRIVATE lamina::distributed)
+    target_compile_definitions(${example} PRIVATE LAMINA_DISTRIBUTED)
+  endforeach()
+endif()

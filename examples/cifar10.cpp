@@ -6,6 +6,7 @@
 
 #include "examples/networks.hpp"
 #include "examples/support/classifier.hpp"
+#include "examples/support/job.hpp"
 
 using namespace lamina;
 
@@ -44,6 +45,7 @@ std::string default_data() {
 }
 
 void train(support::Settings settings) {
+  support::join_job(settings);
   const Recipe& recipe = recipes.at(settings.model);
   if (settings.epochs == 0) settings.epochs = recipe.epochs;
   if (settings.batch == 0) settings.batch = recipe.batch;
@@ -83,5 +85,6 @@ int main(int argc, char** argv) {
       "Trains a network on CIFAR-10, which `scripts/get-data cifar10` downloads. By default resnet9 takes 24 "
       "epochs in batches of 512, and resnet20 40 in batches of 128.");
   support::add_flags(flags, settings, support::keys_of(recipes));
+  support::add_job_flag(flags, settings);
   return flags.run(argc, argv, [&] { train(settings); });
 }

@@ -7,6 +7,7 @@
 #include "examples/networks.hpp"
 #include "examples/support/classifier.hpp"
 #include "examples/support/digits.hpp"
+#include "examples/support/job.hpp"
 
 using namespace lamina;
 
@@ -24,6 +25,7 @@ const std::map<std::string, Recipe> recipes{
 };
 
 void train(support::Settings settings) {
+  support::join_job(settings);
   std::future<ModelOptions> options = support::start_device(settings);
   if (settings.data.empty()) settings.data = support::default_mnist();
   const TrainAndTest data = read_mnist(settings.data);
@@ -51,5 +53,6 @@ int main(int argc, char** argv) {
       "Trains a network on MNIST: the full set once `scripts/get-data mnist` has run, else a bundled "
       "sample.");
   support::add_flags(flags, settings, support::keys_of(recipes));
+  support::add_job_flag(flags, settings);
   return flags.run(argc, argv, [&] { train(settings); });
 }

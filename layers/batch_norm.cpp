@@ -6,6 +6,16 @@
 #include "layers/moments.hpp"
 
 namespace lamina {
+namespace {
+
+/// Whether each rank takes statistics of its own samples, for which all need two values or more.
+bool ranks_go_alone(const Shape& shape) {
+  const detail::Trace& trace = detail::Trace::current();
+  if (trace.ranks == nullptr || trace.ranks->count == 1 || trace.ranks->sync_batch_norm) return false;
+  return shape[0] / trace.ranks->count * shape.erased(0).erased(0).size() > 1;
+}
+
+}  // namespace
 
 Value BatchNorm::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
@@ -25,20 +35,25 @@ Value BatchNorm::operator()(Scope& self, Value x) const {
   const Value wide = detail::widened(x);
   Value average = detail::per_channel(running_mean, x);
   Value variance = detail::per_channel(running_var, x);
-  const auto count = static_cast<double>(x.shape().erased(1).size());
-  if (self.training() && count > 1) {
-    std::vector<int> axes = detail::spatial_axes(x);
-    axes.push_back(0);
-    average = mean(wide, axes, true);
-    variance = detail::variance_of(x, average, axes);
+  std::vector<int> axes = detail::spatial_axes(x);
+  axes.push_back(0);
+  const std::int64_t count = x.shape().erased(1).size();
+  const bool measures = self.training() && count > 1;
+  const detail::Cohorts cohorts{axes, x.shape(), measures && ranks_go_alone(x.shape())};
+  if (measures) {
+    average = cohorts.mean_of(wide);
+    variance = detail::variance_of(x, average, cohorts);
+    const Value size = cohorts.size(wide.dtype());
     const auto blend = [&](const Variable& running, Value seen) {
+      if (cohorts.by_rank) seen = sum(seen * size, 0) / count;
       running.assign((1 - options.momentum) * running + options.momentum * reshape(seen, channels));
     };
     blend(running_mean, average);
-    blend(running_var, variance * (count / (count - 1)));
+    blend(running_var, variance * (size / (size - 1)));
     batches.assign(batches + 1);
   }
-  return cast((wide - average) * (weight * rsqrt(variance + options.epsilon)) + bias, x.dtype());
+  const Value scale = weight * rsqrt(variance + options.epsilon);
+  return cast((wide - cohorts.spread(average)) * cohorts.spread(scale) + bias, x.dtype());
 }
 
 }  // namespace lamina

@@ -4,19 +4,42 @@
 
 namespace lamina::detail {
 
-/// The biased variance of `x`, whose mean over `axes` is `average`.
-inline Value variance_of(Value x, Value average, const Axes& axes) {
+/// The elements that a normalisation takes together: those along `axes`, and `by_rank` of one rank only.
+struct Cohorts {
+  Axes axes;
+  Shape shape;
+  bool by_rank = false;
+
+  /// How many elements each has.
+  Value size(DType dtype) const {
+    std::int64_t count = 1;
+    for (const int axis : axes.list) count *= shape[axis];
+    if (!by_rank) return static_cast<double>(count);
+    Shape samples = shape;
+    for (int axis = 1; axis < shape.rank(); ++axis) samples[axis] = 1;
+    return sum_by_rank(full(samples, static_cast<double>(count) / static_cast<double>(shape[0]), dtype),
+                       axes);
+  }
+  Value mean_of(Value x) const {
+    return by_rank ? sum_by_rank(x, axes) / size(x.dtype()) : mean(x, axes, true);
+  }
+  /// Gives each element its cohort's value.
+  Value spread(Value values) const { return by_rank ? spread_by_rank(values, axes, shape) : values; }
+};
+
+/// The biased variance of `x`, whose mean is `average`.
+inline Value variance_of(Value x, Value average, const Cohorts& cohorts) {
   // Float sums resolve any spread that bf16 can express, so one pass will do. Below their rounding error
   // the difference is noise, and might be zero: the floor keeps such a channel from blowing up.
   if (x.dtype() == DType::bf16) {
-    const Value variance = mean(square(widened(x)), axes, true) - square(average);
+    const Value variance = cohorts.mean_of(square(widened(x))) - square(average);
     const Value noise = detach(square(average)) * 0x1p-23;
     return where(variance < noise, noise, variance);
   }
   // The identity holds for any constant shift, to every order of derivative. This one avoids
   // cancellation, and detaching it saves the backward pass a second sweep.
   const Value shift = detach(average);
-  return mean(square(x - shift), axes, true) - square(average - shift);
+  return cohorts.mean_of(square(x - cohorts.spread(shift))) - square(average - shift);
 }
 
 }  // namespace lamina::detail

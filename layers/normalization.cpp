@@ -35,7 +35,7 @@ Shape last_sizes(Shape shape, int count) {
 Value standardised(Value x, int count, double epsilon) {
   const Value wide = detail::widened(x);
   const Value average = mean(wide, last_axes(count), true);
-  return (wide - average) * rsqrt(detail::variance_of(x, average, last_axes(count)) + epsilon);
+  return (wide - average) * rsqrt(detail::variance_of(x, average, {last_axes(count), x.shape()}) + epsilon);
 }
 
 }  // namespace

@@ -6,16 +6,19 @@ if(NOT LAMINA_CUDA)
   list(REMOVE_ITEM test_sources "" ${cuda_tests})
 endif()
 
-add_executable(tests support.cpp ${test_sources})
+add_executable(tests main.cpp support.cpp ${test_sources})
 lamina_own_target(tests)
 target_compile_options(tests PRIVATE -O0)
-target_link_libraries(tests PRIVATE lamina::lamina GTest::gtest_main fmt::fmt ZLIB::ZLIB)
+target_link_libraries(tests PRIVATE lamina::lamina GTest::gtest fmt::fmt ZLIB::ZLIB)
+if(LAMINA_CUDA)
+  target_link_libraries(tests PRIVATE CUDA::cudart_static)
+endif()
 # clang-tidy can't read GCC's precompiled headers: configure for it with
 # -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON.
 target_precompile_headers(tests PRIVATE support.hpp)
 
 # The tests find their fixtures from the working directory.
-add_test(NAME tests COMMAND tests WORKING_DIRECTORY ${lamina_SOURCE_DIR})
+add_test(NAME tests COMMAND tests --gtest_filter=-Ranks.* WORKING_DIRECTORY ${lamina_SOURCE_DIR})
 
 add_executable(allocations plan/allocations.cpp)
 lamina_own_target(allocations)
@@ -25,4 +28,5 @@ add_test(NAME allocations COMMAND allocations)
 
 include(design/design.cmake)
 include(toolkit/toolkit.cmake)
-include(programs/programs.cmake OPTIONAL)
+include(programs/programs.cmake)
+include(distributed/distributed.cmake)

@@ -7,6 +7,8 @@
 #include <system_error>
 #include <utility>
 
+#include "framework/graph/trace.hpp"
+
 namespace lamina::test {
 namespace {
 
@@ -44,6 +46,11 @@ bool add_device_test(const std::string& suite, const std::string& name,
                           [=]() -> testing::Test* { return new OnDevice(device, body); });
   }
   return true;
+}
+
+void divide_among_ranks(const std::vector<Value>& values) {
+  detail::Trace::current().wants_ranks = true;
+  for (const Value value : values) detail::Trace::current().batches.push_back({value});
 }
 
 Tensor tensor_of(const Shape& shape, const std::vector<double>& values, DType dtype) {

@@ -46,10 +46,17 @@ testing::AssertionResult same(const Tensor& actual, const Tensor& expected);
 /// `action` throws an `Error` whose message contains all of `parts`.
 testing::AssertionResult throws(const std::function<void()>& action, const std::vector<std::string>& parts);
 
+/// In a job, makes the ranks divide these values along their first axes.
+void divide_among_ranks(const std::vector<Value>& values);
+
 /// Traces `function` and runs it once.
 template <class Function, class... Tensors>
 Results run_once(Device device, const Function& function, const Tensors&... arguments) {
-  return Step(function, {.device = device})(arguments...);
+  const auto traced = [&](const std::vector<Value>& values) {
+    divide_among_ranks(values);
+    return detail::invoke(function, values);
+  };
+  return Step(traced, {.device = device})(arguments...);
 }
 
 /// A copy of a model's parameters and state, by path.

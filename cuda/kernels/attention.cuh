@@ -234,7 +234,7 @@ class Attend {
   /// Dropout's factor, from the numbers that the same step draws when it runs as ops.
   LAMINA_SHARED float kept(int query, int key) const {
     if (Pass::dropout == 0) return 1;
-    return fn::uniform(key_, i64(total_at(query)) * length + key) >= float(Pass::dropout)
+    return fn::uniform(key_, Pass::first_draw + i64(total_at(query)) * length + key) >= float(Pass::dropout)
                ? float(1 / (1 - Pass::dropout))
                : 0;
   }

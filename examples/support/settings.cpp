@@ -63,8 +63,8 @@ void add_run_flags(Flags& flags, Settings& settings) {
 std::future<ModelOptions> start_device(const Settings& settings) {
   set_cpu_threads(static_cast<int>(settings.threads));
   return std::async(std::launch::async, [settings] {
-    const Device named = settings.device == "cuda" ? Device::cuda() : Device::cpu();
-    const Device device = settings.device == "auto" ? Device::best() : named;
+    const Device best = settings.device == "cpu" ? Device::cpu() : Device::best();
+    const Device device = settings.device == "cuda" && !best.is_cuda() ? Device::cuda() : best;
     device.name();  // the first use starts it, or says why it can't
     const bool has_bf16 = device.is_cuda() && device.accelerates(Precision::bf16);
     const Precision usual = has_bf16 ? Precision::bf16 : Precision::f32;

@@ -30,6 +30,7 @@ struct Settings {
   std::int64_t threads = 0;
   std::string checkpoint = {};
   std::string report = {};
+  bool distributed = false;
 };
 
 /// --device, --precision, --batch, --seed, and --steps and --checkpoint if the steps have a default, else

@@ -6,11 +6,18 @@
 #include <vector>
 
 #include "framework/core/fail.hpp"
+#include "framework/core/ranks.hpp"
 #include "framework/core/runtime.hpp"
 
 namespace lamina {
 
-Device Device::best() { return cuda().available() ? cuda() : cpu(); }
+std::atomic<detail::Ranks*> detail::Ranks::current = nullptr;
+
+Device Device::best() {
+  const detail::Ranks* ranks = detail::Ranks::current;
+  return cuda().available() ? cuda(ranks != nullptr ? ranks->local % detail::count_gpus() : 0) : cpu();
+}
+
 bool Device::available() const { return !is_cuda_ || (index_ >= 0 && index_ < detail::count_gpus()); }
 std::string Device::name() const { return detail::runtime(*this).name(); }
 bool Device::accelerates(Precision precision) const { return detail::runtime(*this).accelerates(precision); }

@@ -21,6 +21,8 @@ class Runtime {
   virtual ~Runtime() = default;
 
   virtual std::string name() const = 0;
+  /// Equal in all processes that use this GPU, and in no others.
+  virtual std::int64_t identity() const { return 0; }
   virtual bool accelerates(Precision precision) const = 0;
 
   /// Aligned to 256 bytes and usable on every queue, or null if there is no room.
@@ -40,6 +42,8 @@ class Runtime {
   /// reused at once.
   virtual void copy(void* to, const void* from, std::size_t bytes, Queue queue) = 0;
   virtual void set(void* to, int byte, std::size_t bytes, Queue queue) = 0;
+  /// Queues a call on the host, which must neither throw nor use the device.
+  virtual void call(void (*function)(void*), void* context, Queue queue) = 0;
   /// Makes `second`, which may be another GPU's, wait for what `first` holds now.
   virtual void order(Queue first, Queue second) = 0;
   virtual void drain(Queue queue) = 0;

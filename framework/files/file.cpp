@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "framework/core/bytes.hpp"
+#include "framework/core/ranks.hpp"
 
 namespace lamina::detail {
 namespace {
@@ -21,6 +22,11 @@ static_assert(std::endian::native == std::endian::little, "files are written in 
 
 void check(bool succeeded, std::string_view action) {
   if (!succeeded) fail("can't {}: {}", action, std::generic_category().message(errno));
+}
+
+bool is_writer() {
+  const Ranks* ranks = Ranks::current;
+  return ranks == nullptr || ranks->own == 0;
 }
 
 /// Renaming over a link would replace the link, and leave the file that it names as it was.
@@ -115,10 +121,11 @@ Replacement::~Replacement() {
 }
 
 void Replacement::probe(const fs::path& path) {
-  naming_file(path, [&] { const Replacement unused(path); });
+  if (is_writer()) naming_file(path, [&] { const Replacement unused(path); });
 }
 
 void Replacement::remove_abandoned(const fs::path& path) {
+  if (!is_writer()) return;
   std::error_code ignored;
   for (const auto& entry :
        fs::directory_iterator(fs::weakly_canonical(path, ignored).parent_path() / ".", ignored)) {
@@ -150,6 +157,18 @@ void Replacement::commit() {
   temporary_.clear();
   file_.reset();
   sync_folder(target_.parent_path());
+}
+
+void write_file(const fs::path& path, const std::function<void(Replacement&)>& fill) {
+  Ranks* const ranks = Ranks::current;
+  const auto write = [&] {
+    Replacement file(path);
+    fill(file);
+    if (ranks != nullptr && ranks->broken) fail("it was left as it was, because a step of the job broke off");
+    file.commit();
+  };
+  if (is_writer()) naming_file(path, write);
+  if (ranks != nullptr) ranks->await_file(path);
 }
 
 }  // namespace lamina::detail

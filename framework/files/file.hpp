@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -82,5 +83,9 @@ class Replacement {
   std::filesystem::path temporary_;
   std::unique_ptr<std::FILE, CloseFile> file_;
 };
+
+/// Replaces `path` by what `fill` writes, and names it in any error. In a job only rank 0 does, and the
+/// others wait for it.
+void write_file(const std::filesystem::path& path, const std::function<void(Replacement&)>& fill);
 
 }  // namespace lamina::detail

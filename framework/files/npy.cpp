@@ -211,16 +211,14 @@ Tensor detail::NpyRows::row(std::int64_t index) const {
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  detail::naming_file(path, [&] {
+  detail::write_file(path, [&](detail::Replacement& file) {
     const Tensor stored = tensor.dtype() == DType::bf16 ? tensor.to(Device::cpu()).to(DType::f32) : tensor;
     const std::string header = header_of(stored);
-    detail::Replacement file(path);
     file.write(magic);
     file.write_number(1, 2);  // version 1.0
     file.write_number(header.size(), 2);
     file.write(header);
     file.write(stored);
-    file.commit();
   });
 }
 

@@ -163,14 +163,12 @@ std::map<std::string, std::string> read_metadata(const std::filesystem::path& pa
 }
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
-  detail::naming_file(path, [&] {
+  detail::write_file(path, [&](detail::Replacement& output) {
     const std::vector<Entry> entries = place(file.tensors);
     const std::string header = header_of(entries, file.metadata);
-    detail::Replacement output(path);
     output.write_number(header.size(), 8);
     output.write(header);
     for (const Entry& entry : entries) output.write(file.tensors.at(entry.name));
-    output.commit();
   });
 }
 

@@ -112,6 +112,8 @@ struct Attention {
   bool masked;
   double dropout;
   bool backward = false;
+  /// Of a larger batch, which dropout counts its numbers through.
+  std::int64_t first_sample = 0;
 };
 
 struct Custom {

@@ -47,6 +47,19 @@ Value reduce(Fn combine, Value x, const Axes& axes, Backward backward) {
   return Trace::current().add({Op::reduce, x.dtype(), shape, {}, reduction, std::move(backward)}, {x});
 }
 
+Value sum_by_rank(Value x, const Axes& axes) {
+  Shape shape = x.shape();
+  for (const int axis : axes.list) shape[axis] = axis == 0 ? Trace::current().ranks->count : 1;
+  const auto backward = [=](Value g, Value, int) { return spread_by_rank(g, axes, x.shape()); };
+  return Trace::current().add(
+      {Op::reduce, x.dtype(), shape, {}, Reduction{Fn::add, mask_of(shape, axes)}, backward}, {x});
+}
+
+Value spread_by_rank(Value rows, const Axes& axes, const Shape& shape) {
+  const auto backward = [=](Value g, Value, int) { return sum_by_rank(g, axes); };
+  return Trace::current().add({Op::broadcast, rows.dtype(), shape, {}, {}, backward}, {rows});
+}
+
 Value positions(const Shape& shape, const Axes& axes, DType dtype) {
   const unsigned mask = mask_of(shape, axes);
   Shape counted = shape;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "framework/core/ranks.hpp"
 #include "framework/graph/graph.hpp"
 #include "framework/graph/loss_notes.hpp"
 
@@ -18,6 +19,8 @@ struct VariableState {
   bool placed = false;
   /// Optimizers leave it alone, and so does its layer. A step is traced anew when this changes.
   bool frozen = false;
+  /// A data set or a streamed batch, which ranks never copy from each other.
+  bool holds_samples = false;
 
   static VariableState& of(const Variable& variable);
   /// A variable over `tensor` itself, which stays on its device.
@@ -87,6 +90,16 @@ class Trace {
   bool poisons_custom_outputs = false;
   std::vector<Delivery> deliveries;
   std::vector<Supply> supplies;
+
+  /// A value with its samples in front. If it is streamed, each rank may have read only its own.
+  struct Batch {
+    Value value;
+    bool only_own_rows = false;
+  };
+  std::vector<Batch> batches;
+  /// Those that could share the step, and whether it does something that they should.
+  Ranks* ranks = nullptr;
+  bool wants_ranks = false;
 
  private:
   struct History {

@@ -53,6 +53,7 @@ class Compiled {
       : signature_(std::move(signature)),
         deliveries_(trace.deliveries),
         supplies_(trace.supplies),
+        ranks_(trace.ranks),
         device_(device),
         plan_(make_plan(graph, backend(device).target(), options)),
         arena_(device, plan_.arena_bytes) {
@@ -110,7 +111,12 @@ class Compiled {
     const std::int64_t together = supplies_.empty() ? count : 1;
     for (; count > 0; count -= together) {
       provide(supplies_);
-      executable_->run(together);
+      try {
+        executable_->run(together);
+      } catch (...) {
+        if (ranks_ != nullptr) ranks_->broken = true;
+        throw;
+      }
       if (own_fault_ != 0) take_back(supplies_);
       throw_if_faulted(runtime(device_), fault_word());
     }
@@ -150,6 +156,7 @@ class Compiled {
   std::vector<Slot> result_slots_;
   std::vector<Variable> assigned_;
   std::int64_t own_fault_ = 0;
+  Ranks* ranks_;
   Device device_;
   Plan plan_;
   Buffer<std::byte> arena_;
@@ -249,6 +256,7 @@ struct Step::State {
     }
 
     detail::Trace trace;
+    if (options.distributed) trace.ranks = detail::Ranks::current;
     std::vector<Value> values;
     values.reserve(types.size());
     for (const auto& [shape, dtype] : types) {
@@ -265,7 +273,10 @@ struct Step::State {
     const Device device = detail::choose_device(trace, arguments, options);
     for (const detail::Delivery& delivery : trace.deliveries)
       outputs.insert(outputs.end(), delivery.values.begin(), delivery.values.end());
-    compiled.emplace_front(types, trace.finish(outputs), trace, device, options);
+    detail::Graph graph = trace.finish(outputs);
+    if (!trace.wants_ranks) trace.ranks = nullptr;
+    if (trace.ranks != nullptr) trace.supplies.push_back({trace.ranks->divide(graph, trace, device), [] {}});
+    compiled.emplace_front(types, graph, trace, device, options);
     detail::trim(compiled, device);
     return compiled.front();
   }

@@ -34,6 +34,12 @@ Dataset on_host(const Dataset& data) {
   return Dataset(fields);
 }
 
+Variable variable_of_samples(const Tensor& tensor) {
+  const Variable variable = VariableState::adopt(tensor);
+  VariableState::of(variable).holds_samples = true;
+  return variable;
+}
+
 std::int64_t position_of(const Variable& cursor) {
   const std::int64_t position = cursor.to_vector<std::int64_t>()[0];
   if (position < 0 || position > std::int64_t{1} << 62)
@@ -60,20 +66,27 @@ struct Batches::State {
   std::vector<Value> next(std::int64_t count) const {
     if (count < 1) fail("next: the count must be positive, not {}", count);
     const detail::Origin origin("data");
-    return prefetcher ? stream(count) : gather(count);
+    const std::vector<Value> values = prefetcher ? stream(count) : gather(count);
+    for (const Value value : values)
+      detail::Trace::current().batches.push_back({value, prefetcher != nullptr});
+    detail::Trace::current().wants_ranks = true;
+    return values;
   }
 
   std::vector<Value> stream(std::int64_t count) const {
     const std::vector<Tensor> tensors = prefetcher->make_fields(count);
+    const detail::Ranks* ranks = detail::Trace::current().ranks;
+    const detail::Share share =
+        ranks != nullptr && count > 1 ? ranks->share_of(count) : detail::Share{0, count};
     const auto move = [cursor = cursor](std::int64_t by) { *cursor.buffer<std::int64_t>().data() += by; };
     const auto provide = [=, prefetcher = prefetcher, seed = seed, cursor = cursor] {
-      prefetcher->take(seed.to_vector<std::int64_t>()[0], position_of(cursor), tensors);
+      prefetcher->take(seed.to_vector<std::int64_t>()[0], position_of(cursor), tensors, share);
       move(count);
     };
     detail::Trace::current().supplies.push_back({provide, [=] { move(-count); }});
     std::vector<Value> values;
     values.reserve(tensors.size());
-    for (const Tensor& tensor : tensors) values.emplace_back(VariableState::adopt(tensor));
+    for (const Tensor& tensor : tensors) values.emplace_back(variable_of_samples(tensor));
     return values;
   }
 
@@ -98,7 +111,7 @@ Batches::Batches(const Dataset& data, const BatchOptions& options) {
   const Device device = options.device ? *options.device : Device::best();
   const bool streams = options.stream || must_stream(detail::Samples::of(data), device);
   const auto number = [&](std::int64_t value) {
-    return VariableState::adopt(Tensor(Shape{}, std::vector{value}).to(streams ? Device::cpu() : device));
+    return VariableState::adopt(detail::scalar_tensor(value).to(streams ? Device::cpu() : device));
   };
   state_ = std::make_unique<State>(State{data.size(), std::min(options.batch, data.size()), options.shuffle,
                                          number(static_cast<std::int64_t>(options.seed)), number(0)});
@@ -106,8 +119,7 @@ Batches::Batches(const Dataset& data, const BatchOptions& options) {
     state_->prefetcher =
         std::make_shared<detail::Prefetcher>(on_host(data), state_->batch, options.shuffle, device);
   } else {
-    for (const Tensor& field : data.fields())
-      state_->fields.push_back(VariableState::adopt(field.to(device)));
+    for (const Tensor& field : data.fields()) state_->fields.push_back(variable_of_samples(field.to(device)));
   }
 }
 
@@ -150,7 +162,10 @@ Batches::Iterator& Batches::Iterator::operator++() {
   if (count == 0) return *this;
   remaining_ -= count;
   const Results fetched =
-      state.fetches.try_emplace(count, [&state, count] { return state.next(count); }).first->second();
+      state.fetches
+          .try_emplace(
+              count, [&state, count] { return state.next(count); }, StepOptions{.distributed = false})
+          .first->second();
   fields_.assign(fetched.begin(), fetched.end());
   return *this;
 }

@@ -70,11 +70,7 @@ FitCallback keep_best(const std::filesystem::path& path, const BestOptions& opti
 
 FitCallback csv_log(const std::filesystem::path& path) {
   const auto write = [=](FitState& state) {
-    detail::naming_file(path, [&] {
-      detail::Replacement file(path);
-      file.write(csv_of(state.history));
-      file.commit();
-    });
+    detail::write_file(path, [&](detail::Replacement& file) { file.write(csv_of(state.history)); });
   };
   return {.on_epoch = write, .on_start = write};
 }

@@ -88,7 +88,7 @@ Tensor finite_difference(const std::function<Value(Value)>& function, const Tens
   const std::int64_t size = points.shape().size() / count;
   const int taps = detail::tap_count(formula);
   const std::int64_t chunk = std::clamp<std::int64_t>(replay_elements / (taps * count * size), 1, size);
-  const StepOptions placement{.device = options.device};
+  const StepOptions placement{.device = options.device, .distributed = false};
 
   const Variable x(points);
   Tensor known = Tensor::full({count}, 0, points.dtype());

@@ -74,7 +74,10 @@ class Fitting {
  private:
   int epoch() const { return static_cast<int>(history_.size()); }
   std::int64_t steps() const { return epoch() * training_->steps() + step_; }
-  bool stops() { return stopped_ = stopped_ || (options_->interrupted && options_->interrupted()); }
+  bool stops(const Sweep& sweep) {
+    const bool wants_to = stopped_ || (options_->interrupted && options_->interrupted());
+    return stopped_ = sweep.agreed(wants_to ? 1 : 0) != 0;
+  }
 
   void resume(const std::filesystem::path& path) {
     checkpoint_ = options_->checkpoint.also;
@@ -82,9 +85,12 @@ class Fitting {
     checkpoint_.add("batches", training_->batches).add("augmenter", training_->augment);
     own_part().add_to(checkpoint_, "fit");
     detail::Replacement::probe(path);
-    if (!std::filesystem::exists(path)) return;
-    checkpoint_.load(path);
-    progress_.say(fmt::format("resumed from {} after step {}", path.string(), steps()));
+    const bool exists = std::filesystem::exists(path);
+    if (exists) checkpoint_.load(path);
+    if (const std::int64_t latest = training_->agreed(steps()); latest != -training_->agreed(-steps()))
+      fail("{} holds step {} for some ranks only: it must be on a file system that all of them see",
+           path.string(), latest);
+    if (exists) progress_.say(fmt::format("resumed from {} after step {}", path.string(), steps()));
   }
 
   detail::CheckpointPart own_part() {
@@ -139,7 +145,7 @@ class Fitting {
   /// The rest of the epoch's steps. False if the run stops first.
   bool train() {
     while (step_ < training_->steps()) {
-      if (stops()) return false;
+      if (stops(*training_)) return false;
       progress_.show(epoch(), static_cast<double>(step_) / static_cast<double>(training_->steps()));
       const auto start = Clock::now();
       step_ += training_->run_briefly(step_, free_steps());
@@ -158,7 +164,7 @@ class Fitting {
     const Tensor key_before = key.tensor().clone();
     std::int64_t done = 0;
     const auto pass = [&] {
-      while (done < validation_->steps() && !stops())
+      while (done < validation_->steps() && !stops(*validation_))
         done += validation_->run_briefly(done, validation_->steps());
     };
     options_->validate_average ? optimizer_->with_average(pass) : pass();

@@ -115,7 +115,9 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
     if (input.indices && is_real(x.dtype()))
       fail("the model's input takes indices, but was given {}", x.dtype());
     converted.push_back(input.indices ? x : cast(x, weight_type(precision)));
+    Trace::current().batches.push_back({converted.back()});
   }
+  if (mode == Mode::train) Trace::current().wants_ranks = true;
   const PrecisionScope scoped(precision);
   ModelPass pass{root, device, precision, seed, random_key, mode, building};
   Scope scope(root, pass);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <lamina/core/threads.hpp>
+
 #include "framework/core/bytes.hpp"
 #include "framework/core/runtime.hpp"
 #include "framework/graph/graph.hpp"
@@ -15,7 +17,7 @@ Prefetcher::Prefetcher(Dataset data, std::int64_t batch, bool shuffle, Device de
       batch_(batch),
       shuffle_(shuffle),
       device_(device),
-      thread_count_(std::clamp(std::thread::hardware_concurrency(), 2U, 16U)) {
+      thread_count_(std::clamp(cpu_threads(), 2, 16)) {
   const Samples& samples = Samples::of(data_);
   for (Slot& slot : slots_) {
     for (std::size_t field = 0; field < samples.fields.size(); ++field) {
@@ -38,14 +40,19 @@ std::vector<Tensor> Prefetcher::make_fields(std::int64_t count) const {
   return fields;
 }
 
-void Prefetcher::take(std::int64_t seed, std::int64_t position, const std::vector<Tensor>& fields) {
-  if (std::exchange(next_, std::nullopt) != position || seed != seed_) restart(seed, position);
+void Prefetcher::take(std::int64_t seed, std::int64_t position, const std::vector<Tensor>& fields,
+                      Share share) {
   const std::int64_t end = position + fields[0].shape()[0];
+  const Wanted wanted = share.count == end - position ? Wanted{} : Wanted{end - position, share};
+  if (std::exchange(next_, std::nullopt) != position || seed != seed_ || wanted != wanted_)
+    restart(seed, position, wanted);
   for (std::int64_t at = position; at < end;) {
     const std::int64_t row = row_at(at);
     const std::int64_t count = std::min(end - at, batch_ - row);
     await(slot_at(at), at + count);
-    send(slot_at(at), row, count, fields, at - position);
+    const std::int64_t first = std::max(at - position, share.first);
+    const std::int64_t own = std::min(at - position + count, share.first + share.count) - first;
+    if (own > 0) send(slot_at(at), row_at(position + first), own, fields, first);
     // The slot before this one is waited for, not this one, so that the device always has a step to run.
     if (row == 0 && at > start_) reopen(slot_at(at - 1));
     at += count;
@@ -53,7 +60,7 @@ void Prefetcher::take(std::int64_t seed, std::int64_t position, const std::vecto
   next_ = end;
 }
 
-void Prefetcher::restart(std::int64_t seed, std::int64_t position) {
+void Prefetcher::restart(std::int64_t seed, std::int64_t position, Wanted wanted) {
   std::unique_lock lock(mutex_);
   open_ = claimed_;
   filled_.wait(lock, [&] { return busy_ == 0; });
@@ -63,6 +70,7 @@ void Prefetcher::restart(std::int64_t seed, std::int64_t position) {
   }
   failure_ = nullptr;
   seed_ = seed;
+  wanted_ = wanted;
   start_ = claimed_ = position;
   open_ = position + slot_count * batch_;
   opened_.notify_all();
@@ -105,7 +113,8 @@ void Prefetcher::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (opened_.wait(lock, stop, [&] { return claimed_ < open_; }) && !stop.stop_requested()) {
     std::int64_t at = claimed_;
-    const std::int64_t count = std::min(divide_up(batch_, thread_count_), batch_ - row_at(at));
+    const std::int64_t count = std::min(
+        divide_up(batch_ * wanted_.share.count / wanted_.period + 1, thread_count_), batch_ - row_at(at));
     const std::int64_t end = claimed_ += count;
     Slot& slot = slot_at(at);
     ++busy_;
@@ -113,6 +122,8 @@ void Prefetcher::work(const std::stop_token& stop) {
     std::exception_ptr failure;
     try {
       for (; at < end && !stop.stop_requested(); ++at) {
+        const std::int64_t own = (at - start_) % wanted_.period - wanted_.share.first;
+        if (own < 0 || own >= wanted_.share.count) continue;
         const std::int64_t place = at % samples.size;
         const std::int64_t key = fn::mix(seed_, at / samples.size);
         samples.copy(shuffle_ ? fn::shuffle(place, samples.size, key) : place, slot.arrays, row_at(at));

@@ -12,6 +12,8 @@
 #include <lamina/core/stream.hpp>
 #include <lamina/training/dataset.hpp>
 
+#include "framework/core/ranks.hpp"
+
 namespace lamina::detail {
 
 /// Threads that read the coming samples into a ring of pinned batches, for one consumer.
@@ -22,12 +24,19 @@ class Prefetcher {
   /// A tensor on the device for each field of `count` samples.
   std::vector<Tensor> make_fields(std::int64_t count) const;
   /// Queues copies into `fields` of the samples from `position` on, in the order that `seed` gives. Any place
-  /// but the end of the last call's starts the reading anew, and so does an error.
-  void take(std::int64_t seed, std::int64_t position, const std::vector<Tensor>& fields);
+  /// but the end of the last call's starts the reading anew, and so does an error. Only the rows of `share`
+  /// are read and filled, in the hope that the next calls will want the same.
+  void take(std::int64_t seed, std::int64_t position, const std::vector<Tensor>& fields, Share share);
 
  private:
   static constexpr std::int64_t slot_count = 4;
 
+  /// Which samples are wanted, of every `period` from the start on.
+  struct Wanted {
+    std::int64_t period = 1;
+    Share share = {0, 1};
+    bool operator==(const Wanted&) const = default;
+  };
   struct Slot {
     std::vector<Allocation> pinned;
     std::vector<std::byte*> arrays;
@@ -40,7 +49,7 @@ class Prefetcher {
 
   Slot& slot_at(std::int64_t position) { return slots_[(position - start_) / batch_ % slot_count]; }
   std::int64_t row_at(std::int64_t position) const { return (position - start_) % batch_; }
-  void restart(std::int64_t seed, std::int64_t position);
+  void restart(std::int64_t seed, std::int64_t position, Wanted wanted);
   void await(const Slot& slot, std::int64_t end);
   void send(const Slot& slot, std::int64_t row, std::int64_t count, const std::vector<Tensor>& fields,
             std::int64_t first) const;
@@ -60,6 +69,7 @@ class Prefetcher {
   std::condition_variable_any opened_;
   std::condition_variable filled_;
   std::int64_t seed_ = 0;
+  Wanted wanted_;
   // Positions: that of the first slot's first row, the first that no thread has claimed, and the first that
   // has no free slot yet.
   std::int64_t start_ = 0;

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstdio>
 
+#include "framework/core/ranks.hpp"
+
 namespace lamina::detail {
 namespace {
 
@@ -14,6 +16,9 @@ std::string describe(const Metrics& metrics) {
   return std::isnan(metrics.accuracy) ? loss
                                       : fmt::format("{}, accuracy {:.2f}%", loss, 100 * metrics.accuracy);
 }
+
+/// mpirun gives every rank a terminal, wherever its own output goes.
+bool is_watched() { return isatty(STDOUT_FILENO) != 0 && Ranks::current == nullptr; }
 
 // A closed or full output must not stop the training.
 void print(const std::string& text) {
@@ -24,7 +29,7 @@ void print(const std::string& text) {
 }  // namespace
 
 Progress::Progress(int epochs, bool enabled)
-    : epochs_(epochs), enabled_(enabled), live_(enabled && isatty(STDOUT_FILENO) != 0) {}
+    : epochs_(epochs), enabled_(enabled), live_(enabled && is_watched()) {}
 
 void Progress::show(int epoch, double done) const {
   if (!live_) return;

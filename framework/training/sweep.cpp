@@ -17,6 +17,7 @@ Sweep::Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimize
       model_(&model),
       loss_(&loss),
       optimizer_(optimizer),
+      ranks_(step.distributed ? Ranks::current.load() : nullptr),
       samples_(data.size()),
       batch_(std::min(options.batch, samples_)),
       full_([this] { trace(batch_); }, step),
@@ -43,7 +44,7 @@ std::int64_t Sweep::run_briefly(std::int64_t done, std::int64_t limit) {
   model_->device().synchronize();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const double fitting = 0.1 * static_cast<double>(count) / std::max(elapsed.count(), 1e-6);
-  brief_steps_ = std::clamp<std::int64_t>(std::llround(fitting), 1, 8 * brief_steps_);
+  brief_steps_ = agreed(std::clamp<std::int64_t>(std::llround(fitting), 1, 8 * brief_steps_));
   return count;
 }
 

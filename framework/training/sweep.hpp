@@ -4,6 +4,7 @@
 
 #include <lamina/training/fit.hpp>
 
+#include "framework/core/ranks.hpp"
 #include "framework/training/tally.hpp"
 
 namespace lamina::detail {
@@ -24,6 +25,8 @@ class Sweep {
   void run(std::int64_t done, std::int64_t count);
   /// Runs as many as take about a tenth of a second, but at most `limit`, and waits. Returns how many.
   std::int64_t run_briefly(std::int64_t done, std::int64_t limit);
+  /// The largest of the ranks' values, for a decision that all must take alike.
+  std::int64_t agreed(std::int64_t value) const { return ranks_ != nullptr ? ranks_->largest(value) : value; }
   Metrics metrics(std::int64_t done) const;
   /// Whether some step's loss was NaN. The mean is NaN as well if the loss ignored every label.
   bool met_nan() const;
@@ -39,6 +42,7 @@ class Sweep {
   const Model* model_;
   const Loss* loss_;
   Optimizer* optimizer_;
+  Ranks* ranks_;
   std::int64_t samples_;
   std::int64_t batch_;
   std::int64_t brief_steps_ = 1;

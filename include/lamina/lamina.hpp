@@ -11,6 +11,7 @@
 #include <lamina/data/images.hpp>
 #include <lamina/data/mnist.hpp>
 #include <lamina/data/table_encoder.hpp>
+#include <lamina/distributed.hpp>
 #include <lamina/files/npy.hpp>
 #include <lamina/files/safetensors.hpp>
 #include <lamina/graph/attention.hpp>

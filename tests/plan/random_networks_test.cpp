@@ -23,7 +23,9 @@ Value random_layer(Scope& self, const std::string& name, Value x, std::mt19937& 
           x);
     case 4: return self.apply(name, concat(conv2d(width, 1), identity(), dropout(0.3)), x);
     case 5: return self.apply(name, linear(width), transpose(x, size, step + 1));
-    case 6: return 3 * softmax(pad(slice(x, size, 0, x.shape()[size], step), step + 1, 1, size), size);
+    // Unsquared, its padding would equal its mean, and rounding would break the ties of a later pooling.
+    case 6:
+      return square(3 * softmax(pad(slice(x, size, 0, x.shape()[size], step), step + 1, 1, size), size));
     case 7: return x * sigmoid(mean(x, {2, 3}, true)) - amax(x, size, true);
     default: return self.apply(name, conv2d(width, size, {.stride = step, .padding = size / 2}), x);
   }
@@ -49,7 +51,7 @@ Tensor train_random_network(unsigned seed, Device device, bool plain) {
         optimizer.minimize(loss);
         return gradient(loss, x);
       },
-      {.plain = plain});
+      {.plain = plain, .distributed = !plain});
   std::vector<double> all;
   for (int i = 0; i < 2; ++i)
     all = step(random_tensor(batch, i), random_integers({batch[0]}, 0, 3, i)).to_vector<double>();

@@ -81,4 +81,3 @@ add_custom_command(OUTPUT ${generated}/nvcc_test.o
   DEPFILE ${generated}/nvcc_test.d
   COMMAND_EXPAND_LISTS VERBATIM)
 target_sources(tests PRIVATE ${generated}/nvcc_test.o)
-target_link_libraries(tests PRIVATE CUDA::cudart_static)

@@ -32,8 +32,8 @@ Prober::Prober(Subject& subject)
       probes_(table_of({})),
       values_(doubles({table_rows * taps})),
       cursor_(Tensor::full({1}, 0, DType::i64)),
-      next_tap_([this, &subject] { trace_tap(subject); }, {.device = subject.device()}),
-      slopes_([this] { return trace_slopes(); }, {.device = subject.device()}) {}
+      next_tap_([this, &subject] { trace_tap(subject); }, {.device = subject.device(), .distributed = false}),
+      slopes_([this] { return trace_slopes(); }, {.device = subject.device(), .distributed = false}) {}
 
 void Prober::move_to(const std::vector<double>& point, const std::vector<double>& output) {
   point_.set(Tensor(point_.shape(), point));

@@ -51,7 +51,7 @@ Subject::Subject(Outputs outputs, const std::vector<NamedVariable>& checked, Dev
                  std::uint64_t seed)
     : outputs_(std::move(outputs)),
       device_(device),
-      backprop_([this] { return trace_backprop(); }, {.device = device}) {
+      backprop_([this] { return trace_backprop(); }, {.device = device, .distributed = false}) {
   for (const auto& [path, variable] : checked) {
     if (variable.shape().size() == 0) continue;
     variables_.push_back(variable);

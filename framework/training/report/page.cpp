@@ -312,7 +312,7 @@ class Findings {
 
 void write_report(const std::filesystem::path& path, const std::vector<Epoch>& history,
                   const Assessment& assessment, const ReportOptions& options) {
-  detail::naming_file(path, [&] {
+  detail::write_file(path, [&](detail::Replacement& file) {
     const Findings findings(assessment, options);
     const std::string page = fmt::format(
         "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">"
@@ -320,9 +320,7 @@ void write_report(const std::filesystem::path& path, const std::vector<Epoch>& h
         "<body><h1>{0}</h1>\n{2}\n{3}\n{4}\n{5}\n</body></html>\n",
         escaped(options.title), style, findings.headline(), curves(history), findings.confusion(),
         findings.mistakes());
-    detail::Replacement file(path);
     file.write(page);
-    file.commit();
   });
 }
 

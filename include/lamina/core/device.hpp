@@ -24,7 +24,7 @@ class Device {
  public:
   static constexpr Device cpu() { return Device(false, 0); }
   static constexpr Device cuda(int index = 0) { return Device(true, index); }
-  /// The first GPU where there is one, else the CPU.
+  /// The first GPU where there is one, else the CPU. A machine's ranks take its GPUs in turn.
   static Device best();
 
   constexpr bool is_cuda() const { return is_cuda_; }

@@ -32,6 +32,9 @@ struct StepOptions {
   /// A step that would return or assign a NaN assigns nothing, and throws with the layer where the NaN
   /// began. It is slow, and each call waits. `fit` sets it in the plain mode.
   bool find_nan = false;
+  /// After `distribute`, a step that trains a model or takes `Batches::next` is run by all ranks together.
+  /// Without this option it is one rank's own.
+  bool distributed = true;
 };
 
 /// What one call of a step returned. Each tensor is the caller's own, on the step's device.

@@ -1,0 +1,159 @@
+#include "distributed/division.hpp"
+
+#include "distributed/placement.hpp"
+#include "framework/graph/primitives.hpp"
+#include "framework/plan/rewriter.hpp"
+
+namespace lamina::detail {
+namespace {
+
+/// Traces a graph again, as one rank. Which sums it asks for, and in what order, never depends on the rank.
+class Divider {
+ public:
+  Divider(const Graph& graph, std::vector<Placement> places, const Ranks& ranks, Buckets buckets)
+      : graph_(&graph), places_(std::move(places)), ranks_(&ranks), buckets_(std::move(buckets)) {
+    for (const std::string& origin : graph.origins) trace_.enter(origin);
+  }
+
+  Graph run(const std::vector<bool>& live) {
+    // In the order of the trace, so that gradients fill the buckets as the backward pass gives them.
+    for (NodeId id = 0; id < graph_->size(); ++id) {
+      const Placement& place = places_[id];
+      if (!live[id]) continue;
+      if (place.split && place.cut) {
+        parts_[{id, *place.cut}] = computed(id, *place.split);
+      } else if (place.passed_on) {
+        terms_[id] = term(id);
+      } else if (place.summed) {
+        tickets_.emplace(id, buckets_.add(term(id)));
+      } else if (place.split) {
+        tickets_.emplace(id, buckets_.add(row_of_extremes(id, *place.split)));
+      }
+    }
+    std::vector<Output> outputs = graph_->outputs;
+    for (Output& output : outputs) output.node = trace_.id(whole(output.node));
+    Graph result = trace_.finish({});
+    result.variables = graph_->variables;
+    result.outputs = outputs;
+    return result;
+  }
+
+ private:
+  const Node& node(NodeId id) const { return (*graph_)[id]; }
+  bool has_samples(const Cut& cut) const { return ranks_->share_of(cut.samples).count > 0; }
+
+  Value add(NodeId id, const Node& own, const std::vector<Value>& inputs) {
+    trace_.set_origin(node(id).origin);
+    if (own.op == Op::either && node_of(inputs[1]).op != Op::custom) return inputs[0];
+    return trace_.add({own.op, own.dtype, own.shape, {}, own.attribute}, inputs);
+  }
+
+  Value computed(NodeId id, const Split& split) {
+    std::vector<Value> inputs;
+    std::vector<Shape> shapes;
+    for (const std::optional<Cut>& cut : split.inputs) {
+      const NodeId input = node(id).inputs[inputs.size()];
+      shapes.push_back(inputs.emplace_back(cut ? part(input, *cut) : whole(input)).shape());
+    }
+    return add(id, node_of_part(node(id), split, shapes, *ranks_), inputs);
+  }
+
+  Value term(NodeId id) {
+    if (const std::optional<Split>& split = places_[id].split)
+      return or_zero(has_samples(split->along), computed(id, *split));
+    std::vector<Value> inputs;
+    for (const NodeId input : node(id).inputs)
+      inputs.push_back(places_[input].passed_on ? terms_.at(input) : or_zero(ranks_->own == 0, whole(input)));
+    return add(id, node(id), inputs);
+  }
+
+  /// Each rank's maximum or minimum travels in a row of its own, since MPI and NCCL may drop a NaN.
+  Value row_of_extremes(NodeId id, const Split& split) {
+    const std::int64_t rows = std::min<std::int64_t>(ranks_->count, split.along.samples);
+    const Value own = reshape(computed(id, split), {1, -1});
+    if (ranks_->own >= rows) return full({rows, own.shape()[1]}, 0, own.dtype());
+    return pad(own, 0, ranks_->own, rows - 1 - ranks_->own);
+  }
+
+  Value whole(NodeId id) {
+    if (const auto known = wholes_.find(id); known != wholes_.end()) return known->second;
+    const Placement& place = places_[id];
+    Value value;
+    if (place.summed) {
+      value = cast(buckets_.total(tickets_.at(id)), node(id).dtype);
+    } else if (place.scattered) {
+      value = buckets_.total(
+          buckets_.add(among_zeros(part(id, place.cut.value()), node(id).shape, place.cut.value())));
+    } else if (place.split) {
+      value = reshape(reduce(node(id).as<Reduction>().combine, buckets_.total(tickets_.at(id)), 0),
+                      node(id).shape);
+    } else {
+      std::vector<Value> inputs;
+      for (const NodeId input : node(id).inputs) inputs.push_back(whole(input));
+      value = add(id, node(id), inputs);
+    }
+    return wholes_[id] = value;
+  }
+
+  Value part(NodeId id, const Cut& cut) {
+    if (const auto known = parts_.find({id, cut}); known != parts_.end()) return known->second;
+    const Placement& place = places_[id];
+    const bool travels = place.scattered || place.summed || place.split;
+    // Of what every rank could compute, such as dropout's numbers, each computes only the part that it needs.
+    const std::optional<Split> split =
+        travels ? std::nullopt : split_with(*graph_, node(id), the_result, cut);
+    if (split) return parts_[{id, cut}] = computed(id, *split);
+    const bool is_at_hand = place.scattered && place.cut == cut;
+    return parts_[{id, cut}] = own_part(is_at_hand ? add(id, node(id), {}) : whole(id), cut);
+  }
+
+  static Value or_zero(bool counts, Value x) { return counts ? x : full(x.shape(), 0, x.dtype()); }
+
+  /// `x` with its `samples` at the front of an axis, and that axis.
+  static std::pair<Value, int> exposed(Value x, const Cut& cut, std::int64_t samples) {
+    if (cut.outer == 1) return {x, cut.axis};
+    std::int64_t outer = cut.outer;
+    for (int axis = 0; axis < cut.axis; ++axis) outer *= x.shape()[axis];
+    return {reshape(x, {outer, samples, -1}), 1};
+  }
+
+  Value own_part(Value all, const Cut& cut) const {
+    const auto [first, count] = computed_share(cut, *ranks_);
+    const auto [x, axis] = exposed(all, cut, cut.samples);
+    const std::int64_t each = x.shape()[axis] / cut.samples;
+    return reshape(slice(x, axis, first * each, (first + count) * each),
+                   shape_of_part(all.shape(), cut, *ranks_));
+  }
+
+  /// Summed over the ranks, these give the whole.
+  Value among_zeros(Value own, const Shape& shape, const Cut& cut) const {
+    const auto [first, count] = computed_share(cut, *ranks_);
+    const auto [x, axis] = exposed(own, cut, count);
+    const std::int64_t each = x.shape()[axis] / count;
+    return or_zero(has_samples(cut),
+                   reshape(pad(x, axis, first * each, (cut.samples - first - count) * each), shape));
+  }
+
+  const Graph* graph_;
+  std::vector<Placement> places_;
+  const Ranks* ranks_;
+  Buckets buckets_;
+  Trace trace_;
+  std::map<NodeId, Value> wholes_;
+  std::map<std::pair<NodeId, Cut>, Value> parts_;
+  std::map<NodeId, Value> terms_;
+  std::map<NodeId, Buckets::Ticket> tickets_;
+};
+
+}  // namespace
+
+Graph divided(Graph graph, const Trace& trace, const Ranks& ranks, Buckets buckets) {
+  // Any further input of an `either` was there for the backward pass, which is over.
+  for (Node& node : graph.nodes) {
+    if (node.op == Op::either) node.inputs.resize(2);
+  }
+  const std::vector<bool> live = live_nodes(graph);
+  return Divider(graph, place_nodes(graph, live, trace, ranks), ranks, std::move(buckets)).run(live);
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,189 @@
+#include "distributed/mpi.hpp"
+
+#include <array>
+#include <condition_variable>
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "framework/core/fail.hpp"
+#include "framework/core/runtime.hpp"
+#include "framework/graph/trace.hpp"
+
+namespace lamina::detail {
+namespace {
+
+/// MPI counts in ints.
+constexpr std::size_t most_bytes = 1 << 30;
+
+/// Sums one piece of host memory after another, while the step goes on.
+class Courier {
+ public:
+  struct Parcel {
+    std::span<std::byte> memory;
+    DType dtype;
+  };
+
+  explicit Courier(Ranks& ranks) : ranks_(&ranks), world_(new_world()) {
+    std::thread([this] { serve(); }).detach();
+  }
+
+  /// Returns what to wait for.
+  std::uint64_t send(const Parcel& parcel) {
+    const std::scoped_lock lock(mutex_);
+    waiting_.push_back(parcel);
+    changed_.notify_all();
+    return ++sent_;
+  }
+
+  void await(std::uint64_t number) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return summed_ >= number; });
+  }
+
+  void keep(Allocation memory) {
+    const std::scoped_lock lock(mutex_);
+    kept_.push_back(std::move(memory));
+  }
+
+ private:
+  [[noreturn]] void serve() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock, [&] { return !waiting_.empty(); });
+      const Parcel& parcel = waiting_.front();
+      lock.unlock();
+      try {
+        sum(parcel);
+      } catch (const Error& error) {
+        // A GPU's step has no caller to throw to. The next meeting throws.
+        if (!ranks_->broken.exchange(true)) std::fprintf(stderr, "%s\n", error.what());
+      }
+      lock.lock();
+      waiting_.pop_front();
+      ++summed_;
+      changed_.notify_all();
+    }
+  }
+
+  void sum(const Parcel& parcel) const {
+    const bool wide = size_of(parcel.dtype) == 8;
+    MPI_Datatype type =
+        is_real(parcel.dtype) ? (wide ? MPI_DOUBLE : MPI_FLOAT) : (wide ? MPI_INT64_T : MPI_INT32_T);
+    for (std::size_t at = 0; at < parcel.memory.size(); at += most_bytes) {
+      const std::size_t count = std::min(most_bytes, parcel.memory.size() - at) / size_of(parcel.dtype);
+      check_mpi(
+          MPI_Allreduce(MPI_IN_PLACE, &parcel.memory[at], static_cast<int>(count), type, MPI_SUM, world_),
+          "summing over the ranks");
+    }
+  }
+
+  Ranks* ranks_;
+  MPI_Comm world_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Parcel> waiting_;
+  std::vector<Allocation> kept_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t summed_ = 0;
+};
+
+/// One bucket's way through host memory. The device's queue calls back to send it off and to wait for it.
+class Journey {
+ public:
+  Journey(Courier& courier, Bucket bucket) : courier_(&courier), bucket_(std::move(bucket)) {}
+  Journey(const Journey&) = delete;
+  Journey& operator=(const Journey&) = delete;
+  /// After a step that broke off, the courier may never be done with the memory.
+  ~Journey() {
+    if (Ranks::current.load()->broken && !memory_.device().is_cuda()) courier_->keep(std::move(memory_));
+  }
+
+  void start(const OpCall& call) {
+    Runtime& owner = runtime(call.stream().device());
+    if (memory_.data() == nullptr) {
+      memory_ =
+          Allocation(call.stream().device(), Allocation::Kind::pinned, bucket_.size, size_of(bucket_.dtype));
+      std::memset(memory_.data(), 0, memory_.bytes());
+    }
+    with_type(bucket_.dtype, [&]<class T>(T) {
+      for (std::size_t part = 0; part < bucket_.offsets.size(); ++part) {
+        const BufferView<const T> from = call.input<T>(part);
+        owner.copy(memory_.data() + bucket_.offsets[part] * sizeof(T), from.data(), from.size() * sizeof(T),
+                   call.stream().handle());
+      }
+    });
+    owner.call([](void* self) { static_cast<Journey*>(self)->send(); }, this, call.stream().handle());
+  }
+
+  void finish(const OpCall& call) {
+    Runtime& owner = runtime(call.stream().device());
+    owner.call([](void* self) { static_cast<Journey*>(self)->await(); }, this, call.stream().handle());
+    with_type(bucket_.dtype, [&]<class T>(T) {
+      owner.copy(call.output<T>().data(), memory_.data(), memory_.bytes(), call.stream().handle());
+    });
+  }
+
+ private:
+  void send() { number_ = courier_->send({{memory_.data(), memory_.bytes()}, bucket_.dtype}); }
+  void await() const { courier_->await(number_); }
+
+  Courier* courier_;
+  Bucket bucket_;
+  std::atomic<std::uint64_t> number_ = 0;
+  /// Last, because releasing pinned memory waits for the steps that may still call back.
+  Allocation memory_;
+};
+
+class MpiTransport final : public Transport {
+ public:
+  explicit MpiTransport(Ranks& ranks) : courier_(ranks) {}
+
+  Sum start(const Bucket& bucket, const std::vector<Value>& inputs) override {
+    const auto journey = std::make_shared<Journey>(courier_, bucket);
+    const auto begin = [journey](const OpCall& call) { journey->start(call); };
+    const auto end = [journey](const OpCall& call) { journey->finish(call); };
+    const Value started = CustomOp{"send", begin, begin}(inputs, {1}, DType::i32);
+    return {started, [end, size = bucket.size, dtype = bucket.dtype](Value latest) {
+              return CustomOp{"receive", end, end}({latest}, {size}, dtype);
+            }};
+  }
+
+ private:
+  Courier courier_;
+};
+
+}  // namespace
+
+void check_mpi(int status, const char* action) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> message{};
+  int length = 0;
+  MPI_Error_string(status, message.data(), &length);
+  fail("{}: {}", action, message.data());
+}
+
+MPI_Comm new_world() {
+  MPI_Comm world = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &world), "joining the job");
+  check_mpi(MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN), "joining the job");
+  return world;
+}
+
+void broadcast(std::span<std::byte> bytes, MPI_Comm world) {
+  for (std::size_t at = 0; at < bytes.size(); at += most_bytes) {
+    check_mpi(
+        MPI_Bcast(&bytes[at], static_cast<int>(std::min(most_bytes, bytes.size() - at)), MPI_BYTE, 0, world),
+        "copying from rank 0");
+  }
+}
+
+Transport& mpi_transport(Ranks& ranks) {
+  static auto* const transport =
+      new MpiTransport(ranks);  // never destroyed: its thread ends with the process
+  return *transport;
+}
+
+}  // namespace lamina::detail

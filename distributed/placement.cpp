@@ -1,0 +1,59 @@
+#include "distributed/placement.hpp"
+
+namespace lamina::detail {
+namespace {
+
+bool is_linear(const Graph& graph, const Node& node) {
+  if (node.dtype != DType::f32 && node.dtype != DType::f64) return false;
+  if (node.is(Fn::cast)) return size_of(node.dtype) >= size_of(graph[node.inputs[0]].dtype);
+  if (node.op == Op::reduce) return node.as<Reduction>().combine == Fn::add;
+  return node.op == Op::reshape || node.op == Op::permute || node.op == Op::fold || node.is(Fn::add);
+}
+
+}  // namespace
+
+std::vector<Placement> place_nodes(const Graph& graph, const std::vector<bool>& live, const Trace& trace,
+                                   const Ranks& ranks) {
+  std::vector<int> readers(graph.size());
+  for (const Output& output : graph.outputs) ++readers[output.node];
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId input : graph[id].inputs) readers[input] += live[id] ? 1 : 0;
+  }
+  std::vector<Placement> places(graph.size());
+  for (const auto& [value, only_own_rows] : trace.batches) {
+    Placement& place = places[trace.id(value)];
+    place.cut = batch_cut(graph[trace.id(value)].shape, ranks);
+    place.scattered = place.scattered || (place.cut && only_own_rows);
+  }
+
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    const Node& node = graph[id];
+    Placement& place = places[id];
+    place.split = split_by_rank(graph, node, ranks);
+    for (int which = 0; which < std::ssize(node.inputs) && !place.split; ++which) {
+      const std::optional<Cut>& cut = places[node.inputs[which]].cut;
+      if (!cut) continue;
+      place.split = split_with(graph, node, which, *cut);
+      // What can't be divided is computed whole. If it still looks like a batch, what follows is divided
+      // again.
+      const bool keeps_batch =
+          cut->axis == 0 && node.shape.rank() > 0 && node.shape[0] == graph[node.inputs[which]].shape[0];
+      if (keeps_batch && attention_of(node) == nullptr && node.op != Op::byproduct)
+        place.cut = batch_cut(node.shape, ranks);
+    }
+    if (place.split) {
+      place.cut = place.split->result;
+      place.scattered = place.cut.has_value();
+      place.summed = !place.cut && (node.op == Op::contract || node.as<Reduction>().combine == Fn::add);
+    } else if (!place.cut && graph.origins[node.origin].ends_with('\'') && is_linear(graph, node)) {
+      // A weight that is used many times still sends one gradient.
+      for (const NodeId input : node.inputs) {
+        if (places[input].summed && readers[input] == 1) place.summed = places[input].passed_on = true;
+      }
+    }
+  }
+  return places;
+}
+
+}  // namespace lamina::detail

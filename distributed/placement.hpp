@@ -1,0 +1,26 @@
+#pragma once
+
+#include "distributed/cuts.hpp"
+#include "framework/graph/trace.hpp"
+
+namespace lamina::detail {
+
+/// How the ranks hold one node of a step. By default each can compute all of it.
+struct Placement {
+  /// Where its samples lie, if its readers are to be divided.
+  std::optional<Cut> cut = std::nullopt;
+  /// Set where it is computed from parts of its inputs.
+  std::optional<Split> split = std::nullopt;
+  /// Each rank has only its own part, so the whole takes an exchange.
+  bool scattered = false;
+  /// Each rank has a term, and the value is their sum.
+  bool summed = false;
+  /// Its only reader is linear and works on the terms, so they aren't sent.
+  bool passed_on = false;
+};
+
+/// Follows the batches of `trace` forward through the `live` nodes of its graph.
+std::vector<Placement> place_nodes(const Graph& graph, const std::vector<bool>& live, const Trace& trace,
+                                   const Ranks& ranks);
+
+}  // namespace lamina::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <lamina/graph/custom_op.hpp>
+
+namespace lamina::detail {
+
+/// Tensors of one type, at `offsets` in a vector of `size`, to be summed over the ranks together.
+struct Bucket {
+  DType dtype;
+  std::vector<Value> parts = {};
+  std::vector<std::int64_t> offsets = {};
+  std::int64_t size = 0;
+};
+
+/// Adds sums over the ranks to the step being traced. All ranks must start them in one order.
+class Transport {
+ public:
+  struct Sum {
+    /// What a later sum waits for, to keep the order.
+    Value started;
+    /// Gives the bucket's vector. `latest` is the last sum that should be on its way before the wait begins.
+    std::function<Value(Value latest)> finish;
+  };
+
+  virtual ~Transport() = default;
+  /// `inputs` are the bucket's parts, and after them whatever else it must wait for.
+  virtual Sum start(const Bucket& bucket, const std::vector<Value>& inputs) = 0;
+};
+
+}  // namespace lamina::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+
+#include <lamina/core/device.hpp>
+
+namespace lamina::detail {
+
+struct Graph;
+class Trace;
+
+/// Some of a batch's samples.
+struct Share {
+  std::int64_t first;
+  std::int64_t count;
+  bool operator==(const Share&) const = default;
+};
+
+/// What the library needs of a distributed job. The optional component in distributed/ provides it.
+class Ranks {
+ public:
+  /// Null until `distribute` is called, and then never destroyed.
+  static std::atomic<Ranks*> current;
+
+  virtual ~Ranks() = default;
+
+  /// Where the samples don't go round evenly, the first ranks have one more.
+  Share share_of(std::int64_t samples) const {
+    const std::int64_t rest = samples % count;
+    return {own * (samples / count) + std::min<std::int64_t>(own, rest),
+            samples / count + (own < rest ? 1 : 0)};
+  }
+
+  /// Rewrites a finished trace's graph to compute this rank's share. Returns what must precede each run.
+  virtual std::function<void()> divide(Graph& graph, const Trace& trace, Device device) = 0;
+  /// Waits for all ranks, and gives the largest of their values.
+  virtual std::int64_t largest(std::int64_t value) = 0;
+  /// Rank 0 has written `path`, which the others wait for.
+  virtual void await_file(const std::filesystem::path& path) = 0;
+
+  int own = 0;
+  int count = 1;
+  /// This rank's number among those on its machine.
+  int local = 0;
+  /// The ranks that may run on this one's cores, itself included.
+  int core_sharers = 1;
+  bool sync_batch_norm = false;
+  /// Set when a step breaks off, after which the ranks are no longer in time with each other.
+  std::atomic<bool> broken = false;
+};
+
+}  // namespace lamina::detail

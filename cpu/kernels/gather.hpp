@@ -26,7 +26,7 @@ class Gather {
   void describe(Engine& engine, bool may_fuse) const {
     engine.fuses = may_fuse && layout_.groups == 1 && (bands_ == 1 || to_ >= 64 * bands_) && !is_thin();
     engine.sum_parts = engine.fuses && bands_ == 1 && to_ <= tile_capacity ? items_ : 0;
-    engine.workspace_bytes = layout_.groups * filter_.size() * sizeof(T);
+    engine.workspace_bytes = uses_filter_once() ? 0 : layout_.groups * filter_.size() * sizeof(T);
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
@@ -35,7 +35,8 @@ class Gather {
       const std::int64_t panels = layout_.groups * filter_.count();
       const std::int64_t packers =
           std::clamp<std::int64_t>(panels * filter_.rows / 256, 1, std::min(panels, threads_));
-      parallel_for(packers, [&](std::int64_t item) { pack(bound, Range::piece(item, packers, panels)); });
+      if (!uses_filter_once())
+        parallel_for(packers, [&](std::int64_t item) { pack(bound, Range::piece(item, packers, panels)); });
       parallel_for(items_, [&](std::int64_t item) { run(bound, item); });
     };
   }
@@ -47,6 +48,8 @@ class Gather {
         std::clamp<std::int64_t>(buffer_elements * bands_ / (filter_.count() * filter_.pitch), 128, 2048);
     return std::max<std::int64_t>(48, std::min(fitting, divide_up(rows * layout_.groups * bands_, threads_)));
   }
+
+  bool uses_filter_once() const { return layout_.pointwise() && layout_.groups == 1 && chunks_.size() == 1; }
 
   /// So few rows that packing the filter would take longer than using it.
   bool is_thin() const {
@@ -88,9 +91,8 @@ class Gather {
       const Chunks::Chunk chunk = chunks_[at % chunks_.size()];
       const std::int64_t group = at / chunks_.size() / bands_;
       const Range band = Range::piece(at / chunks_.size() % bands_, bands_, to_, filter_.pitch);
-      const Panels<T> filter = packed(bound, group).part(band);
       Panels<T> sums{nullptr, chunk.rows.count, band.count, filter_.pitch};
-      sums.data = workspace<T>(2 * sums.size());
+      sums.data = workspace<T>(2 * sums.size() + PassingPanels<T>::room(sums.pitch));
       Prefetcher prefetcher;
       bound.foresee(prefetcher, to_, chunk.rows, band);
       if (const std::int64_t next = (at + 1) % chunks_.size(); next > 0) {
@@ -101,7 +103,14 @@ class Gather {
       }
       const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
                                std::span<const Entry> terms) {
-        multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false, prefetcher);
+        const auto by = [&](const auto& filter) {
+          multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false, prefetcher);
+        };
+        if (!uses_filter_once()) return by(packed(bound, group).part(band));
+        const Matrix<const T> weights{bound.other, layout_.channels};
+        by(PassingPanels<T>{backward_ ? weights.from(0, band.first) : weights.from(band.first, 0),
+                            !backward_,
+                            {sums.data + 2 * sums.size(), from_, band.count, sums.pitch}});
       };
       bound.windows.each_kind(chunk, {from_, from_ * layout_.groups, filter_.pitch}, std::ref(product));
 

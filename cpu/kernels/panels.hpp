@@ -91,6 +91,37 @@ struct Panels {
   std::int64_t width(std::int64_t panel) const { return std::min(pitch, columns - panel * pitch); }
   /// The columns in `range`, which starts at a panel.
   Panels part(Range range) const { return {(*this)[range.first / pitch].data, rows, range.count, pitch}; }
+
+  /// Where `multiply` finds a stretch of a panel's rows. It adds their first's offset itself.
+  const T* stretch(std::int64_t panel, Range /*rows*/) const { return (*this)[panel].data; }
+  /// Panels that stay in the cache need no fetching.
+  void foresee(Prefetcher& ahead, std::int64_t panel, Range own) const {
+    if (size() * sizeof(T) > 256 << 10) ahead.add((*this)[panel].data, sizeof(T), pitch, own, {0, pitch});
+  }
+};
+
+/// A stretch of one panel stays in the first-level cache.
+inline constexpr std::int64_t stretch_bytes = 20 << 10;
+
+/// Panels of a matrix or its transpose that are used only once, and so are packed a stretch at a time.
+template <class T>
+struct PassingPanels {
+  Matrix<const T> matrix;
+  bool transposed;
+  /// Its data has room for a stretch.
+  Panels<T> packed;
+
+  static std::int64_t room(std::int64_t pitch) { return stretch_bytes / sizeof(T) + 2 * lanes<T> * pitch; }
+  const T* stretch(std::int64_t panel, Range own) const {
+    const Matrix<T> to{packed.data, packed.pitch};
+    transposed ? transpose(to, matrix.from(panel * to.pitch, own.first), packed.width(panel), own.count)
+               : copy(to, matrix.from(own.first, panel * to.pitch), own.count, packed.width(panel), false);
+    return to.from(-own.first, 0).data;
+  }
+  void foresee(Prefetcher& ahead, std::int64_t panel, Range own) const {
+    const Range columns{panel * packed.pitch, packed.width(panel)};
+    ahead.add(matrix.data, sizeof(T), matrix.pitch, transposed ? columns : own, transposed ? own : columns);
+  }
 };
 
 template <class T, int Rows, int Vectors>
@@ -119,42 +150,37 @@ void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
   }
 }
 
-/// Fetches what follows `terms` of `panel`, if the panels are too large to stay in the cache.
-template <class T>
-Prefetcher next_stretch(const Panels<T>& right, std::int64_t panel, std::span<const Entry> terms) {
-  Prefetcher ahead;
-  if (terms.empty() || right.size() * sizeof(T) <= 256 << 10) return ahead;
-  const std::int64_t start = panel + 1 < right.count() ? (panel + 1) * right.rows : std::ssize(terms);
-  ahead.add(right.data, sizeof(T), right.pitch, {start + terms[0].panel / right.pitch, std::ssize(terms)},
-            {0, right.pitch});
-  return ahead;
-}
-
 /// Sets each of `rows` of `result` to a sum over `terms` of the rows of `right`, or adds that to it.
-template <class T>
-void multiply(const T* left, const Panels<T>& right, const Panels<T>& result, std::span<const Entry> rows,
+template <class T, class Right>
+void multiply(const T* left, const Right& right, const Panels<T>& result, std::span<const Entry> rows,
               std::span<const Entry> terms, bool add, Prefetcher& prefetcher) {
   if (rows.empty()) return;
   constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<T, std::min(I % 8 + 1, most_rows(I / 8 + 1)), I / 8 + 1>...};
   }(std::make_integer_sequence<int, 8 * most_vectors>());
-  // A stretch of one panel stays in the first-level cache.
   const std::int64_t stretches =
-      std::max<std::int64_t>(1, divide_up(std::ssize(terms) * right.pitch * sizeof(T), 20 << 10));
+      std::max<std::int64_t>(1, divide_up(std::ssize(terms) * result.pitch * sizeof(T), stretch_bytes));
+  const std::int64_t first_row = terms.empty() ? 0 : terms[0].panel / result.pitch;
   for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
-    const Range own = Range::piece(stretch, stretches, std::ssize(terms));
-    for (std::int64_t panel = 0; panel < right.count(); ++panel) {
-      const int vectors = static_cast<int>(divide_up(right.width(panel), lanes<T>));
+    const Range own = Range::piece(stretch, stretches, std::ssize(terms), lanes<T>);
+    for (std::int64_t panel = 0; panel < result.count(); ++panel) {
+      const int vectors = static_cast<int>(divide_up(result.width(panel), lanes<T>));
       const std::int64_t most = most_rows(vectors);
-      Prefetcher ahead = next_stretch(right, panel, terms.subspan(own.first, own.count));
-      const std::int64_t lines = 1 + own.count * right.pitch * sizeof(T) / 64 * most / std::ssize(rows);
+      const T* const packed = right.stretch(panel, own);
+      Prefetcher ahead;
+      if (panel + 1 < result.count()) {
+        right.foresee(ahead, panel + 1, {first_row + own.first, own.count});
+      } else {
+        right.foresee(ahead, 0, {first_row + own.end(), std::min(own.count, std::ssize(terms) - own.end())});
+      }
+      const std::int64_t lines = 1 + own.count * result.pitch * sizeof(T) / 64 * most / std::ssize(rows);
       for (std::int64_t done = 0, height = 0; done < std::ssize(rows); done += height) {
         // Two short blocks keep the multipliers busier than a full one and a sliver.
         const std::int64_t remaining = std::ssize(rows) - done;
         height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
         ahead.fetch(lines);
         prefetcher.fetch(own.count * height * vectors / 64);
-        blocks[8 * (vectors - 1) + height - 1](left, right[panel].data, result[panel].data, &rows[done],
+        blocks[8 * (vectors - 1) + height - 1](left, packed, result[panel].data, &rows[done],
                                                terms.subspan(own.first, own.count), add || stretch > 0);
       }
     }

@@ -17,7 +17,7 @@ class Prefetcher {
     const std::byte* first =
         static_cast<const std::byte*>(matrix) + (rows.first * width + columns.first) * bytes;
     const std::int64_t together = columns.count == width ? rows.count : 1;
-    if (rows.count > 0)
+    if (rows.count > 0 && columns.count > 0)
       blocks_[count_++] = {first, together * columns.count * bytes, width * bytes, rows.count / together};
   }
 

@@ -1,4 +1,5 @@
-// Shows that memory stays flat: while a data set streams, and while a model predicts on ever new shapes.
+// Shows that memory stays flat: in a long run, while a data set streams, and while a model predicts on ever
+// new shapes.
 
 #include <sys/resource.h>
 
@@ -64,6 +65,24 @@ void stream(Device device, std::int64_t samples) {
   }
 }
 
+/// Short epochs, so that validation and everything else between them comes often too.
+void train(Device device, std::int64_t steps) {
+  constexpr std::int64_t batch = 8;
+  constexpr std::int64_t epoch_steps = 100;
+  const Dataset data(Dataset(std::make_shared<Shades>(batch * epoch_steps)).read(0, batch * epoch_steps));
+  Model model(network, {.device = device});
+  const auto start = Clock::now();
+  const FitCallback measure{.on_step = [&](FitState& state) { report("train", state.steps, device, start); },
+                            .every = steps / 10};
+  fit(model, data, cross_entropy(), Adam{},
+      {.epochs = static_cast<int>(steps / epoch_steps),
+       .batch = batch,
+       .validation = data.subset({0, 1, 2}),
+       .progress = false,
+       .augment = {random_flip()},
+       .callbacks = {measure}});
+}
+
 /// Each call takes one of the 16 newest shapes, of which more appear throughout.
 void predict(Device device, std::int64_t calls, std::int64_t shapes) {
   const Model model(network, {.device = device});
@@ -79,15 +98,17 @@ void predict(Device device, std::int64_t calls, std::int64_t shapes) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::string test = "stream";
+  std::string test = "train";
   std::string device = "auto";
+  std::int64_t steps = 100'000;
   std::int64_t samples = 100'000;
   std::int64_t calls = 1'000'000;
   std::int64_t shapes = 500;
   support::Flags flags(
-      "Measures the peak memory of streaming and of predicting, as one JSON line for each reading.");
-  flags.one_of("--test", test, "What to measure", {"stream", "predict"});
+      "Measures the peak memory of training, streaming or predicting, as one JSON line for each reading.");
+  flags.one_of("--test", test, "What to measure", {"train", "stream", "predict"});
   flags.one_of("--device", device, "Where to run", {"auto", "cpu", "cuda"});
+  flags.number("--steps", steps, "Steps of training", 100, 1'000'000'000);
   flags.number("--samples", samples, "Streams an epoch of this size, then one of ten times the size", 1);
   flags.number("--calls", calls, "Calls of predict", 1);
   flags.number("--shapes", shapes, "How many shapes those calls go through", 1, 4000);
@@ -95,6 +116,7 @@ int main(int argc, char** argv) {
     const Device chosen = device == "auto"   ? Device::best()
                           : device == "cuda" ? Device::cuda()
                                              : Device::cpu();
+    if (test == "train") train(chosen, steps);
     if (test == "stream") stream(chosen, samples);
     if (test == "predict") predict(chosen, calls, shapes);
   });

@@ -34,7 +34,7 @@ void LoopKernel::run(std::int64_t item) const {
   const std::int64_t share = item % shares_;
   if (!task_->accumulates()) {
     const Range tiles = Range::piece(share, shares_, body_.tile_count());
-    return Sweep(*this).run(body_.tile_start(tiles.first), body_.tile_start(tiles.end()));
+    return Runner(*this).run(body_.tile_start(tiles.first), body_.tile_start(tiles.end()));
   }
   const std::int64_t width = task_->body.columns();
   const Range folded = Range::piece(part, task_->parts, task_->folded());
@@ -42,14 +42,14 @@ void LoopKernel::run(std::int64_t item) const {
   if (task_->folds_rows && shares_ > 1)
     kept = {body_.tile_start(share), body_.tile_start(share + 1) - body_.tile_start(share)};
   const auto [rows, columns] = task_->folds_rows ? std::pair(folded, kept) : std::pair(kept, folded);
-  const Sweep sweep(*this, rows.first);
-  if (columns.count == width) sweep.run(rows.first * width, rows.end() * width);
+  const Runner runner(*this, rows.first);
+  if (columns.count == width) runner.run(rows.first * width, rows.end() * width);
   for (std::int64_t row = rows.first; columns.count < width && row < rows.end(); ++row)
-    sweep.run(row * width + columns.first, row * width + columns.end());
-  sweep.finish(part, kept.first, kept.count);
+    runner.run(row * width + columns.first, row * width + columns.end());
+  runner.finish(part, kept.first, kept.count);
 }
 
-LoopKernel::Sweep::Sweep(const LoopKernel& kernel, std::int64_t first_row)
+LoopKernel::Runner::Runner(const LoopKernel& kernel, std::int64_t first_row)
     : kernel_(&kernel), first_row_(first_row) {
   thread_local std::vector<Tile> tiles;
   thread_local std::vector<std::byte*> values;
@@ -69,7 +69,7 @@ LoopKernel::Sweep::Sweep(const LoopKernel& kernel, std::int64_t first_row)
   kernel.body_.prepare(frame_);
 }
 
-void LoopKernel::Sweep::run(std::int64_t first, std::int64_t end, std::byte* given) const {
+void LoopKernel::Runner::run(std::int64_t first, std::int64_t end, std::byte* given) const {
   const Task& task = *kernel_->task_;
   const std::int64_t width = task.body.columns();
   for (std::int64_t at = first; at < end;) {
@@ -90,7 +90,7 @@ void LoopKernel::Sweep::run(std::int64_t first, std::int64_t end, std::byte* giv
   }
 }
 
-void LoopKernel::Sweep::finish(std::int64_t part, std::int64_t first, std::int64_t count) const {
+void LoopKernel::Runner::finish(std::int64_t part, std::int64_t first, std::int64_t count) const {
   const Task& task = *kernel_->task_;
   if (!task.accumulates()) return;
   std::array<std::byte*, most_members> given{};

@@ -15,10 +15,10 @@ class LoopKernel {
   const TiledProgram& body() const { return body_; }
 
   /// One thread's walk through some of the elements, with their totals. A thread has one at a time.
-  class Sweep {
+  class Runner {
    public:
     /// `first_row` is the first that it will total, if rows are kept.
-    explicit Sweep(const LoopKernel& kernel, std::int64_t first_row = 0);
+    explicit Runner(const LoopKernel& kernel, std::int64_t first_row = 0);
     /// `given` holds the product's elements, if the task has one.
     void run(std::int64_t first, std::int64_t end, std::byte* given = nullptr) const;
     /// Runs the task's finish on the totals, which are those of `part` from position `first` on.

@@ -1,9 +1,12 @@
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include <lamina/core/threads.hpp>
 
@@ -12,6 +15,16 @@
 
 namespace lamina::detail::cpu {
 namespace {
+
+/// What this process can ever hold: the machine's memory or its container's, and the swap.
+std::size_t memory_ceiling() {
+  struct sysinfo machine = {};
+  sysinfo(&machine);
+  std::size_t bytes = machine.totalram * machine.mem_unit;
+  if (std::size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
+    bytes = std::min(bytes, limit);
+  return bytes + machine.totalswap * machine.mem_unit;
+}
 
 /// Its pool is the C library's heap, and its queues run their work at once.
 class HostRuntime final : public Runtime {
@@ -23,6 +36,8 @@ class HostRuntime final : public Runtime {
 
   std::byte* allocate(std::size_t bytes) override {
     constexpr std::size_t huge_page = 2 << 20;
+    // Linux would promise the memory, and kill the process when it is touched.
+    if (bytes > room()) return nullptr;
     void* memory = nullptr;
     if (posix_memalign(&memory, bytes < huge_page ? 256 : huge_page, bytes) != 0) return nullptr;
     // Only a hint: kernels that stream several tensors at once then miss the page table less.
@@ -33,7 +48,9 @@ class HostRuntime final : public Runtime {
   std::byte* allocate_pinned(std::size_t bytes) override { return allocate(bytes); }
   void release_pinned(std::byte* memory) noexcept override { release(memory); }
   std::size_t held_bytes() override { return used_bytes; }
-  std::size_t free_bytes() override { return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+  std::size_t free_bytes() override {
+    return std::min<std::size_t>(room(), sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  }
   void trim() override { malloc_trim(0); }
 
   Queue main_queue() override { return nullptr; }
@@ -45,10 +62,11 @@ class HostRuntime final : public Runtime {
   void call(void (*function)(void*), void* context, Queue /*queue*/) override { function(context); }
   void order(Queue /*first*/, Queue /*second*/) override {}
   void drain(Queue /*queue*/) override {}
-  std::int64_t* fault_word() override { return &fault_; }
 
  private:
-  std::int64_t fault_ = 0;
+  std::size_t room() const { return ceiling_ - std::min(ceiling_, used_bytes.load()); }
+
+  std::size_t ceiling_ = memory_ceiling();
 };
 
 }  // namespace

@@ -10,7 +10,8 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <thread>
+
+#include <lamina/core/threads.hpp>
 
 #include "cuda/kernel_cache.hpp"
 #include "cuda/shared_library.hpp"
@@ -124,8 +125,7 @@ std::vector<Module> load_modules(const std::vector<std::string>& sources, int ar
     for (std::size_t i = next++; i < missing.size(); i = next++)
       cubins[i] = compile(missing[i], architecture);
   };
-  std::vector<std::future<void>> workers(
-      std::min<std::size_t>(missing.size(), std::max(1U, std::thread::hardware_concurrency())));
+  std::vector<std::future<void>> workers(std::min<std::size_t>(missing.size(), cpu_threads()));
   for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
   for (std::future<void>& worker : workers) worker.get();
 

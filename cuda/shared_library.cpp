@@ -2,17 +2,23 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cuda {
 
 SharedLibrary::SharedLibrary(const std::string& name, int version) {
   const std::string file = fmt::format("lib{}.so.{}", name, version);
-  handle_ = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  if (handle_ == nullptr)
-    handle_ = dlopen((LAMINA_TOOLKIT_LIBRARIES "/" + file).c_str(), RTLD_LAZY | RTLD_LOCAL);
-  if (handle_ == nullptr)
-    fail("the GPU needs NVIDIA's {}; install it, or add its folder to LD_LIBRARY_PATH ({})", file, dlerror());
+  const char* home = std::getenv("CUDA_HOME");
+  const std::string named = home != nullptr ? fmt::format("{}/lib64/", home) : "";
+  // The loader's own places come first, and then the toolkits.
+  for (const char* folder : {"", named.c_str(), LAMINA_TOOLKIT_LIBRARIES "/", "/usr/local/cuda/lib64/"}) {
+    handle_ = dlopen((folder + file).c_str(), RTLD_LAZY | RTLD_LOCAL);
+    if (handle_ != nullptr) return;
+  }
+  fail("the GPU needs NVIDIA's {}; install it, and if need be set CUDA_HOME or LD_LIBRARY_PATH ({})", file,
+       dlerror());
 }
 
 void* SharedLibrary::find(const char* symbol) const {

@@ -72,7 +72,7 @@ Augmentation random_crop(int padding, const AugmentOptions& options) {
   return [=](std::vector<Value>& fields, SampleRandom& random) {
     const Shape size = image_size("random_crop", fields, options.fields);
     for (const int axis : {vertical, horizontal}) {
-      const Value source = arange(size[axis]) + (random.integers(2 * padding + 1, {1}) - padding);
+      const Value source = arange(size[axis]) + random.integers({1}, -padding, padding + 1);
       const Value nearest = minimum(maximum(source, 0), size[axis] - 1);
       const Value outside = source < 0 || source >= size[axis];
       for (const int index : options.fields) {
@@ -98,7 +98,8 @@ Augmentation cutout(int size, const AugmentOptions& options) {
     if (size > std::min(image[vertical], image[horizontal]))
       fail("cutout: a square of {} doesn't fit in images of {}", size, image);
     const auto span = [&](int axis) {
-      const Value offset = arange(image[axis]) - random.integers(image[axis] - size + 1, {1});
+      const Value offset =
+          arange(image[axis]) - random.integers({1}, 0, static_cast<int>(image[axis] - size + 1));
       return offset >= 0 && offset < size;
     };
     const Value rows = span(vertical);

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "data/table_cells.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail {
@@ -14,9 +15,8 @@ using Names = std::vector<std::string>;
 
 constexpr int deepest = 8;
 
-bool is_among(std::string name, std::initializer_list<std::string_view> lower_case) {
-  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  return std::ranges::count(lower_case, name) > 0;
+bool is_among(std::string_view name, std::initializer_list<std::string_view> lower_case) {
+  return std::ranges::count(lower_case, folded(name)) > 0;
 }
 
 /// Formats that can't be decoded count too, so that they give an error rather than go missing.

@@ -1,8 +1,8 @@
 #include "data/gzip_file.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
-#include <vector>
 
 #include "framework/files/file.hpp"
 
@@ -13,6 +13,18 @@ constexpr unsigned buffer_bytes = 128 << 10;
 
 [[noreturn]] void fail_truncated(std::uint64_t needed, std::uint64_t left) {
   fail("truncated: {} more bytes are needed, but {} are left", needed, left);
+}
+
+/// gzip doesn't record its size reliably, and a small file can expand a thousandfold.
+void check_expansion(std::uint64_t expanded, std::uint64_t stored) {
+  constexpr std::uint64_t always_allowed = 64 << 20;
+  constexpr std::uint64_t largest_ratio = 32;
+  if (expanded > std::max(always_allowed, largest_ratio * stored)) {
+    fail(
+        "{} gzipped bytes would expand to {}, over {} times as many: unless the file is truncated or a bomb, "
+        "gunzip it first",
+        stored, expanded, largest_ratio);
+  }
 }
 
 }  // namespace
@@ -34,22 +46,19 @@ std::size_t GzipFile::read_some(std::span<std::byte> bytes) {
 }
 
 void GzipFile::read(std::span<std::byte> bytes) {
-  const std::size_t count = read_some(bytes);
-  if (count < bytes.size()) fail_truncated(bytes.size(), count);
+  constexpr std::size_t piece = 1 << 20;
+  for (std::size_t done = 0; done < bytes.size();) {
+    const std::size_t count = read_some(bytes.subspan(done, std::min(piece, bytes.size() - done)));
+    if (count == 0) fail_truncated(bytes.size(), done);
+    done += count;
+    check_expansion(gztell(file_.get()), gzoffset(file_.get()));
+  }
 }
 
 void GzipFile::vouch_for(std::uint64_t bytes) {
-  // gzip doesn't record its size reliably. Counting costs a second pass, so only tall claims pay it.
-  constexpr std::uint64_t ordinary_ratio = 16;
-  if (bytes <= stored_bytes_ * (gzdirect(file_.get()) ? 1 : ordinary_ratio)) return;
-  const z_off_t start = gztell(file_.get());
-  std::vector<std::byte> scratch(buffer_bytes);
-  for (std::uint64_t seen = 0; seen < bytes;) {
-    const std::size_t count = read_some(scratch);
-    if (count == 0) fail_truncated(bytes, seen);
-    seen += count;
-  }
-  if (gzseek(file_.get(), start, SEEK_SET) != start) fail("can't read: seeking failed");
+  if (gzdirect(file_.get()) && bytes > stored_bytes_)
+    fail_truncated(bytes, stored_bytes_ - gztell(file_.get()));
+  check_expansion(bytes, stored_bytes_);
 }
 
 void GzipFile::expect_end() {

@@ -16,7 +16,7 @@ class GzipFile {
   explicit GzipFile(const std::filesystem::path& path);
 
   void read(std::span<std::byte> bytes);
-  /// Call before allocating `bytes` on a header's word. Throws if the file has far less than that left.
+  /// Call before allocating `bytes` on a header's word. Throws if the file can't plausibly hold them.
   void vouch_for(std::uint64_t bytes);
   /// Throws unless the data ends here and its checksum is right.
   void expect_end();

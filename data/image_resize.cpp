@@ -191,11 +191,11 @@ Tensor prepare_image(const Tensor& pixels, const ImageFormat& format) {
   return detail::formatted({host.buffer<std::uint8_t>().data(), shape[0], shape[1], shape[2]}, format);
 }
 
-Value ScalePixels::operator()(Scope& /*self*/, Value bytes) const {
+Value detail::ScalePixels::operator()(Scope& /*self*/, Value bytes) const {
   return normalize(normalize(bytes, {0}, {255}), format.mean, format.deviation);
 }
 
-ScalePixels scale_pixels(const ImageFormat& format) {
+detail::ScalePixels scale_pixels(const ImageFormat& format) {
   detail::check_format(format);
   return {format};
 }

@@ -236,8 +236,11 @@ TableData prepare_table(const Table& table, const TableOptions& options) {
   } else {
     for (const std::size_t index : roles.targets) encoding.targets.push_back({columns.names()[index]});
   }
-  return {encoding.encode(columns, train), encoding.encode(columns, test), TableEncoder(encoding),
-          std::ssize(table.rows) - std::ssize(rows), test};
+  return {encoding.encode(columns, train),
+          encoding.encode(columns, test),
+          encoding.encoder(),
+          std::ssize(table.rows) - std::ssize(rows),
+          {test.begin(), test.end()}};
 }
 
 }  // namespace lamina

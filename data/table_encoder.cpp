@@ -8,9 +8,11 @@
 #include <set>
 #include <span>
 
+#include <lamina/files/safetensors.hpp>
+
 #include "data/table_cells.hpp"
 #include "data/table_encoding.hpp"
-#include "framework/core/fail.hpp"
+#include "framework/files/file.hpp"
 
 namespace lamina {
 namespace detail {
@@ -28,7 +30,7 @@ constexpr std::array<const char*, 3> task_names{"classification", "regression", 
 
 TableEncoding parse(const std::map<std::string, std::string>& metadata) {
   if (!metadata.contains(table_key))
-    fail("the model's metadata has no '{}': it wasn't saved for a table", table_key);
+    fail("its metadata has no '{}': call describe_table before saving", table_key);
   try {
     const auto json = nlohmann::json::parse(metadata.at(table_key));
     if (json.at("version").get<double>() > table_version)
@@ -88,23 +90,25 @@ void describe(const TableEncoding& encoding, std::span<const double> outputs, ch
 
 }  // namespace
 
-TableEncoder::TableEncoder(const std::map<std::string, std::string>& metadata)
-    : TableEncoder(parse(metadata)) {}
+void describe_table(Model& model, const TableEncoder& encoder) try {
+  const TableEncoding& encoding = TableEncoding::of(encoder);
+  const nlohmann::json json{{"version", table_version},
+                            {"task", task_names[static_cast<int>(encoding.task)]},
+                            {"features", encoding.features},
+                            {"targets", encoding.targets},
+                            {"numbered_columns", encoding.numbered_columns}};
+  model.metadata().insert_or_assign(table_key, json.dump());
+} catch (const nlohmann::json::exception& error) {
+  fail("a table's names and categories must be UTF-8: {}", error.what());
+}
+
+TableEncoder read_table_encoder(const std::filesystem::path& path) {
+  const auto metadata = read_metadata(path);
+  return naming_file(path, [&] { return parse(metadata).encoder(); });
+}
+
 TableEncoder::TableEncoder(TableEncoding encoding)
     : encoding_(std::make_shared<TableEncoding>(std::move(encoding))) {}
-
-void TableEncoder::store(std::map<std::string, std::string>& metadata) const {
-  const nlohmann::json json{{"version", table_version},
-                            {"task", task_names[static_cast<int>(task())]},
-                            {"features", encoding_->features},
-                            {"targets", encoding_->targets},
-                            {"numbered_columns", encoding_->numbered_columns}};
-  try {
-    metadata.insert_or_assign(table_key, json.dump());
-  } catch (const nlohmann::json::exception& error) {
-    fail("a table's names and categories must be UTF-8: {}", error.what());
-  }
-}
 
 TableTask TableEncoder::task() const { return encoding_->task; }
 int TableEncoder::inputs() const { return static_cast<int>(total_width(encoding_->features)); }

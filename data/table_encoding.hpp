@@ -29,6 +29,8 @@ struct TableEncoding {
   /// The number of columns in a training table without a header, else 0.
   std::size_t numbered_columns = 0;
 
+  static const TableEncoding& of(const TableEncoder& encoder) { return *encoder.encoding_; }
+  TableEncoder encoder() const { return TableEncoder(*this); }
   Tensor encode_features(const TableColumns& columns, RowNumbers rows) const;
   Dataset encode(const TableColumns& columns, RowNumbers rows) const;
 };

@@ -7,7 +7,7 @@ add_library(lamina_program_support OBJECT
 lamina_own_target(lamina_program_support)
 target_compile_options(lamina_program_support PRIVATE -O0)
 target_compile_definitions(lamina_program_support PUBLIC LAMINA_DATA_DIR="${lamina_SOURCE_DIR}/data")
-target_include_directories(lamina_program_support SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_include_directories(lamina_program_support SYSTEM PRIVATE ${LAMINA_STB_INCLUDE_DIR})
 target_link_libraries(lamina_program_support
   PUBLIC lamina::lamina fmt::fmt Threads::Threads
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -39,7 +39,7 @@ Model build(const Job& job, const TableEncoder& encoder) {
   const auto hidden = linear(64) | relu() | dropout(0.1);
   Model model(input(encoder.inputs()) | repeat(2, hidden) | linear(encoder.outputs()),
               support::start_device(job).get());
-  encoder.store(model.metadata());
+  describe_table(model, encoder);
   return model;
 }
 
@@ -110,7 +110,7 @@ Model train(const Job& job, const Table& table, const TableData& data) {
   print_results(model, data, assessment.metrics);
   if (job.report.empty()) return model;
   const auto describe = [&](std::int64_t sample) {
-    const std::size_t row = data.test_rows[sample];
+    const std::int64_t row = data.test_rows[sample];
     return fmt::format("line {}: {}", table.lines[row], fmt::join(table.rows[row], " | "));
   };
   write_report(job.report, history, assessment,
@@ -120,8 +120,8 @@ Model train(const Job& job, const Table& table, const TableData& data) {
   return model;
 }
 
-void predict(const Job& job, const Model& model, const Table& rows) {
-  write_table(job.output, TableEncoder(model.metadata()).predict(model, rows));
+void predict(const Job& job, const Model& model, const TableEncoder& encoder, const Table& rows) {
+  write_table(job.output, encoder.predict(model, rows));
   fmt::print("wrote {} predictions to {}\n", rows.rows.size(), job.output);
 }
 
@@ -133,9 +133,10 @@ void run(const Job& job) {
   const Table rows = job.predict.empty() ? Table() : read(job, job.predict);
   if (!job.predict.empty()) support::check_writable(job.output);
   if (loads) {
-    Model model = build(job, TableEncoder(read_metadata(job.load)));
+    const TableEncoder encoder = read_table_encoder(job.load);
+    Model model = build(job, encoder);
     model.load(job.load);
-    predict(job, model, rows);
+    predict(job, model, encoder, rows);
     return;
   }
   const Table table = read(job, job.data);
@@ -147,7 +148,7 @@ void run(const Job& job) {
                                                .split = {.seed = static_cast<std::uint64_t>(job.seed)}});
   if (!job.predict.empty()) data.encoder.features(rows);  // throws now rather than after the training
   const Model model = train(job, table, data);
-  if (!job.predict.empty()) predict(job, model, rows);
+  if (!job.predict.empty()) predict(job, model, data.encoder, rows);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 namespace lamina {
 
-Value Dropout::operator()(Scope& self, Value x) const {
+Value detail::Dropout::operator()(Scope& self, Value x) const {
   if (!self.training() || rate == 0) return x;
   Shape draws = x.shape();
   for (int axis = 2; whole_channels && axis < draws.rank(); ++axis) draws[axis] = 1;

@@ -17,7 +17,7 @@ bool ranks_go_alone(const Shape& shape) {
 
 }  // namespace
 
-Value BatchNorm::operator()(Scope& self, Value x) const {
+Value detail::BatchNorm::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
   const bool valid = options.epsilon > 0 && options.momentum >= 0 && options.momentum <= 1;
   if (!valid)

@@ -18,7 +18,7 @@ Value Sequential::operator()(Scope& self, Value x) const {
   return x;
 }
 
-Value Tied::operator()(Scope& self, Value x) const {
+Value detail::Tied::operator()(Scope& self, Value x) const {
   self.tie("weight", path.view());
   return layer(self, x);
 }

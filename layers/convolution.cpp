@@ -20,12 +20,12 @@ Value convolve(Scope& self, const Layer& layer, const Op& op, Value x, std::int6
 
 }  // namespace
 
-Value Conv::operator()(Scope& self, Value x) const {
+Value detail::Conv::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
   return convolve(self, *this, convolution, x, filters, x.shape()[1]);
 }
 
-Value ConvTranspose::operator()(Scope& self, Value x) const {
+Value detail::ConvTranspose::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
   return convolve(self, *this, conv_transpose, x, x.shape()[1], filters);
 }

@@ -4,7 +4,7 @@
 
 namespace lamina {
 
-Value Embedding::operator()(Scope& self, Value indices) const {
+Value detail::Embedding::operator()(Scope& self, Value indices) const {
   const Shape out = output(indices.shape().erased(0)).inserted(0, indices.shape()[0]);
   const std::int64_t padding = (options.padding_index.value_or(0) + count) % count;
   const auto initial = [&](const Shape& shape, std::uint64_t seed) {
@@ -17,7 +17,7 @@ Value Embedding::operator()(Scope& self, Value indices) const {
   return reshape(rows, out);
 }
 
-Value PositionalEmbedding::operator()(Scope& self, Value x) const {
+Value detail::PositionalEmbedding::operator()(Scope& self, Value x) const {
   const Shape in = output(x.shape().erased(0));
   return x + slice(self.parameter("weight", {length, in[1]}, normal(0, 1)), 0, 0, in[0]);
 }

@@ -4,7 +4,7 @@
 
 namespace lamina {
 
-Value Linear::operator()(Scope& self, Value x) const {
+Value detail::Linear::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
   const Initializer initial = detail::fan_in_uniform(x.shape()[-1]);
   const Value y = linear(x, self.parameter("weight", {features, x.shape()[-1]}, initial));

@@ -40,7 +40,7 @@ Value standardised(Value x, int count, double epsilon) {
 
 }  // namespace
 
-Value LayerNorm::operator()(Scope& self, Value x) const {
+Value detail::LayerNorm::operator()(Scope& self, Value x) const {
   const Shape sizes = last_sizes(output(x.shape().erased(0)), options.axes);
   x = detail::as_real(x);
   Value y = standardised(x, options.axes, checked_epsilon("layer_norm", options.epsilon));
@@ -49,7 +49,7 @@ Value LayerNorm::operator()(Scope& self, Value x) const {
   return cast(y, x.dtype());
 }
 
-Value RmsNorm::operator()(Scope& self, Value x) const {
+Value detail::RmsNorm::operator()(Scope& self, Value x) const {
   const Shape sizes = last_sizes(output(x.shape().erased(0)), options.axes);
   x = detail::as_real(x);
   const double epsilon =
@@ -61,7 +61,7 @@ Value RmsNorm::operator()(Scope& self, Value x) const {
   return cast(y, x.dtype());
 }
 
-Value GroupNorm::operator()(Scope& self, Value x) const {
+Value detail::GroupNorm::operator()(Scope& self, Value x) const {
   output(x.shape().erased(0));
   x = detail::as_real(x);
   // The spatial axes stay apart, so that the plan can keep the channels last.
@@ -73,7 +73,7 @@ Value GroupNorm::operator()(Scope& self, Value x) const {
   return cast(y, x.dtype());
 }
 
-Value Adjustment::operator()(Scope& self, Value x) const {
+Value detail::Adjustment::operator()(Scope& self, Value x) const {
   const int at = x.shape().erased(0).position(axis) + 1;
   x = detail::as_real(x);
   const Shape shape{x.shape()[at]};

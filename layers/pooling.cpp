@@ -8,13 +8,13 @@
 
 namespace lamina {
 
-Value Pool::operator()(Scope& /*self*/, Value x) const {
+Value detail::Pool::operator()(Scope& /*self*/, Value x) const {
   output(x.shape().erased(0));
   return averages ? avg_pool(x, kernel, options) : max_pool(x, kernel, options);
 }
 
 // Windows of unequal length are laid side by side, each filled up to the longest, and pooled as usual.
-Value AdaptivePool::operator()(Scope& /*self*/, Value x) const {
+Value detail::AdaptivePool::operator()(Scope& /*self*/, Value x) const {
   const Shape in = x.shape().erased(0);
   const Shape out = output(in);
   x = detail::as_real(x);
@@ -41,7 +41,7 @@ Value AdaptivePool::operator()(Scope& /*self*/, Value x) const {
   return cast(averages ? avg_pool(x, kernel) : max_pool(x, kernel), dtype);
 }
 
-Value GlobalPool::operator()(Scope& /*self*/, Value x) const {
+Value detail::GlobalPool::operator()(Scope& /*self*/, Value x) const {
   const Shape out = output(x.shape().erased(0)).inserted(0, x.shape()[0]);
   if (averages) return mean(x, detail::spatial_axes(x));
   const Value flat = reshape(x, out.inserted(2, -1));

@@ -79,7 +79,7 @@ std::array<Value, Count + 1> recur(Scope& self, const Cell& cell, const Layer& s
                                    std::array<Value, Count> initial) {
   settings.output(x.shape().erased(0));
   const RecurrentOptions& options = settings.options;
-  const Dropout drop = dropout(options.dropout);
+  const auto drop = dropout(options.dropout);
   const int directions = options.bidirectional ? 2 : 1;
   const Shape shape{x.shape()[0], std::int64_t{options.layers} * directions, settings.hidden};
   for (Value& state : initial) {
@@ -108,11 +108,11 @@ std::array<Value, Count + 1> recur(Scope& self, const Cell& cell, const Layer& s
 
 }  // namespace
 
-std::array<Value, 3> Lstm::operator()(Scope& self, Value x, Value state, Value cell) const {
+std::array<Value, 3> detail::Lstm::operator()(Scope& self, Value x, Value state, Value cell) const {
   return recur(self, {"lstm", 4, next_lstm}, *this, x, std::array{state, cell});
 }
 
-std::array<Value, 2> Gru::operator()(Scope& self, Value x, Value state) const {
+std::array<Value, 2> detail::Gru::operator()(Scope& self, Value x, Value state) const {
   return recur(self, {"gru", 3, next_gru}, *this, x, std::array{state});
 }
 

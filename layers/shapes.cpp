@@ -46,18 +46,18 @@ Value resample_linear(Value x, int axis, std::int64_t to, double step, bool alig
 
 }  // namespace
 
-Value Reshape::operator()(Scope& /*self*/, Value x) const {
+Value detail::Reshape::operator()(Scope& /*self*/, Value x) const {
   return reshape(x, output(x.shape().erased(0)).inserted(0, x.shape()[0]));
 }
 
-Value Permute::operator()(Scope& /*self*/, Value x) const {
+Value detail::Permute::operator()(Scope& /*self*/, Value x) const {
   output(x.shape().erased(0));
   std::vector axes{0};
   for (const std::int64_t axis : order) axes.push_back(static_cast<int>(axis < 0 ? axis : axis + 1));
   return permute(x, axes);
 }
 
-Value Pad::operator()(Scope& /*self*/, Value x) const {
+Value detail::Pad::operator()(Scope& /*self*/, Value x) const {
   const Shape in = x.shape();
   const Shape out = output(in.erased(0)).inserted(0, in[0]);
   for (int i = 0; i < amounts.rank(); i += 2) {
@@ -71,7 +71,7 @@ Value Pad::operator()(Scope& /*self*/, Value x) const {
   return x;
 }
 
-Value Upsample::operator()(Scope& /*self*/, Value x) const {
+Value detail::Upsample::operator()(Scope& /*self*/, Value x) const {
   const Shape out = output(x.shape().erased(0)).inserted(0, x.shape()[0]);
   const bool blends = options.mode == Interpolation::linear;
   if (blends) x = detail::as_real(x);

@@ -5,11 +5,11 @@
 
 namespace lamina {
 
-Tap::Tap(Callback callback) : callback_(std::make_shared<const Callback>(std::move(callback))) {
+detail::Tap::Tap(Callback callback) : callback_(std::make_shared<const Callback>(std::move(callback))) {
   if (!*callback_) detail::fail("tap: the callback is an empty function");
 }
 
-Value Tap::operator()(Scope& /*self*/, Value x) const {
+Value detail::Tap::operator()(Scope& /*self*/, Value x) const {
   const auto receive = [callback = callback_](const std::vector<Tensor>& values) {
     (*callback)({values[0], {values.begin() + 1, values.end()}});
   };
@@ -22,6 +22,6 @@ Value Tap::operator()(Scope& /*self*/, Value x) const {
   return detail::elementwise(detail::Fn::cast, x.dtype(), {x}, backward);
 }
 
-Tap tap(Tap::Callback callback) { return Tap(std::move(callback)); }
+detail::Tap tap(std::function<void(const Tapped&)> callback) { return detail::Tap(std::move(callback)); }
 
 }  // namespace lamina

@@ -26,8 +26,8 @@ Value key_mask(Value padding, const Shape& keys) {
 }
 
 /// Projects the queries, keys and values in `sources`, or the one sequence that is all three, and attends.
-Value project_and_attend(Scope& self, const std::vector<Value>& sources, const MultiHeadAttention& layer,
-                         const AttentionOptions& options) {
+Value project_and_attend(Scope& self, const std::vector<Value>& sources,
+                         const detail::MultiHeadAttention& layer, const AttentionOptions& options) {
   const Shape in = sources[0].shape();
   const std::int64_t width = in[2];
   // PyTorch packs the three weights into one unless their shapes differ.
@@ -56,8 +56,8 @@ Value project_and_attend(Scope& self, const std::vector<Value>& sources, const M
 
 }  // namespace
 
-Value MultiHeadAttention::operator()(Scope& self, Value x, std::optional<Value> second,
-                                     std::optional<Value> third, std::optional<Value> fourth) const {
+Value detail::MultiHeadAttention::operator()(Scope& self, Value x, std::optional<Value> second,
+                                             std::optional<Value> third, std::optional<Value> fourth) const {
   const std::int64_t width = output(x.shape().erased(0))[1];
   std::vector sources{x};
   for (const std::optional<Value>& given : {second, third, fourth}) {
@@ -95,10 +95,10 @@ Value MultiHeadAttention::operator()(Scope& self, Value x, std::optional<Value> 
                     reshape(project_and_attend(self, sources, *this, chosen), x.shape()));
 }
 
-Value TransformerBlock::operator()(Scope& self, Value x, std::optional<Value> padding) const {
+Value detail::TransformerBlock::operator()(Scope& self, Value x, std::optional<Value> padding) const {
   const std::int64_t width = output(x.shape().erased(0))[1];
   if (padding) key_mask(*padding, x.shape());  // or a sequence in its place would pass for a memory
-  const Dropout drop = dropout(options.dropout);
+  const auto drop = dropout(options.dropout);
   const auto attend = [&](Value in) {
     return self.apply("self_attn",
                       multi_head_attention(heads, {options.dropout, options.causal, options.bias}), in,
@@ -109,7 +109,7 @@ Value TransformerBlock::operator()(Scope& self, Value x, std::optional<Value> pa
     return self.apply("linear2", linear(width, {options.bias}), drop(self, options.activation(self, hidden)));
   };
   const auto around = [&](const auto& part, const char* name, Value in) {
-    const LayerNorm norm = layer_norm({.epsilon = options.epsilon, .bias = options.bias});
+    const auto norm = layer_norm({.epsilon = options.epsilon, .bias = options.bias});
     return options.norm_first ? in + drop(self, part(self.apply(name, norm, in)))
                               : self.apply(name, norm, in + drop(self, part(in)));
   };

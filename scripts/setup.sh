@@ -43,3 +43,10 @@ build() {
   fi
   cmake --build "$root/build" --target "$target" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 } >&2
+
+# build_preset NAME: one of the sanitizers' builds in CMakePresets.json, which go to build/NAME/.
+build_preset() {
+  install_build_packages
+  install_packages clang-19 libclang-rt-19-dev llvm-19
+  (cd "$root" && cmake --preset "$@" && cmake --build --preset "$1" --parallel "$(nproc)")
+} >&2

@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+include_directories(SYSTEM ${LAMINA_STB_INCLUDE_DIR})
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
 if(NOT LAMINA_CUDA)
@@ -6,16 +7,31 @@ if(NOT LAMINA_CUDA)
   list(REMOVE_ITEM test_sources "" ${cuda_tests})
 endif()
 
-add_executable(tests main.cpp support.cpp ${test_sources})
-lamina_own_target(tests)
-target_compile_options(tests PRIVATE -O0)
-target_link_libraries(tests PRIVATE lamina::lamina GTest::gtest fmt::fmt ZLIB::ZLIB)
+function(lamina_test_program name)
+  add_executable(${name} ${ARGN} main.cpp support.cpp)
+  lamina_own_target(${name})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE lamina::lamina GTest::gtest fmt::fmt ZLIB::ZLIB)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
+# A folder compiles as one file, as in the library. So each test file has a namespace of its own.
+lamina_group_by_folder(${test_sources})
+lamina_test_program(tests ${test_sources} fuzz/targets.cpp)
 if(LAMINA_CUDA)
   target_link_libraries(tests PRIVATE CUDA::cudart_static)
 endif()
-# clang-tidy can't read GCC's precompiled headers: configure for it with
-# -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON.
-target_precompile_headers(tests PRIVATE support.hpp)
+
+# Those that use several threads, for ThreadSanitizer.
+lamina_test_program(threaded_tests EXCLUDE_FROM_ALL data/images_test.cpp data/mnist_test.cpp files/file_test.cpp
+  plan/cpu_test.cpp training/batches_test.cpp training/predict_test.cpp)
+
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
+  add_executable(fuzz fuzz/main.cpp fuzz/targets.cpp support.cpp)
+  lamina_own_target(fuzz)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzz PRIVATE lamina::lamina GTest::gtest fmt::fmt ZLIB::ZLIB)
+endif()
 
 # The tests find their fixtures from the working directory.
 add_test(NAME tests COMMAND tests --gtest_filter=-Ranks.* WORKING_DIRECTORY ${lamina_SOURCE_DIR})

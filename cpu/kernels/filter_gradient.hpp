@@ -83,19 +83,19 @@ class FilterGradient {
              channels.count, true);
         source = stage.from(-chunk.rows.first, 0).data;
       }
-      Prefetcher prefetcher;
+      CacheWarmer warmer;
       if (at + 1 < own.end()) {
         const Range next = chunks_[at + 1].rows;
-        prefetcher.add(bound.other, sizeof(T), layout_.filters, next, {first_filter, band.count});
-        prefetcher.add(bound.source, sizeof(T), layout_.channels,
-                       source_of(next, layout_.rows(), layout_.input_pixels()),
-                       {group * layout_.group_channels() + channels.first, channels.count});
+        warmer.add(bound.other, sizeof(T), layout_.filters, next, {first_filter, band.count});
+        warmer.add(bound.source, sizeof(T), layout_.channels,
+                   source_of(next, layout_.rows(), layout_.input_pixels()),
+                   {group * layout_.group_channels() + channels.first, channels.count});
       } else {
-        bound.foresee(prefetcher, layout_.columns(), {first_filter, band.count}, channels);
+        bound.foresee(warmer, layout_.columns(), {first_filter, band.count}, channels);
       }
       const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
                                std::span<const Entry> terms) {
-        multiply(source + origin, upstream, sums, terms, pixels, true, prefetcher);
+        multiply(source + origin, upstream, sums, terms, pixels, true, warmer);
       };
       bound.windows.each_kind(chunk, {channels.count, source_pitch, pitch_}, std::ref(product));
     }
@@ -106,7 +106,7 @@ class FilterGradient {
   /// Stores the sums, or runs the program on them, a panel of filters at a time.
   void hand_on(const Bound<T>& bound, const Panels<T>& sums, std::int64_t first_filter,
                Range channels) const {
-    std::optional<LoopKernel::Sweep> program;
+    std::optional<LoopKernel::Runner> program;
     if (bound.program) program.emplace(*bound.program);
     for (std::int64_t panel = 0; panel < sums.count(); ++panel, first_filter += pitch_) {
       const Matrix<T> rows =

@@ -84,7 +84,7 @@ class Gather {
   }
 
   void run(const Bound<T>& bound, std::int64_t item) const {
-    std::optional<LoopKernel::Sweep> program;
+    std::optional<LoopKernel::Runner> program;
     if (bound.program) program.emplace(*bound.program);
     const Range own = Range::piece(item, items_, chunks_.size() * layout_.groups * bands_);
     for (std::int64_t at = own.first; at < own.end(); ++at) {
@@ -93,18 +93,18 @@ class Gather {
       const Range band = Range::piece(at / chunks_.size() % bands_, bands_, to_, filter_.pitch);
       Panels<T> sums{nullptr, chunk.rows.count, band.count, filter_.pitch};
       sums.data = workspace<T>(2 * sums.size() + PassingPanels<T>::room(sums.pitch));
-      Prefetcher prefetcher;
-      bound.foresee(prefetcher, to_, chunk.rows, band);
+      CacheWarmer warmer;
+      bound.foresee(warmer, to_, chunk.rows, band);
       if (const std::int64_t next = (at + 1) % chunks_.size(); next > 0) {
         const Range pixels = backward_
                                  ? source_of(chunks_[next].rows, layout_.input_pixels(), layout_.rows())
                                  : source_of(chunks_[next].rows, layout_.rows(), layout_.input_pixels());
-        prefetcher.add(bound.source, sizeof(T), from_ * layout_.groups, pixels, {group * from_, from_});
+        warmer.add(bound.source, sizeof(T), from_ * layout_.groups, pixels, {group * from_, from_});
       }
       const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
                                std::span<const Entry> terms) {
         const auto by = [&](const auto& filter) {
-          multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false, prefetcher);
+          multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false, warmer);
         };
         if (!uses_filter_once()) return by(packed(bound, group).part(band));
         const Matrix<const T> weights{bound.other, layout_.channels};

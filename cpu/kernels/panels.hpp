@@ -9,7 +9,7 @@
 #include <span>
 #include <utility>
 
-#include "cpu/kernels/prefetcher.hpp"
+#include "cpu/kernels/cache_warmer.hpp"
 #include "cpu/windows.hpp"
 #include "framework/core/bytes.hpp"
 
@@ -95,7 +95,7 @@ struct Panels {
   /// Where `multiply` finds a stretch of a panel's rows. It adds their first's offset itself.
   const T* stretch(std::int64_t panel, Range /*rows*/) const { return (*this)[panel].data; }
   /// Panels that stay in the cache need no fetching.
-  void foresee(Prefetcher& ahead, std::int64_t panel, Range own) const {
+  void foresee(CacheWarmer& ahead, std::int64_t panel, Range own) const {
     if (size() * sizeof(T) > 256 << 10) ahead.add((*this)[panel].data, sizeof(T), pitch, own, {0, pitch});
   }
 };
@@ -118,7 +118,7 @@ struct PassingPanels {
                : copy(to, matrix.from(own.first, panel * to.pitch), own.count, packed.width(panel), false);
     return to.from(-own.first, 0).data;
   }
-  void foresee(Prefetcher& ahead, std::int64_t panel, Range own) const {
+  void foresee(CacheWarmer& ahead, std::int64_t panel, Range own) const {
     const Range columns{panel * packed.pitch, packed.width(panel)};
     ahead.add(matrix.data, sizeof(T), matrix.pitch, transposed ? columns : own, transposed ? own : columns);
   }
@@ -153,7 +153,7 @@ void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
 /// Sets each of `rows` of `result` to a sum over `terms` of the rows of `right`, or adds that to it.
 template <class T, class Right>
 void multiply(const T* left, const Right& right, const Panels<T>& result, std::span<const Entry> rows,
-              std::span<const Entry> terms, bool add, Prefetcher& prefetcher) {
+              std::span<const Entry> terms, bool add, CacheWarmer& warmer) {
   if (rows.empty()) return;
   constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<T, std::min(I % 8 + 1, most_rows(I / 8 + 1)), I / 8 + 1>...};
@@ -167,7 +167,7 @@ void multiply(const T* left, const Right& right, const Panels<T>& result, std::s
       const int vectors = static_cast<int>(divide_up(result.width(panel), lanes<T>));
       const std::int64_t most = most_rows(vectors);
       const T* const packed = right.stretch(panel, own);
-      Prefetcher ahead;
+      CacheWarmer ahead;
       if (panel + 1 < result.count()) {
         right.foresee(ahead, panel + 1, {first_row + own.first, own.count});
       } else {
@@ -179,7 +179,7 @@ void multiply(const T* left, const Right& right, const Panels<T>& result, std::s
         const std::int64_t remaining = std::ssize(rows) - done;
         height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
         ahead.fetch(lines);
-        prefetcher.fetch(own.count * height * vectors / 64);
+        warmer.fetch(own.count * height * vectors / 64);
         blocks[8 * (vectors - 1) + height - 1](left, packed, result[panel].data, &rows[done],
                                                terms.subspan(own.first, own.count), add || stretch > 0);
       }

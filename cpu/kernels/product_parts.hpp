@@ -38,7 +38,7 @@ inline Range source_of(Range rows, std::int64_t target_pixels, std::int64_t sour
 
 /// Runs a product's program on a dense block of its result, whose rows are `width` long.
 template <class T>
-void run_on(const LoopKernel::Sweep& program, Matrix<T> block, Range rows, Range columns,
+void run_on(const LoopKernel::Runner& program, Matrix<T> block, Range rows, Range columns,
             std::int64_t width) {
   const std::int64_t together = columns.count == width ? rows.count : 1;
   for (std::int64_t row = 0; row < rows.count; row += together) {
@@ -65,10 +65,10 @@ struct Bound {
   }
 
   /// Adds the elements that the program will read and write for a block of the result.
-  void foresee(Prefetcher& prefetcher, std::int64_t width, Range rows, Range columns) const {
+  void foresee(CacheWarmer& warmer, std::int64_t width, Range rows, Range columns) const {
     if (!program) return;
     for (const auto& [memory, bytes] : program->body().streams())
-      prefetcher.add(memory, bytes, width, rows, columns);
+      warmer.add(memory, bytes, width, rows, columns);
   }
 
   Windows windows;

@@ -65,6 +65,7 @@ std::int64_t fault_code(const std::string& what, std::int64_t limit) {
 }
 
 void throw_if_faulted(Runtime& runtime, std::int64_t* fault_word) {
+  if (fault_word == nullptr) return;
   const std::atomic_ref word(*fault_word);
   if (word.load() == 0) return;
   runtime.wait();  // queued steps may report the same fault again

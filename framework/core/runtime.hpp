@@ -48,8 +48,9 @@ class Runtime {
   virtual void order(Queue first, Queue second) = 0;
   virtual void drain(Queue queue) = 0;
   void wait() { drain(main_queue()); }
-  /// A word that both the host and steps can reach, where a step reports an index out of range.
-  virtual std::int64_t* fault_word() = 0;
+  /// A word that both the host and steps can reach, where a step reports an index out of range. Null if
+  /// steps are over when they return, and so report to their caller.
+  virtual std::int64_t* fault_word() { return nullptr; }
 
   /// In live buffers, now and at most.
   std::atomic<std::size_t> used_bytes = 0;

@@ -40,13 +40,6 @@ Variable entry(LayerNode& node, const ModelPass& pass, std::string_view name, co
   return found->variable;
 }
 
-Variable on_device(const Tensor& initial, const ModelPass& pass) {
-  const DType dtype = is_real(initial.dtype()) ? weight_type(pass.precision) : initial.dtype();
-  const Tensor own = Tensor::empty(initial.shape(), dtype, pass.device);
-  own.copy_from(initial);
-  return VariableState::adopt(own);
-}
-
 }  // namespace
 
 Origin::Origin(const std::string& path) : outer_(Trace::current().enter(path)) {}
@@ -64,6 +57,7 @@ std::string Numbering::claim(std::string name) {
 }
 
 Tensor draw(const Initializer& initializer, const Shape& shape, std::uint64_t seed) {
+  if (!initializer) fail("the initializer is an empty function");
   Tensor values = initializer(shape, seed);
   if (values.shape() != shape) fail("the initializer was asked for {}, but gave {}", shape, values.shape());
   return values;
@@ -91,8 +85,10 @@ Value Scope::parameter(std::string_view name, const Shape& shape, const Initiali
   std::int64_t seed = pass_->seed;
   for (const char letter : node_->path_of(name)) seed = fn::mix(seed, static_cast<unsigned char>(letter));
   return detail::entry(*node_, *pass_, name, shape, true, seed, [&] {
-    return detail::on_device(detail::draw(initializer, shape, seed).to(detail::weight_type(pass_->precision)),
-                             *pass_);
+    // Allocated first, so that one which is too large is refused before it is drawn.
+    const Tensor own = Tensor::empty(shape, detail::weight_type(pass_->precision), pass_->device);
+    own.copy_from(detail::draw(initializer, shape, seed).to(own.dtype()));
+    return detail::VariableState::adopt(own);
   });
 }
 
@@ -105,8 +101,12 @@ Value Scope::tie(std::string_view name, std::string_view path) {
 }
 
 Variable Scope::state(std::string_view name, const Tensor& initial) {
-  return detail::entry(*node_, *pass_, name, initial.shape(), false, 0,
-                       [&] { return detail::on_device(initial, *pass_); });
+  return detail::entry(*node_, *pass_, name, initial.shape(), false, 0, [&] {
+    const DType dtype = is_real(initial.dtype()) ? detail::weight_type(pass_->precision) : initial.dtype();
+    const Tensor own = Tensor::empty(initial.shape(), dtype, pass_->device);
+    own.copy_from(initial);
+    return detail::VariableState::adopt(own);
+  });
 }
 
 Scope Scope::child(std::string_view name, const std::type_info& type) {

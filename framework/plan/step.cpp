@@ -282,15 +282,8 @@ struct Step::State {
   }
 };
 
-Step::Step(const StepOptions& options, Traced function) : state_(new State{std::move(function), options}) {}
-Step::Step(Step&&) noexcept = default;
-Step& Step::operator=(Step&&) noexcept = default;
-Step::~Step() = default;
-
-Step::State& Step::self() const {
-  if (!state_) fail("this step has been moved from");
-  return *state_;
-}
+Step::Step(const StepOptions& options, Traced function)
+    : state_(std::make_shared<State>(std::move(function), options)) {}
 
 Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
   const std::scoped_lock lock(self().mutex);

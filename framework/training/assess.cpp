@@ -50,16 +50,8 @@ class Assessor {
  public:
   explicit Assessor(const AssessOptions& options) : options_(options) {}
 
-  std::vector<Value> trace(const Model& model, const Loss& loss_of, std::vector<Value> fields) {
-    const Value target = fields.back();
-    fields.pop_back();
-    const std::vector<Value> outputs = model.outputs(fields, Mode::eval);
-    if (outputs.size() != 1) fail("assess needs a model with one output, not {}", outputs.size());
-    detail::Trace::current().loss = {};
-    const Value output = outputs[0], loss = loss_of(output, target);
-    if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
-    tally_.add(loss, output, target, target.shape()[0]);
-
+  std::vector<Value> trace(const Model& model, const Loss& loss_of, const std::vector<Value>& fields) {
+    const auto [output, target, loss] = tally_.add(model, Mode::eval, loss_of, fields);
     if (const std::optional<detail::Classification> noted = detail::classification_of(output, target)) {
       const detail::Classification compared = with_class_axis(*noted);
       found_.binary = !noted->axis;
@@ -143,16 +135,11 @@ Assessment assess(const Model& model, const Dataset& data, const Loss& loss, con
   if (options.top_k < 1) fail("assess: top_k must be at least 1, not {}", options.top_k);
   if (options.mistakes < 0)
     fail("assess: the number of mistakes can't be negative, but is {}", options.mistakes);
-  if (!loss) fail("the loss is an empty function");
   Assessor assessor(options);
   Step step([&](const std::vector<Value>& fields) { return assessor.trace(model, loss, fields); },
             options.step);
   for (const std::vector<Tensor>& batch :
        Batches(data, {.batch = options.batch, .shuffle = false, .device = model.device()})) {
-    if (batch.size() != model.inputs().size() + 1) {
-      fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
-           model.inputs().size(), batch.size());
-    }
     assessor.count(step(batch), batch[0].shape()[0]);
   }
   return assessor.finish(data);

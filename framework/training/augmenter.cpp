@@ -29,11 +29,12 @@ Value SampleRandom::uniform(const Shape& shape) {
                  shape.inserted(0, positions_.shape()[0]));
 }
 
-Value SampleRandom::integers(std::int64_t count, const Shape& shape) {
+Value SampleRandom::integers(const Shape& shape, int low, int high) {
   constexpr std::int64_t distinct_floats = 1 << 24;
+  const std::int64_t count = std::int64_t{high} - low;
   if (count < 1 || count > distinct_floats)
-    fail("integers: the count must be from 1 to {}, not {}", distinct_floats, count);
-  return cast(uniform(shape) * count, DType::i32);
+    fail("integers: from {} up to {} there must be 1 to 2^24 of them", low, high);
+  return cast(uniform(shape) * count, DType::i32) + low;
 }
 
 Augmenter::Augmenter(std::vector<Augmentation> augmentations, std::uint64_t seed)

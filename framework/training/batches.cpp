@@ -113,23 +113,14 @@ Batches::Batches(const Dataset& data, const BatchOptions& options) {
   const auto number = [&](std::int64_t value) {
     return VariableState::adopt(detail::scalar_tensor(value).to(streams ? Device::cpu() : device));
   };
-  state_ = std::make_unique<State>(State{data.size(), std::min(options.batch, data.size()), options.shuffle,
+  state_ = std::make_shared<State>(State{data.size(), std::min(options.batch, data.size()), options.shuffle,
                                          number(static_cast<std::int64_t>(options.seed)), number(0)});
   if (streams) {
-    state_->prefetcher =
-        std::make_shared<detail::Prefetcher>(on_host(data), state_->batch, options.shuffle, device);
+    self().prefetcher =
+        std::make_shared<detail::Prefetcher>(on_host(data), self().batch, options.shuffle, device);
   } else {
-    for (const Tensor& field : data.fields()) state_->fields.push_back(variable_of_samples(field.to(device)));
+    for (const Tensor& field : data.fields()) self().fields.push_back(variable_of_samples(field.to(device)));
   }
-}
-
-Batches::Batches(Batches&&) noexcept = default;
-Batches& Batches::operator=(Batches&&) noexcept = default;
-Batches::~Batches() = default;
-
-Batches::State& Batches::self() const {
-  if (!state_) fail("these batches have been moved from");
-  return *state_;
 }
 
 std::vector<Value> Batches::next(std::optional<std::int64_t> count) {

@@ -40,16 +40,6 @@ TensorFile contents_of(const CheckpointPart& part) {
   return contents;
 }
 
-/// The entries whose keys start with `prefix`, without it.
-template <class Map>
-Map under(const Map& all, const std::string& prefix) {
-  Map found;
-  for (const auto& [key, value] : all) {
-    if (key.starts_with(prefix)) found.emplace(key.substr(prefix.size()), value);
-  }
-  return found;
-}
-
 Faults faults_of(const CheckpointPart& part, const TensorFile& stored) {
   if (!stored.metadata.contains("kind")) return {fmt::format("it has nothing named '{}'", part.name)};
   Faults faults;
@@ -126,7 +116,8 @@ void Checkpoint::load(const std::filesystem::path& path) const {
   check_version(path);
   const TensorFile file = read_safetensors(path);
   const auto stored_of = [&](const CheckpointPart& part) {
-    return TensorFile{under(file.tensors, part.name + '/'), under(file.metadata, part.name + '/')};
+    return TensorFile{detail::under(file.tensors, part.name + '/'),
+                      detail::under(file.metadata, part.name + '/')};
   };
   Faults faults;
   for (const auto& part : parts_) {

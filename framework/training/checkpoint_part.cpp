@@ -53,11 +53,7 @@ Checkpoint& Checkpoint::add(const std::string& name, const Model& model) {
     }
   };
   part.restore = [=](const TensorFile& stored) {
-    constexpr std::string_view prefix = "metadata/";
-    self->metadata.clear();
-    for (const auto& [key, text] : stored.metadata) {
-      if (key.starts_with(prefix)) self->metadata[key.substr(prefix.size())] = text;
-    }
+    self->metadata = detail::under(stored.metadata, "metadata/");
     for (const auto& [path, variable] : state)
       VariableState::of(variable).frozen = stored.metadata.contains("frozen/" + path);
   };

@@ -29,6 +29,16 @@ struct CheckpointPart {
   Checkpoint& add_to(Checkpoint& checkpoint, const std::string& as);
 };
 
+/// The entries whose keys start with `prefix`, without it.
+template <class Map>
+Map under(const Map& all, const std::string& prefix) {
+  Map found;
+  for (const auto& [key, value] : all) {
+    if (key.starts_with(prefix)) found.emplace(key.substr(prefix.size()), value);
+  }
+  return found;
+}
+
 /// Throws if `tensor` holds a NaN, or an infinity although it must be `finite`.
 void check_numbers(const std::string& key, const Tensor& tensor, bool finite);
 

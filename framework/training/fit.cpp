@@ -150,7 +150,7 @@ class Fitting {
       const auto start = Clock::now();
       step_ += training_->run_briefly(step_, free_steps());
       seconds_ += std::chrono::duration<double>(Clock::now() - start).count();
-      if (training_->met_nan()) fail_at_nan(fmt::format("the loss turned NaN by step {}", steps()));
+      if (training_->tally.met_nan()) fail_at_nan(fmt::format("the loss turned NaN by step {}", steps()));
       notify(&FitCallback::on_step);
       if (options_->checkpoint.every > 0 && steps() % options_->checkpoint.every == 0) save();
     }
@@ -170,7 +170,7 @@ class Fitting {
     options_->validate_average ? optimizer_->with_average(pass) : pass();
     key.set(key_before);
     if (done < validation_->steps()) return std::nullopt;
-    if (validation_->met_nan()) fail_at_nan("the validation loss is NaN");
+    if (validation_->tally.met_nan()) fail_at_nan("the validation loss is NaN");
     return validation_->metrics(done);
   }
 

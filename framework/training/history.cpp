@@ -17,7 +17,7 @@ Tensor table_of(const std::vector<Epoch>& history) {
 std::vector<Epoch> history_of(const Tensor& table, bool validated) {
   const std::vector<double> cells = table.to_vector<double>();
   const auto metrics_at = [&](std::size_t at) {
-    return Metrics{cells[at], static_cast<float>(cells[at + 1]), cells[at + 2], cells[at + 3]};
+    return Metrics{cells[at], cells[at + 1], cells[at + 2], cells[at + 3]};
   };
   std::vector<Epoch> history;
   for (std::size_t row = 0; row < cells.size(); row += history_columns.size()) {

@@ -88,16 +88,8 @@ struct Incremental::State {
               options};
 };
 
-Incremental::Incremental(const Model& model) : state_(std::make_unique<State>(ModelState::of(model))) {
+Incremental::Incremental(const Model& model) : state_(std::make_shared<State>(ModelState::of(model))) {
   reset(Tensor::full(model.inputs()[0].shape, 0));
-}
-Incremental::Incremental(Incremental&&) noexcept = default;
-Incremental& Incremental::operator=(Incremental&&) noexcept = default;
-Incremental::~Incremental() = default;
-
-Incremental::State& Incremental::self() const {
-  if (!state_) fail("this Incremental has been moved from");
-  return *state_;
 }
 
 void Incremental::reset(const Tensor& sample) {

@@ -137,24 +137,7 @@ std::uint64_t ModelState::draw_seed() const {
 using detail::fail;
 
 Model::Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward)
-    : owned_(std::make_shared<detail::ModelState>(options, std::move(inputs), std::move(forward))),
-      state_(owned_) {}
-
-Model::Model(Model&& other) noexcept : owned_(std::move(other.owned_)), state_(owned_) {}
-
-Model& Model::operator=(Model&& other) noexcept {
-  owned_ = std::move(other.owned_);
-  state_ = owned_;
-  return *this;
-}
-
-Model::~Model() = default;
-
-detail::ModelState& Model::self() const {
-  const std::shared_ptr<detail::ModelState> state = state_.lock();
-  if (!state) fail("this model was moved into one that has since been destroyed");
-  return *state;
-}
+    : state_(std::make_shared<detail::ModelState>(options, std::move(inputs), std::move(forward))) {}
 
 void Model::check_one_output(std::size_t count) {
   if (count != 1) fail("the model has {} outputs; use outputs() or predict_outputs()", count);
@@ -206,7 +189,7 @@ void Model::initialize(std::string_view path, const Initializer& initializer) {
 void Model::initialize(const std::function<bool(const NamedVariable&)>& chosen,
                        const Initializer& initializer) {
   detail::check_between_steps("initialize");
-  if (!chosen || !initializer) fail("initialize: was given an empty function");
+  if (!chosen) fail("initialize: was given an empty function");
   std::vector<std::pair<Variable, Tensor>> drawn;
   for (const NamedVariable& named : state()) {
     const detail::LayerNode::Entry& entry = *self().root.find(named.path);

@@ -127,21 +127,12 @@ using detail::fail;
 
 Optimizer::Optimizer(const UpdateRule& rule, const std::vector<NamedVariable>& parameters,
                      const OptimizerOptions& options)
-    : state_(std::make_unique<detail::OptimizerState>(rule, parameters, options)) {}
+    : state_(std::make_shared<detail::OptimizerState>(rule, parameters, options)) {}
 Optimizer::Optimizer(const UpdateRule& rule, const Model& model, const OptimizerOptions& options)
     : Optimizer(rule, model.parameters(), options) {}
 Optimizer::Optimizer(const UpdateRule& rule, const std::vector<Variable>& parameters,
                      const OptimizerOptions& options)
     : Optimizer(rule, detail::by_position(parameters), options) {}
-
-Optimizer::Optimizer(Optimizer&&) noexcept = default;
-Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
-Optimizer::~Optimizer() = default;
-
-detail::OptimizerState& Optimizer::self() const {
-  if (!state_) fail("this optimizer has been moved from");
-  return *state_;
-}
 
 void Optimizer::minimize(Value loss) { self().minimize(loss); }
 void Optimizer::with_average(const std::function<void()>& action) const { self().with_average(action); }

@@ -21,9 +21,7 @@ Sweep::Sweep(const Model& model, const Dataset& data, const Loss& loss, Optimize
       samples_(data.size()),
       batch_(std::min(options.batch, samples_)),
       full_([this] { trace(batch_); }, step),
-      short_([this] { trace(samples_ % batch_); }, step) {
-  if (!loss) fail("the loss is an empty function");
-}
+      short_([this] { trace(samples_ % batch_); }, step) {}
 
 Sweep::Sweep(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
              const StepOptions& step)
@@ -50,29 +48,11 @@ std::int64_t Sweep::run_briefly(std::int64_t done, std::int64_t limit) {
 
 Metrics Sweep::metrics(std::int64_t done) const { return tally.metrics(std::min(done * batch_, samples_)); }
 
-bool Sweep::met_nan() const {
-  const std::vector<NamedVariable> sums = tally.state();
-  return std::isnan(std::ranges::find(sums, "loss.total", &NamedVariable::path)->variable.item());
-}
-
 void Sweep::trace(std::int64_t count) {
-  std::vector<Value> fields = augment(batches.next(count));
-  if (fields.size() != model_->inputs().size() + 1) {
-    fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
-         model_->inputs().size(), fields.size());
-  }
-  const Value target = fields.back();
-  fields.pop_back();
-  const std::vector<Value> outputs =
-      model_->outputs(fields, optimizer_ != nullptr ? Mode::train : Mode::eval);
-  if (outputs.size() != 1) fail("fit and evaluate need a model with one output, not {}", outputs.size());
-
+  const Mode mode = optimizer_ != nullptr ? Mode::train : Mode::eval;
+  const Value loss = tally.add(*model_, mode, *loss_, augment(batches.next(count))).loss;
   const Origin origin("loss");
-  Trace::current().loss = {};  // a loss inside the model says nothing about the target
-  const Value loss = (*loss_)(outputs[0], target);
-  if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
   if (optimizer_ != nullptr) update(loss);
-  tally.add(loss, outputs[0], target, count);
 }
 
 void Sweep::update(Value loss) {

@@ -28,8 +28,6 @@ class Sweep {
   /// The largest of the ranks' values, for a decision that all must take alike.
   std::int64_t agreed(std::int64_t value) const { return ranks_ != nullptr ? ranks_->largest(value) : value; }
   Metrics metrics(std::int64_t done) const;
-  /// Whether some step's loss was NaN. The mean is NaN as well if the loss ignored every label.
-  bool met_nan() const;
 
   Batches batches;
   Augmenter augment;

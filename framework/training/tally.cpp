@@ -4,6 +4,7 @@
 #include <cmath>
 #include <string>
 
+#include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 
 namespace lamina::detail {
@@ -39,7 +40,26 @@ std::optional<Classification> classification_of(Value output, Value target) {
   return std::nullopt;
 }
 
-void Tally::add(Value loss, Value output, Value target, std::int64_t samples) {
+Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, std::vector<Value> fields) {
+  if (!loss_of) fail("the loss is an empty function");
+  if (fields.size() != model.inputs().size() + 1) {
+    fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
+         model.inputs().size(), fields.size());
+  }
+  const Value target = fields.back();
+  fields.pop_back();
+  const std::vector<Value> outputs = model.outputs(fields, mode);
+  if (outputs.size() != 1) fail("a loss needs a model with one output, not {}", outputs.size());
+
+  const Origin origin("loss");
+  Trace::current().loss = {};  // a loss inside the model says nothing about the target
+  const Value loss = loss_of(outputs[0], target);
+  if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
+  count(loss, outputs[0], target, target.shape()[0]);
+  return {outputs[0], target, loss};
+}
+
+void Tally::count(Value loss, Value output, Value target, std::int64_t samples) {
   const std::optional<Classification> compared = classification_of(output, target);
   const std::optional<Value> denominator = compared ? compared->denominator : std::nullopt;
   loss_.add(cast(reshape(loss, {}), DType::f64) * denominator.value_or(samples), denominator);
@@ -62,9 +82,11 @@ void Tally::reset() const {
 }
 
 Metrics Tally::metrics(std::int64_t samples) const {
-  return {loss_.over(samples), static_cast<float>(accuracy_.over(samples)), absolute_error_.over(samples),
+  return {loss_.over(samples), accuracy_.over(samples), absolute_error_.over(samples),
           std::sqrt(squared_error_.over(samples))};
 }
+
+bool Tally::met_nan() const { return std::isnan(loss_.total.item()); }
 
 std::vector<NamedVariable> Tally::state() const {
   std::vector<NamedVariable> state;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include <lamina/graph/loss.hpp>
 #include <lamina/graph/variable.hpp>
 #include <lamina/training/metrics.hpp>
 #include <lamina/training/model.hpp>
@@ -19,11 +20,16 @@ std::optional<Classification> classification_of(Value output, Value target);
 /// The metrics of a pass over a data set. Their sums stay on the device until the end.
 class Tally {
  public:
-  /// Inside a step: counts a batch of `samples`, whose loss has just been traced.
-  void add(Value loss, Value output, Value target, std::int64_t samples);
+  struct Counted {
+    Value output, target, loss;
+  };
+  /// Inside a step: runs `model` and `loss` on a batch's fields, and counts the batch.
+  Counted add(const Model& model, Mode mode, const Loss& loss_of, std::vector<Value> fields);
   void reset() const;
   /// After a pass over `samples`.
   Metrics metrics(std::int64_t samples) const;
+  /// Whether some batch's loss was NaN. The mean is NaN as well if the loss ignored every label.
+  bool met_nan() const;
   /// All that `metrics` depends on. The names and the variables are the same from construction on.
   std::vector<NamedVariable> state() const;
 
@@ -39,6 +45,8 @@ class Tally {
     void add(Value part, std::optional<Value> part_weight = std::nullopt) const;
     double over(std::int64_t samples) const;
   };
+
+  void count(Value loss, Value output, Value target, std::int64_t samples);
 
   Mean loss_;
   Mean accuracy_;

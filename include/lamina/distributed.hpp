@@ -6,6 +6,7 @@
 
 namespace lamina {
 
+/// For `distribute`.
 struct DistributeOptions {
   /// Batch norm takes its statistics from the whole batch, rather than from each rank's share.
   bool sync_batch_norm = false;

@@ -4,7 +4,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::buffer_test {
 namespace {
 
 static_assert(!std::is_copy_constructible_v<Buffer<int>> && !std::is_copy_assignable_v<Buffer<int>> &&
@@ -151,4 +151,4 @@ TEST(Device, AMissingGpuCanBeNamedButNotUsed) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::buffer_test

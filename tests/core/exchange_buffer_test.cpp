@@ -2,7 +2,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::exchange_buffer_test {
 namespace {
 
 using enum Direction;
@@ -124,4 +124,4 @@ TEST(ValueBuffer, OneWayBuffersStartEachLoanAfresh) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::exchange_buffer_test

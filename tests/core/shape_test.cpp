@@ -1,6 +1,6 @@
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::shape_test {
 namespace {
 
 TEST(Shape, CountsAxesFromEitherEnd) {
@@ -28,4 +28,4 @@ TEST(Shape, RefusesWhatPassesItsLimits) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::shape_test

@@ -3,7 +3,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::tensor_test {
 namespace {
 
 DEVICE_TEST(Tensor, CopiesShareAndClonesDoNot) {
@@ -56,4 +56,4 @@ TEST(BFloat16, RoundsToNearestEven) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::tensor_test

@@ -6,7 +6,7 @@
 #include "cuda/job.hpp"
 #include "tests/cuda/plans.hpp"
 
-namespace lamina::test {
+namespace lamina::test::compile_test {
 namespace {
 
 using detail::cuda::Hardware;
@@ -65,6 +65,14 @@ TEST(Kernels, HoppersWideEngineCompiles) {
   EXPECT_EQ(compiled, 5);
 }
 
+// These take the same branches of the source as one of those below, so a small network will do.
+TEST(Kernels, CompileForEveryOtherArchitecture) {
+  const Model model(input(8, 6, 6) | conv2d(8, 3, {.bias = false}) | flatten(),
+                    {.device = Device::cpu(), .precision = Precision::bf16});
+  for (const int architecture : {86, 87, 88, 89, 100, 103, 110, 121})
+    expect_compiles(model, {architecture, 48, 99 << 10});
+}
+
 TEST(Kernels, CompileForTuring) { expect_compiles(Precision::bf16, turing); }
 TEST(Kernels, CompileForAmpere) { expect_compiles(Precision::bf16, ampere); }
 TEST(Kernels, CompileInDouble) { expect_compiles(Precision::f64, ampere); }
@@ -72,4 +80,4 @@ TEST(Kernels, CompileForHopper) { expect_compiles(Precision::bf16, hopper); }
 TEST(Kernels, CompileForBlackwell) { expect_compiles(Precision::bf16, blackwell); }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::compile_test

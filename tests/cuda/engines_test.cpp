@@ -6,7 +6,7 @@
 #include "cuda/implicit.hpp"
 #include "tests/cuda/plans.hpp"
 
-namespace lamina::test {
+namespace lamina::test::engines_test {
 namespace {
 
 struct Geometry {
@@ -167,4 +167,4 @@ TEST(EngineChoice, FollowsTheOption) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::engines_test

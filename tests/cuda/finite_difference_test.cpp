@@ -6,7 +6,7 @@
 #include "tests/cuda/plans.hpp"
 #include "tests/training/planted_bugs.hpp"
 
-namespace lamina::test {
+namespace lamina::test::finite_difference_test {
 namespace {
 
 std::string planted_module() {
@@ -34,4 +34,4 @@ TEST(Kernels, OfPlantedBugsCompile) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::finite_difference_test

@@ -6,7 +6,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::kernel_cache_test {
 namespace {
 
 using detail::cuda::find_cached;
@@ -69,4 +69,4 @@ TEST_F(KernelCache, WritersAndReadersCanShareIt) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::kernel_cache_test

@@ -6,7 +6,7 @@
 #include "cuda/kernel_name.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::kernel_test {
 namespace {
 
 constexpr Device gpu = Device::cuda();
@@ -144,4 +144,4 @@ TEST_F(UserKernel, ACustomOpMustLaunchOnItsCallsStream) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::kernel_test

@@ -4,7 +4,7 @@
 
 #include "tests/distributed/job.hpp"
 
-namespace lamina::test {
+namespace lamina::test::nccl_test {
 namespace {
 
 /// How many nodes of each type the graph that `stream` is recording has so far.
@@ -47,4 +47,4 @@ RANKS_TEST(SumsAreNodesOfTheCudaGraph) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::nccl_test

@@ -2,7 +2,7 @@
 
 #include "tests/cuda/plans.hpp"
 
-namespace lamina::test {
+namespace lamina::test::size_test {
 namespace {
 
 /// The convolution and both of its gradients, on small integers whose sums are exact.
@@ -66,4 +66,4 @@ TEST(Size, TheColumnMatrixIsNeverWhole) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::size_test

@@ -4,7 +4,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::augment_test {
 namespace {
 
 constexpr int samples = 900;
@@ -162,11 +162,11 @@ TEST(Augment, RefusesWhatDoesNotFit) {
   EXPECT_TRUE(throws(apply(random_crop(1, {.fields = {0, 1}}), {2, 4, 5}), {"[4, 4]", "[4, 5]"}));
   EXPECT_TRUE(throws(apply({}), {"empty function"}));
   EXPECT_TRUE(throws(apply([](auto& fields, auto&) { fields[0] = sum(fields[0]); }), {"a row for each"}));
-  EXPECT_TRUE(throws(apply([](auto&, auto& random) { random.integers(0); }), {"count"}));
+  EXPECT_TRUE(throws(apply([](auto&, auto& random) { random.integers({}, 3, 3); }), {"from 3 up to 3"}));
   EXPECT_TRUE(
       throws(apply([](auto& fields, auto&) { normalize(fields[0], {0, 0}, {1}); }), {"each channel"}));
   EXPECT_TRUE(throws(apply([](auto& fields, auto&) { normalize(fields[0], {0}, {0}); }), {"deviation"}));
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::augment_test

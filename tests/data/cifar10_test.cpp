@@ -3,7 +3,7 @@
 #include "tests/data/image_bytes.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::cifar10_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -90,4 +90,4 @@ TEST(Cifar10, NamesABadBinaryFile) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::cifar10_test

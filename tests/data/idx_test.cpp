@@ -1,6 +1,6 @@
 #include "tests/data/idx_bytes.hpp"
 
-namespace lamina::test {
+namespace lamina::test::idx_test {
 namespace {
 
 Tensor read_idx_bytes(const std::string& bytes) {
@@ -39,6 +39,16 @@ TEST(Idx, ReadsDataThatCompressesVeryWell) {
   values.back() = 2;
   const std::string bytes = gzipped(idx(0x08, {1000, 1000}, std::string(values.begin(), values.end())));
   EXPECT_TRUE(identical(read_idx_bytes(bytes), Tensor({1000, 1000}, values)));
+}
+
+TEST(Idx, RefusesAGzipBomb) {
+  // Members of one megabyte each, which makes ten gigabytes.
+  const std::string zeros = gzipped(std::string(1'000'000, '\0'));
+  std::string body;
+  for (int member = 0; member < 10'000; ++member) body += zeros;
+  EXPECT_TRUE(idx_refused(gzipped(idx(0x08, {10'000, 1'000'000}, "")) + body, "expand to 10000000000"));
+  // A claim that the file's size makes plausible is found out as the bytes come.
+  EXPECT_TRUE(idx_refused(gzipped(idx(0x08, {300, 1'000'000}, "")) + body, "expand to 67108876"));
 }
 
 TEST(Idx, NoticesACutOrWrongTrailer) {
@@ -82,4 +92,4 @@ TEST(Idx, HandlesDamage) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::idx_test

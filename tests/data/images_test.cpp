@@ -8,7 +8,7 @@
 #include "tests/data/image_bytes.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::images_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -259,4 +259,4 @@ TEST(ImageDescription, OfVersionOneOpensForGood) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::images_test

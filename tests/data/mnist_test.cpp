@@ -2,7 +2,7 @@
 
 #include "tests/data/idx_bytes.hpp"
 
-namespace lamina::test {
+namespace lamina::test::mnist_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -103,4 +103,4 @@ TEST(Mnist, TheBundledSampleIsBalancedAndStandardised) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::mnist_test

@@ -10,7 +10,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::table_test {
 namespace {
 
 using Cells = std::vector<std::string>;
@@ -45,9 +45,15 @@ std::string column_of(int count, const std::function<std::string(int)>& cell) {
 }
 
 Metadata stored(const TableEncoder& encoder) {
-  Metadata metadata;
-  encoder.store(metadata);
-  return metadata;
+  Model model(input(1) | identity(), {.device = Device::cpu()});
+  describe_table(model, encoder);
+  return model.metadata();
+}
+
+TableEncoder encoder_in(const Metadata& metadata) {
+  const TemporaryFolder folder;
+  write_safetensors(folder / "model", {.metadata = metadata});
+  return read_table_encoder(folder / "model");
 }
 
 /// The mean of x, which for one row is the number that was read.
@@ -233,7 +239,7 @@ TEST(PrepareTable, FitsTheTrainingRowsOnly) {
   const TableData data =
       prepare_table(table, {.targets = {"y"}, .test_share = 0.25, .split = {.shuffle = false}});
   EXPECT_EQ(data.skipped, 2);
-  EXPECT_EQ(data.test_rows, std::vector<std::size_t>{5});
+  EXPECT_EQ(data.test_rows, std::vector<std::int64_t>{5});
   // x, x is missing, then town is missing, a, b.
   EXPECT_TRUE(
       same(data.train.fields()[0], tensor_of({3, 5}, {-1, 0, 0, 0, 1, 1, 0, 1, 0, 0, 0, 1, 0, 1, 0})));
@@ -313,7 +319,7 @@ const std::string version_1 = R"({"version": 1, "task": "regression", "numbered_
   "targets": [{"name": "y", "categories": [], "mean": 100, "deviation": 10, "marks_missing": false}]})";
 
 TEST(TableEncoder, OpensVersion1) {
-  const TableEncoder encoder(Metadata{{"lamina.table", version_1}});
+  const TableEncoder encoder = encoder_in({{"lamina.table", version_1}});
   EXPECT_TRUE(same(encoder.features({{"x", "c"}, {{"4", "5.0"}, {"?", "b"}}}),
                    tensor_of({2, 4}, {0.5, 0, 1, 0, 0, 1, 0, 1})));
   EXPECT_EQ(encoder.in_units(tensor_of({1, 1}, {-1.5})).item(), 85);
@@ -322,13 +328,13 @@ TEST(TableEncoder, OpensVersion1) {
 TEST(TableEncoder, RefusesOtherDescriptions) {
   const auto open_with = [](const std::string& part, const std::string& instead) {
     const std::string text = std::string(version_1).replace(version_1.find(part), part.size(), instead);
-    return [text] { return TableEncoder(Metadata{{"lamina.table", text}}); };
+    return [text] { return encoder_in(Metadata{{"lamina.table", text}}); };
   };
   EXPECT_TRUE(throws(open_with("1", "2"), {"newer release"}));
   EXPECT_TRUE(throws(open_with("{", ""), {"damaged"}));
   EXPECT_TRUE(throws(open_with("4", "0"), {"damaged"}));
   EXPECT_TRUE(throws(open_with("regression", "classification"), {"damaged"}));
-  EXPECT_TRUE(throws([] { return TableEncoder(Metadata{}); }, {"lamina.table"}));
+  EXPECT_TRUE(throws([] { return encoder_in(Metadata{}); }, {"lamina.table"}));
 }
 
 DEVICE_TEST(TableEncoder, PredictsFromASavedModel) {
@@ -340,10 +346,10 @@ DEVICE_TEST(TableEncoder, PredictsFromASavedModel) {
     const auto network = input(1) | linear(fitted.outputs(), {.bias = false});
     Model trained(network, {.device = device});
     trained.parameter("0.weight").set(tensor_of({2, 1}, {1, -1}, DType::f32).rows(0, fitted.outputs()));
-    fitted.store(trained.metadata());
+    describe_table(trained, fitted);
     trained.save(folder / "model.safetensors");
 
-    const TableEncoder encoder(read_metadata(folder / "model.safetensors"));
+    const TableEncoder encoder = read_table_encoder(folder / "model.safetensors");
     Model model(network, {.device = device});
     model.load(folder / "model.safetensors");
     return encoder.predict(model, {{"x"}, {{"2,5"}}, ','});
@@ -358,4 +364,4 @@ DEVICE_TEST(TableEncoder, PredictsFromASavedModel) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::table_test

@@ -4,6 +4,7 @@ file(GLOB design_programs CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/programs/*
 set(design_functions ${design_programs})
 list(FILTER design_functions EXCLUDE REGEX "lenet.cpp$")
 target_sources(tests PRIVATE ${design_functions})
+lamina_group_by_folder(${design_functions})
 
 set(design_output ${CMAKE_CURRENT_BINARY_DIR}/design)
 file(MAKE_DIRECTORY ${design_output})
@@ -20,13 +21,13 @@ add_misfit_test(kernel "input(1, 4, 4) | conv2d(2, 5)" "the padded input is smal
 add_misfit_test(rank "input(1, 4, 4) | flatten() | max_pool2d(2)" "the input needs a channel axis")
 add_misfit_test(residual "input(4) | residual(linear(5))" "the body and the shortcut give different shapes")
 
+add_test(NAME design.no_eigen_symbols COMMAND ${CMAKE_NM} --demangle $<TARGET_FILE:lamina>)
+set_tests_properties(design.no_eigen_symbols PROPERTIES FAIL_REGULAR_EXPRESSION "Eigen::")
+
 # A static library needs its dependencies named too, which is CMake's job.
 if(NOT BUILD_SHARED_LIBS)
   return()
 endif()
-
-add_test(NAME design.no_eigen_symbols COMMAND ${CMAKE_NM} --dynamic --demangle $<TARGET_FILE:lamina>)
-set_tests_properties(design.no_eigen_symbols PROPERTIES FAIL_REGULAR_EXPRESSION "[Ee]igen::")
 
 # Builds `name` from the sources that follow, for the tests that require the fixture of that name.
 function(add_plain_build name)

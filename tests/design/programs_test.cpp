@@ -10,7 +10,7 @@ void image_and_table(const lamina::Tensor& images, const lamina::Tensor& rows, c
 void train_autoencoder(const lamina::Tensor& x);
 void one_step_in_double();
 
-namespace lamina::test {
+namespace lamina::test::programs_test {
 namespace {
 
 /// The numbers in `text` that follow `label`, or all of its lines if that is empty.
@@ -79,4 +79,4 @@ TEST(DesignPrograms, ArraysAndWeightsCrossOver) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::programs_test

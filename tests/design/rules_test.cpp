@@ -7,7 +7,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::rules_test {
 namespace {
 
 using Paths = std::vector<std::string>;
@@ -275,4 +275,4 @@ TEST(Rules, OptionsOnlyGainFieldsAtTheEnd) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::rules_test

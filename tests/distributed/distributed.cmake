@@ -6,7 +6,7 @@ if(NOT LAMINA_DISTRIBUTED OR NOT MPIEXEC_EXECUTABLE)
 endif()
 
 target_link_libraries(tests PRIVATE lamina::distributed)
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS LAMINA_DISTRIBUTED SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS LAMINA_DISTRIBUTED)
 
 set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
   OMPI_MCA_hwloc_base_binding_policy=none)

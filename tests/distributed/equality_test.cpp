@@ -4,7 +4,7 @@
 
 #include "tests/distributed/job.hpp"
 
-namespace lamina::test {
+namespace lamina::test::equality_test {
 namespace {
 
 constexpr double rounding = 1e-10;
@@ -200,4 +200,4 @@ RANKS_TEST(EachReadsOnlyItsShareOfASource) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::equality_test

@@ -4,7 +4,7 @@
 
 #include "tests/distributed/job.hpp"
 
-namespace lamina::test {
+namespace lamina::test::job_test {
 namespace {
 
 Profile profile_of_update(const Model& model, const Tensor& x, const StepOptions& options = {}) {
@@ -103,4 +103,4 @@ RANKS_TEST(AllStopWhenOneIsInterrupted) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::job_test

@@ -6,7 +6,7 @@
 
 #include "tests/files/bytes.hpp"
 
-namespace lamina::test {
+namespace lamina::test::file_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -94,4 +94,4 @@ TEST(Files, OnlyRegularFilesAreReadOrReplaced) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::file_test

@@ -5,7 +5,7 @@
 #include "tests/files/bytes.hpp"
 #include "tests/files/fixture_values.hpp"
 
-namespace lamina::test {
+namespace lamina::test::npy_test {
 namespace {
 
 Tensor read_npy_bytes(const std::string& bytes) {
@@ -153,4 +153,4 @@ TEST(Npy, NamesWhatItCannotStream) {
 TEST(Npy, HandlesDamage) { expect_damage_is_handled(read_bytes(file_fixture("fortran.npy")), read_npy); }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::npy_test

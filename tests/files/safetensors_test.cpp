@@ -1,7 +1,7 @@
 #include "tests/files/bytes.hpp"
 #include "tests/files/fixture_values.hpp"
 
-namespace lamina::test {
+namespace lamina::test::safetensors_test {
 namespace {
 
 TensorFile read_safetensors_bytes(const std::string& bytes) {
@@ -118,4 +118,4 @@ TEST(Safetensors, HandlesDamage) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::safetensors_test

@@ -5,7 +5,7 @@
 #include "framework/graph/trace.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::custom_op_test {
 namespace {
 
 using Values = std::vector<Value>;
@@ -163,4 +163,4 @@ DEVICE_TEST(CustomOp, PoisonShowsAnUnwrittenElement) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::custom_op_test

@@ -4,7 +4,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::elementwise_test {
 namespace {
 
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
@@ -148,4 +148,4 @@ DEVICE_TEST(Elementwise, LongOddSizesHaveNoGaps) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::elementwise_test

@@ -1,6 +1,6 @@
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::errors_test {
 namespace {
 
 /// Tracing `function` throws with all of `parts`.
@@ -78,4 +78,4 @@ TEST(OpErrors, ValuesLiveOnlyInTheirStep) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::errors_test

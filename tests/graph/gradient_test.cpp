@@ -1,6 +1,6 @@
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::gradient_test {
 namespace {
 
 DEVICE_TEST(Gradient, Nests) {
@@ -77,4 +77,4 @@ DEVICE_TEST(Gradient, TellsEqualExpressionsApart) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::gradient_test

@@ -7,7 +7,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::indexing_test {
 namespace {
 
 DEVICE_TEST(Indexing, TopKIsAStableSort) {
@@ -127,4 +127,4 @@ DEVICE_TEST(Random, EachReplayIsNewAndTheSeedFixesAll) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::indexing_test

@@ -1,7 +1,7 @@
 #include "tests/graph/loops.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::matmul_test {
 namespace {
 
 /// The product of two tensors of equal rank, whose leading axes broadcast.
@@ -69,4 +69,4 @@ DEVICE_TEST(Matmul, HasRightGradients) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::matmul_test

@@ -2,7 +2,7 @@
 
 #include "tests/fixtures/fixture.hpp"
 
-namespace lamina::test {
+namespace lamina::test::pytorch_ops_test {
 namespace {
 
 using Values = std::vector<Value>;
@@ -72,4 +72,4 @@ bool add_ops() {
 const bool ops_added = add_ops();
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::pytorch_ops_test

@@ -6,7 +6,7 @@
 #include "tests/graph/loops.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::reductions_test {
 namespace {
 
 constexpr double nan = std::numeric_limits<double>::quiet_NaN();
@@ -115,4 +115,4 @@ DEVICE_TEST(Reductions, HaveRightGradients) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::reductions_test

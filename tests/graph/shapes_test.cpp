@@ -1,7 +1,7 @@
 #include "tests/graph/loops.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::shapes_test {
 namespace {
 
 /// The element of the input at an index.
@@ -81,4 +81,4 @@ DEVICE_TEST(ShapeOps, MakeValuesFromNothing) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::shapes_test

@@ -1,6 +1,6 @@
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::types_test {
 namespace {
 
 TEST(Types, PromoteAsInPyTorch) {
@@ -73,4 +73,4 @@ DEVICE_TEST(Types, AGradientHasTheTypeOfItsSource) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::types_test

@@ -4,7 +4,7 @@
 #include "tests/graph/loops.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::windows_test {
 namespace {
 
 /// A convolution or pooling with random sizes, over one to three spatial axes.
@@ -221,4 +221,4 @@ DEVICE_TEST(Pooling, PaddingNeverTakesTheGradient) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::windows_test

@@ -5,7 +5,7 @@
 
 #include "tests/fixtures/fixture.hpp"
 
-namespace lamina::test {
+namespace lamina::test::cases_test {
 namespace {
 
 struct CaseOptions {
@@ -84,7 +84,7 @@ void add_case(const std::string& name, const detail::ModelMaker& build, const Ca
 template <class Layers>
 void add(const std::string& name, const Network<Layers>& network, const CaseOptions& options = {}) {
   std::optional<Shape> declared;
-  if constexpr (Shaped<Layers>) declared = network.output();
+  if constexpr (detail::Shaped<Layers>) declared = network.output();
   add_case(name, [=](const ModelOptions& chosen) { return Model(network, chosen); }, options, declared);
 }
 
@@ -251,4 +251,4 @@ bool add_cases() {
 const bool cases_added = add_cases();
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::cases_test

@@ -3,7 +3,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::dropout_test {
 namespace {
 
 constexpr std::int64_t count = 20000;
@@ -74,4 +74,4 @@ DEVICE_TEST(Dropout, ReachesInsideSequenceLayers) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::dropout_test

@@ -8,7 +8,7 @@
 
 #include "tests/fixtures/fixture.hpp"
 
-namespace lamina::test {
+namespace lamina::test::losses_test {
 namespace {
 
 /// Runs a loss in every reduction, with the gradient of a mixture of them.
@@ -192,4 +192,4 @@ TEST(Losses, RefuseWhatDoesNotFit) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::losses_test

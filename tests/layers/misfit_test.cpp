@@ -3,7 +3,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::misfit_test {
 namespace {
 
 template <class Layers>
@@ -107,4 +107,4 @@ TEST(Misfit, CrossEntropyChecksItsLabelsAndOptions) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::misfit_test

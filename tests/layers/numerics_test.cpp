@@ -5,7 +5,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::numerics_test {
 namespace {
 
 DEVICE_TEST(Numerics, CrossEntropyOfExtremeLogits) {
@@ -204,4 +204,4 @@ DEVICE_TEST(Numerics, AdamsFirstStepIsTheRateInEveryTensor) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::numerics_test

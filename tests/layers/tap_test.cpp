@@ -3,7 +3,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::tap_test {
 namespace {
 
 DEVICE_TEST(Tap, GivesOwnedActivationsAndAGradientForEachBackwardPass) {
@@ -81,4 +81,4 @@ TEST(Tap, ACallbackMayFreezeTheModel) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::tap_test

@@ -7,7 +7,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::cpu_test {
 namespace {
 
 class Threads {
@@ -195,4 +195,4 @@ TEST(Cpu, OneCountOfThreadsRepeatsItsBits) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::cpu_test

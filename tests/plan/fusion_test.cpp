@@ -3,7 +3,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::fusion_test {
 namespace {
 
 /// The output and each parameter's gradient under a sum of the outputs.
@@ -133,4 +133,4 @@ DEVICE_TEST(Profile, CountsEachLayerAndChangesNothing) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::fusion_test

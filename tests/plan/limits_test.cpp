@@ -5,7 +5,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::limits_test {
 namespace {
 
 DEVICE_TEST(PlanLimits, ALongChainOfStencilsStaysSmall) {
@@ -107,4 +107,4 @@ TEST(PlanLimits, MisuseIsNamed) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::limits_test

@@ -4,7 +4,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::random_networks_test {
 namespace {
 
 Value random_layer(Scope& self, const std::string& name, Value x, std::mt19937& random) {
@@ -70,4 +70,4 @@ DEVICE_TEST(RandomNetworks, TrainAsInThePlainMode) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::random_networks_test

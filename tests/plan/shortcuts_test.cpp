@@ -4,7 +4,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::shortcuts_test {
 namespace {
 
 using Values = std::vector<Value>;
@@ -113,4 +113,4 @@ DEVICE_TEST(Rows, ChainsEqualThePlainMode) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::shortcuts_test

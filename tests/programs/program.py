@@ -13,10 +13,10 @@ ROOT = Path(__file__).resolve().parents[2]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def run(*command, env=None, stdin="", cwd=None):
+def run(*command, env=None, stdin="", cwd=None, timeout=300):
     return subprocess.run(
         [str(word) for word in command], env={**os.environ, **(env or {})}, input=stdin, cwd=cwd,
-        capture_output=True, text=True, timeout=300,
+        capture_output=True, text=True, timeout=timeout,
     )  # fmt: skip
 
 

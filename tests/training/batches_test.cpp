@@ -7,7 +7,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::batches_test {
 namespace {
 
 std::vector<int> first_numbers(int count) {
@@ -297,4 +297,4 @@ TEST(Windows, SlideOverASeries) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::batches_test

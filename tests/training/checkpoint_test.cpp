@@ -12,7 +12,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::checkpoint_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -551,4 +551,4 @@ TEST(Nan, FitBlamesTheData) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::checkpoint_test

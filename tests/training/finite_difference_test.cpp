@@ -3,7 +3,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::finite_difference_test {
 namespace {
 
 Value rosenbrock(Value x) {
@@ -124,4 +124,4 @@ TEST(FiniteDifference, RefusesBadInput) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::finite_difference_test

@@ -5,7 +5,7 @@
 #include "tests/fixtures/fixture.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::fit_test {
 namespace {
 
 constexpr auto small_cnn = input(1, 4, 5) | conv2d(3, 3, {.padding = 1, .bias = false}) | batch_norm() |
@@ -264,4 +264,4 @@ TEST(Fit, PrintsPlainLinesOffATerminal) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::fit_test

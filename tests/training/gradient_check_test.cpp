@@ -4,7 +4,7 @@
 
 #include "tests/training/wrong_gradient.hpp"
 
-namespace lamina::test {
+namespace lamina::test::gradient_check_test {
 namespace {
 
 DEVICE_TEST(GradientCheck, CatchesASmallError) {
@@ -138,4 +138,4 @@ TEST(GradientCheck, RefusesToCheckNothing) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::gradient_check_test

@@ -2,7 +2,7 @@
 
 #include "tests/training/wrong_gradient.hpp"
 
-namespace lamina::test {
+namespace lamina::test::gradient_kinks_test {
 namespace {
 
 void expect_all_verified(const GradientReport& report) {
@@ -73,4 +73,4 @@ DEVICE_TEST(GradientKinks, AConvolutionalNetworkPassesWithEverySeed) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::gradient_kinks_test

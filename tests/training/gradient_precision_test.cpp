@@ -3,7 +3,7 @@
 
 #include "tests/training/wrong_gradient.hpp"
 
-namespace lamina::test {
+namespace lamina::test::gradient_precision_test {
 namespace {
 
 DEVICE_TEST(GradientPrecision, ANetworkWithKinksAndDropoutPasses) {
@@ -61,4 +61,4 @@ DEVICE_TEST(GradientPrecision, ReachesTheProductsOfAFunction) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::gradient_precision_test

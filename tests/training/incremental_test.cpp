@@ -4,7 +4,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::incremental_test {
 namespace {
 
 constexpr auto network = input(5, 8) | flatten() | linear(6) | batch_norm() | sigmoid() | linear(2);
@@ -90,4 +90,4 @@ TEST(Incremental, RefusesOtherModels) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::incremental_test

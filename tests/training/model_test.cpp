@@ -7,7 +7,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::model_test {
 namespace {
 
 constexpr auto network = input(3) | linear(4) | batch_norm() | linear(2);
@@ -372,4 +372,4 @@ DEVICE_TEST(Model, InAGlobalExitsSilently) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::model_test

@@ -3,7 +3,7 @@
 #include "tests/fixtures/fixture.hpp"
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::optimizer_test {
 namespace {
 
 constexpr int steps = 6;
@@ -352,4 +352,4 @@ TEST(Optimizer, RefusesBadSettings) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::optimizer_test

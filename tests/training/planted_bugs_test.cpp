@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace lamina::test {
+namespace lamina::test::planted_bugs_test {
 namespace {
 
 using Index = std::vector<std::int64_t>;
@@ -117,4 +117,4 @@ DEVICE_TEST(PlantedBugs, AStridedGradientThatIgnoresTheRemainder) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::planted_bugs_test

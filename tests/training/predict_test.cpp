@@ -4,7 +4,7 @@
 
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::predict_test {
 namespace {
 
 DEVICE_TEST(Predict, ServesSeveralThreadsAtOnce) {
@@ -64,4 +64,4 @@ TEST(Predict, AStepBoundsTheBytesOfItsPlans) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::predict_test

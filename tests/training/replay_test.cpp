@@ -1,6 +1,6 @@
 #include "tests/support.hpp"
 
-namespace lamina::test {
+namespace lamina::test::replay_test {
 namespace {
 
 DEVICE_TEST(Replay, DropoutDrawsANewMaskEachTime) {
@@ -171,4 +171,4 @@ DEVICE_TEST(Replay, ABadIndexThrowsAndChangesNothing) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::replay_test

@@ -7,7 +7,7 @@
 #include "framework/training/tally.hpp"
 #include "tests/fixtures/fixture.hpp"
 
-namespace lamina::test {
+namespace lamina::test::report_test {
 namespace {
 
 /// A model whose output is its input, for samples like those of `x`.
@@ -111,8 +111,9 @@ TEST(Assess, KeepsToItsLimits) {
 
 TEST(Tally, IsRestoredWithoutATrace) {
   detail::Tally tally, restored;
+  const Model model(input(2) | identity(), {.device = Device::cpu()});
   const auto count = [&](Value x, Value label) {
-    tally.add(cross_entropy(x, label, {.ignore_index = 9}), x, label, 3);
+    tally.add(model, Mode::eval, cross_entropy({.ignore_index = 9}), {x, label});
   };
   run_once(Device::cpu(), count, tensor_of({3, 2}, {0, 0, 0, 0, 0, 0}), list_of({0, 1, 9}, DType::i32));
   for (std::size_t i = 0; i < tally.state().size(); ++i)
@@ -195,4 +196,4 @@ TEST(Report, SurvivesAnyNumbers) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::report_test

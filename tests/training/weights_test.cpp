@@ -4,7 +4,7 @@
 #include "examples/resnet18.hpp"
 #include "tests/fixtures/fixture.hpp"
 
-namespace lamina::test {
+namespace lamina::test::weights_test {
 namespace {
 
 using Paths = std::vector<std::string>;
@@ -165,4 +165,4 @@ DEVICE_TEST(Weights, OfTimmsResNet18GivePyTorchsLogits) {
 }
 
 }  // namespace
-}  // namespace lamina::test
+}  // namespace lamina::test::weights_test

@@ -68,6 +68,7 @@ class Buffer {
   T* data() { return reinterpret_cast<T*>(memory_.data()); }
   const T* data() const { return reinterpret_cast<const T*>(memory_.data()); }
 
+  /// All the elements, or `count` of them from `offset` on.
   BufferView<T> view() { return {device(), data(), size()}; }
   BufferView<const T> view() const { return {device(), data(), size()}; }
   BufferView<T> view(std::size_t offset, std::size_t count) { return view().view(offset, count); }

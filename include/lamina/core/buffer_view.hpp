@@ -52,6 +52,7 @@ class BufferView {
     return data_[index];
   }
 
+  /// `count` elements from `offset` on.
   BufferView view(std::size_t offset, std::size_t count) const {
     detail::check_range(offset, count, size_);
     return {device_, data_ + offset, count};
@@ -93,11 +94,13 @@ class BufferView {
   {
     detail::copy_region(region(), same_size(source), &stream);
   }
+  /// Sets every element.
   void fill(const Mutable& value) const
     requires writable
   {
     detail::fill_region(region(), &value, sizeof(T));
   }
+  /// A copy on the host.
   std::vector<Mutable> to_vector() const
     requires(!std::is_same_v<Mutable, bool>)
   {

@@ -29,6 +29,7 @@ class Device {
 
   constexpr bool is_cuda() const { return is_cuda_; }
   constexpr int index() const { return index_; }
+  /// Whether it exists and can be used.
   bool available() const;
   /// The hardware's name, such as "NVIDIA H100 80GB HBM3".
   std::string name() const;
@@ -37,7 +38,9 @@ class Device {
   /// Waits for the main stream, which has this device's steps.
   void synchronize() const;
 
+  /// What Lamina holds there, and what is left.
   MemoryUsage memory() const;
+  /// Starts `peak` again from `current`.
   void reset_peak_memory() const;
   /// Waits for all streams, and hands the pool's unused memory back to the device.
   void trim_memory() const;

@@ -14,6 +14,7 @@ enum class DType : std::uint8_t { boolean, u8, i32, i64, bf16, f32, f64 };
 /// How a model computes. `tf32` and `bf16` keep float weights; none of them touches integers.
 enum class Precision : std::uint8_t { f32, f64, tf32, bf16 };
 
+/// The enumerator's name, such as "f32".
 std::string to_string(DType dtype);
 std::string to_string(Precision precision);
 
@@ -36,6 +37,7 @@ concept Element = std::same_as<T, bool> || std::same_as<T, std::uint8_t> || std:
                   std::same_as<T, std::int64_t> || std::same_as<T, BFloat16> || std::same_as<T, float> ||
                   std::same_as<T, double>;
 
+/// The `DType` of a C++ type.
 template <Element T>
 inline constexpr DType dtype_of = std::same_as<T, bool>           ? DType::boolean
                                   : std::same_as<T, std::uint8_t> ? DType::u8
@@ -45,6 +47,7 @@ inline constexpr DType dtype_of = std::same_as<T, bool>           ? DType::boole
                                   : std::same_as<T, float>        ? DType::f32
                                                                   : DType::f64;
 
+/// Whether it is a floating-point type.
 constexpr bool is_real(DType dtype) { return dtype >= DType::bf16; }
 
 namespace detail {

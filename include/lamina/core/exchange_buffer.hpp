@@ -50,8 +50,6 @@ class Exchange {
 template <class T>
 class [[nodiscard]] Loan {
  public:
-  Loan(std::shared_ptr<detail::Exchange> exchange, const std::optional<Stream>& stream)
-      : exchange_(std::move(exchange)), data_(reinterpret_cast<T*>(exchange_->lend(stream))) {}
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan() { exchange_->give_back(); }
@@ -62,6 +60,11 @@ class [[nodiscard]] Loan {
   BufferView<T> view() const { return {exchange_->device(), data_, size()}; }
 
  private:
+  template <detail::Storable, Direction>
+  friend class ExchangeBuffer;
+  Loan(std::shared_ptr<detail::Exchange> exchange, const std::optional<Stream>& stream)
+      : exchange_(std::move(exchange)), data_(reinterpret_cast<T*>(exchange_->lend(stream))) {}
+
   std::shared_ptr<detail::Exchange> exchange_;
   T* data_;
 };

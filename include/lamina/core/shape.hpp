@@ -26,6 +26,7 @@ class Shape {
     for (const std::int64_t size : sizes) push_back(size);
   }
 
+  /// The number of axes.
   constexpr int rank() const { return rank_; }
   /// The number of elements. Throws if an axis is negative or the product passes `max_size`.
   constexpr std::int64_t size() const {
@@ -45,11 +46,13 @@ class Shape {
     }
     return axis < 0 ? axis + rank_ : axis;
   }
+  /// The size of `axis`. Throws if there is none.
   constexpr std::int64_t operator[](int axis) const { return sizes_[position(axis)]; }
   constexpr std::int64_t& operator[](int axis) { return sizes_[position(axis)]; }
   constexpr const std::int64_t* begin() const { return sizes_.data(); }
   constexpr const std::int64_t* end() const { return sizes_.data() + rank_; }
 
+  /// Adds an innermost axis.
   constexpr void push_back(std::int64_t size) {
     if (rank_ == max_rank) throw Error("a shape has at most 8 axes");
     sizes_[rank_++] = size;

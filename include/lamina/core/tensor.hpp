@@ -29,6 +29,7 @@ class Tensor {
 
   /// A tensor whose values are unspecified.
   static Tensor empty(const Shape& shape, DType dtype, Device device = Device::cpu());
+  /// A tensor with `value` in every element.
   static Tensor full(const Shape& shape, double value, DType dtype = DType::f32,
                      Device device = Device::cpu());
 
@@ -54,6 +55,7 @@ class Tensor {
   /// This tensor if it already is as asked, else a copy.
   Tensor to(Device device) const;
   Tensor to(DType dtype) const;
+  /// A copy with a buffer of its own.
   Tensor clone() const;
   /// Shares the buffer.
   Tensor reshape(const Shape& shape) const;

@@ -2,7 +2,8 @@
 
 namespace lamina {
 
-/// The threads that run a step on the CPU. By default, one for each core in the process's affinity mask.
+/// The threads that run a step on the CPU, read data and compile GPU kernels. By default, one for each core
+/// in the process's affinity mask.
 int cpu_threads();
 /// From 1 to 256, or 0 for the default. Set it first: a step is cut up for the count at its first call, and
 /// repeats its results bit for bit only at that count.

@@ -28,8 +28,6 @@ struct Maybe {
 template <class T, Direction direction>
 class ThreadValues {
  public:
-  ThreadValues(detail::Maybe<T>* entries, std::size_t size) : entries_(entries), size_(size) {}
-
   /// Moves the value of `thread` to `value`, if it has one.
   LAMINA_HOST_DEVICE bool take(std::size_t thread, T& value) const
     requires(direction != Direction::to_host)
@@ -68,6 +66,10 @@ class ThreadValues {
 #endif
 
  private:
+  template <detail::Storable, Direction>
+  friend class ValueBuffer;
+  ThreadValues(detail::Maybe<T>* entries, std::size_t size) : entries_(entries), size_(size) {}
+
   detail::Maybe<T>* entries_;
   std::size_t size_;
 };

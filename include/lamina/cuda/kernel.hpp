@@ -13,11 +13,13 @@
 
 namespace lamina {
 
+/// The size of a grid or a block: one number, or up to three.
 struct Dim3 {
   constexpr Dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
   unsigned x, y, z;
 };
 
+/// What CUDA puts between `<<<` and `>>>`.
 struct LaunchConfig {
   Dim3 grid = {};
   Dim3 block = {};

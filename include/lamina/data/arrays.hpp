@@ -13,6 +13,7 @@ namespace lamina {
 /// larger than memory. Types widen as in `read_npy`, and Fortran order is refused.
 Dataset stream_npy(const std::vector<std::filesystem::path>& files);
 
+/// For `sliding_windows`.
 struct SlidingOptions {
   /// Rows from one window's start to the next one's.
   std::int64_t stride = 1;

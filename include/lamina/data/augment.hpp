@@ -8,6 +8,7 @@
 
 namespace lamina {
 
+/// For the augmentations below.
 struct AugmentOptions {
   /// The fields to change, which get the same random choices: {0, 1} moves a mask with its image.
   std::vector<int> fields = {0};

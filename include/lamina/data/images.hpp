@@ -13,6 +13,9 @@
 #include <lamina/training/dataset.hpp>
 
 namespace lamina {
+namespace detail {
+struct ScalePixels;
+}
 
 class Model;
 class Scope;
@@ -34,17 +37,18 @@ struct ImageFormat {
   std::vector<double> mean = {0.5};
   std::vector<double> deviation = {0.5};
 
+  /// That of one sample.
   Shape shape() const { return {channels, height, width}; }
 };
 
-struct ScalePixels {
+struct detail::ScalePixels {
   ImageFormat format;
 
   constexpr Shape output(Shape in) const { return in; }
   Value operator()(Scope& self, Value bytes) const;
 };
 /// A network's first layer: `(bytes / 255 - mean) / deviation`.
-ScalePixels scale_pixels(const ImageFormat& format);
+detail::ScalePixels scale_pixels(const ImageFormat& format);
 
 /// A JPEG or PNG file as a batch of one: bytes [1, channels, height, width].
 Tensor read_image(const std::filesystem::path& path, const ImageFormat& format);
@@ -65,6 +69,7 @@ void describe_images(Model& model, const ImageDescription& description);
 /// The description in a file of weights, without reading those.
 ImageDescription read_image_description(const std::filesystem::path& path);
 
+/// For `read_image_folder`.
 struct ImageFolderOptions {
   ImageFormat format = {};
   /// By default the sorted names of the training set's folders.

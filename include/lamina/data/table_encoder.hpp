@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <map>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +16,7 @@ namespace detail {
 struct TableEncoding;
 }
 
+/// What is learnt from a table, which fixes the target's shape and the loss.
 enum class TableTask {
   /// One column of classes, as ints [n], for `cross_entropy`.
   classification,
@@ -29,15 +29,9 @@ enum class TableTask {
 /// Turns rows into a model's inputs, and its outputs back into classes and units.
 class TableEncoder {
  public:
-  /// The encoder that `store` put into a model's metadata, as `read_metadata(path)` returns it.
-  explicit TableEncoder(const std::map<std::string, std::string>& metadata);
-  explicit TableEncoder(detail::TableEncoding encoding);
   // There is no move, which would leave an encoder empty.
   TableEncoder(const TableEncoder&) = default;
   TableEncoder& operator=(const TableEncoder&) = default;
-
-  /// Adds the entry "lamina.table" to `model.metadata()`.
-  void store(std::map<std::string, std::string>& metadata) const;
 
   TableTask task() const;
   /// The sizes of the model's input and output.
@@ -59,8 +53,16 @@ class TableEncoder {
   Table predict(const Model& model, Table table) const;
 
  private:
+  friend struct detail::TableEncoding;
+  explicit TableEncoder(detail::TableEncoding encoding);
+
   std::shared_ptr<const detail::TableEncoding> encoding_;
 };
+
+/// Puts `encoder` in the model's metadata, which `save` writes.
+void describe_table(Model& model, const TableEncoder& encoder);
+/// The encoder in a file of weights, without reading those.
+TableEncoder read_table_encoder(const std::filesystem::path& path);
 
 /// Columns are given by name. Letter case and spaces are forgiven where only one column matches.
 struct TableOptions {
@@ -78,6 +80,7 @@ struct TableOptions {
   SplitOptions split = {};
 };
 
+/// What `prepare_table` gives.
 struct TableData {
   Dataset train;
   Dataset test;
@@ -85,7 +88,7 @@ struct TableData {
   /// The rows that were left out, because they lack a target or have nothing else.
   std::int64_t skipped = 0;
   /// For each test sample, its place in the table's `rows`.
-  std::vector<std::size_t> test_rows = {};
+  std::vector<std::int64_t> test_rows = {};
 };
 
 /// Splits the rows, fits an encoder to the training rows, and encodes both parts with it.

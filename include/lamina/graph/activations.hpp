@@ -7,6 +7,7 @@
 
 namespace lamina {
 
+/// For `gelu`.
 struct GeluOptions {
   /// Whether to use the form with tanh rather than the exact one.
   bool approximate = false;

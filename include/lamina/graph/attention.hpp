@@ -6,6 +6,7 @@
 
 namespace lamina {
 
+/// For `attention`.
 struct AttentionOptions {
   /// Query `i` sees keys 0 to `i`.
   bool causal = false;

@@ -11,15 +11,18 @@ namespace lamina {
 /// parameter's path.
 using Initializer = std::function<Tensor(const Shape& shape, std::uint64_t seed)>;
 
+/// The same number everywhere.
 Initializer constant(double value);
 Initializer zeros();
 Initializer ones();
 /// Uniform between `low` and `high`.
 Initializer uniform(double low, double high);
+/// Normally distributed.
 Initializer normal(double mean = 0, double deviation = 1);
 
 // These need two axes or more. The fan in is the size without the first, the fan out without the second.
 
+/// For `he_uniform` and `he_normal`.
 struct HeOptions {
   /// Of the leaky ReLU that follows.
   double slope = 0;

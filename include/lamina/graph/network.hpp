@@ -12,6 +12,10 @@
 #include <lamina/graph/scope.hpp>
 
 namespace lamina {
+namespace detail {
+template <class First, class Second>
+struct Chain;
+}
 
 /// The shape of one sample of a model's input, and whether it holds reals or indices.
 struct Input {
@@ -39,6 +43,12 @@ constexpr std::array<Input, sizeof...(Inputs)> inputs(const Inputs&... each) {
 }
 
 namespace detail {
+
+/// A layer that can tell one sample's output shape, at compile time too.
+template <class Layer>
+concept Shaped = requires(const Layer& layer, Shape in) {
+  { layer.output(in) } -> std::same_as<Shape>;
+};
 
 /// How many parts of a chain take a level. Taps don't, so that adding one changes no path.
 template <class Layer>
@@ -110,7 +120,7 @@ concept LayerLike =
 
 /// Two layers in a row. Nested pairs compile far faster than one flat tuple.
 template <class First, class Second>
-struct Chain {
+struct detail::Chain {
   using Flattens = void;
   First first;
   Second second;
@@ -123,8 +133,8 @@ struct Chain {
   template <class... Inputs>
   auto operator()(Scope& self, const Inputs&... inputs) const {
     // One layer with taps is still that one layer.
-    std::conditional_t<detail::count_levels<Chain>() == 1, detail::NoNumbering, detail::Numbering> numbering;
-    return detail::run_flat(self, numbering, *this, inputs...);
+    std::conditional_t<count_levels<Chain>() == 1, NoNumbering, Numbering> numbering;
+    return run_flat(self, numbering, *this, inputs...);
   }
 };
 
@@ -134,12 +144,13 @@ struct Network {
   using IsNetwork = void;
   Input input;
   Layers layers;
-  /// The output shape so far, tracked in constant expressions so that each layer is checked once.
+  /// Not for users: the output shape so far, tracked in constant expressions so that each layer is checked
+  /// once.
   std::optional<Shape> checked = std::nullopt;
 
   /// The shape of one sample of the output.
   constexpr Shape output() const
-    requires Shaped<Layers>
+    requires detail::Shaped<Layers>
   {
     return checked ? *checked : layers.output(input.shape);
   }
@@ -160,7 +171,7 @@ constexpr std::optional<Shape> check_early(const Layer& layer, const std::option
 
 /// Feeds the output of `first` to `second`.
 template <detail::LayerLike First, detail::LayerLike Second>
-constexpr Chain<First, Second> operator|(const First& first, const Second& second) {
+constexpr detail::Chain<First, Second> operator|(const First& first, const Second& second) {
   return {first, second};
 }
 template <detail::LayerLike Layer>
@@ -168,8 +179,13 @@ constexpr Network<Layer> operator|(const Input& in, const Layer& layer) {
   return {in, layer, detail::check_early(layer, in.shape)};
 }
 template <class Layers, detail::LayerLike Layer>
-constexpr Network<Chain<Layers, Layer>> operator|(const Network<Layers>& network, const Layer& layer) {
+constexpr Network<detail::Chain<Layers, Layer>> operator|(const Network<Layers>& network,
+                                                          const Layer& layer) {
   return {network.input, {network.layers, layer}, detail::check_early(layer, network.checked)};
+}
+
+namespace detail {
+using lamina::operator|;  // so that it is found for the built-in layers without `using namespace`
 }
 
 }  // namespace lamina

@@ -36,6 +36,7 @@ Value operator!=(Value a, Value b);
 Value operator&&(Value a, Value b);
 Value operator||(Value a, Value b);
 Value operator!(Value x);
+/// `a` where `condition` holds, else `b`.
 Value where(Value condition, Value a, Value b);
 Value maximum(Value a, Value b);
 Value minimum(Value a, Value b);
@@ -62,6 +63,7 @@ Value round(Value x);
 Value clamp(Value x, Value low, Value high);
 Value relu(Value x);
 Value sigmoid(Value x);
+/// `x` in another element type.
 Value cast(Value x, DType dtype);
 /// `x`, through which no gradient flows.
 Value detach(Value x);
@@ -84,17 +86,23 @@ Value log_softmax(Value x, int axis);
 Value softmax(Value x, int axis);
 
 // Shapes.
+/// `value` in every element.
 Value full(const Shape& shape, double value, DType dtype = DType::f32);
 /// 0, 1, ..., `count` - 1.
 Value arange(std::int64_t count, DType dtype = DType::i32);
 /// One size may be -1: whatever is left.
 Value reshape(Value x, const Shape& shape);
+/// Axis `i` of the result is axis `order[i]` of `x`.
 Value permute(Value x, const Axes& order);
+/// Swaps two axes.
 Value transpose(Value x, int axis_a, int axis_b);
+/// Repeats `x` along its axes of size 1, and along new ones in front.
 Value broadcast_to(Value x, const Shape& shape);
 /// Every `step`-th entry of `axis` from `begin` up to, not including, `end`.
 Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1);
+/// Adds entries of `fill` at both ends of `axis`. A negative amount crops.
 Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double fill = 0);
+/// Joins parts along an `axis` that they have.
 Value cat(const std::vector<Value>& parts, int axis);
 /// Joins parts of one shape along a new `axis`.
 Value stack(const std::vector<Value>& parts, int axis);
@@ -117,6 +125,7 @@ Value scatter_add(Value x, int axis, Value indices, Value source);
 /// Integers with a new last axis, 1 at each index and 0 elsewhere.
 Value one_hot(Value indices, std::int64_t classes);
 
+/// What `topk` gives.
 struct TopK {
   Value values;
   Value indices;

@@ -21,6 +21,7 @@ enum class Mode : std::uint8_t { train, eval };
 namespace detail {
 struct LayerNode;
 struct ModelPass;
+struct ModelState;
 
 /// While alive, ops belong to the layer at `path`, for messages and profiles.
 class Origin {
@@ -41,8 +42,6 @@ class Origin {
 /// A layer's own part of a model: its parameters, its state and its sub-layers.
 class Scope {
  public:
-  Scope(detail::LayerNode& node, detail::ModelPass& pass) : node_(&node), pass_(&pass) {}
-
   /// A trained tensor. The model creates it when it is built; asking again gives the same one.
   Value parameter(std::string_view name, const Shape& shape, const Initializer& initializer);
   /// Makes `name` another path of the parameter that already exists at the model's `path`.
@@ -70,6 +69,7 @@ class Scope {
 
   /// False in evaluation mode, and for a layer whose own state is frozen.
   bool training() const;
+  /// That of the model.
   Precision precision() const;
   /// The dotted path of this layer, such as "3.body.0".
   const std::string& path() const;
@@ -77,6 +77,9 @@ class Scope {
   Random random() const;
 
  private:
+  friend struct detail::ModelState;
+  Scope(detail::LayerNode& node, detail::ModelPass& pass) : node_(&node), pass_(&pass) {}
+
   Scope child(std::string_view name, const std::type_info& type);
   // For `summary`.
   void note_outputs(Value output);
@@ -91,12 +94,6 @@ class Scope {
 
   detail::LayerNode* node_;
   detail::ModelPass* pass_;
-};
-
-/// A layer that can tell one sample's output shape, at compile time too.
-template <class Layer>
-concept Shaped = requires(const Layer& layer, Shape in) {
-  { layer.output(in) } -> std::same_as<Shape>;
 };
 
 }  // namespace lamina

@@ -31,6 +31,7 @@ class Variable {
 
   /// The live storage, which later steps change; `clone()` it for a snapshot.
   Tensor tensor() const;
+  /// On the host: the same as those of `tensor()`.
   template <Element T>
   Buffer<T>& buffer() const {
     return tensor().buffer<T>();

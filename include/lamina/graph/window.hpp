@@ -45,6 +45,7 @@ class ConvPadding : public PerAxis {
   bool same_ = false;
 };
 
+/// As in torch.nn.Conv2d.
 struct ConvOptions {
   PerAxis stride = 1;
   ConvPadding padding = 0;
@@ -53,6 +54,7 @@ struct ConvOptions {
   bool bias = true;
 };
 
+/// As in torch.nn.ConvTranspose2d.
 struct ConvTransposeOptions {
   PerAxis stride = 1;
   /// Taken from both sides of the output.
@@ -64,6 +66,7 @@ struct ConvTransposeOptions {
   bool bias = true;
 };
 
+/// As in torch.nn.MaxPool2d and AvgPool2d.
 struct PoolOptions {
   /// 0 means the window's size.
   PerAxis stride = 0;

@@ -7,8 +7,12 @@
 #include <lamina/graph/scope.hpp>
 
 namespace lamina {
+namespace detail {
+struct Softmax;
+}
 
-/// A function of each element, as a layer.
+/// A function of each element, as a layer. All but the softmaxes have this type, so one can be chosen at run
+/// time.
 struct Activation {
   Value (*function)(Value x, double setting);
   double setting = 0;
@@ -37,7 +41,7 @@ constexpr Activation gelu(const GeluOptions& options = {}) {
           options.approximate ? 1.0 : 0.0};
 }
 
-struct Softmax {
+struct detail::Softmax {
   Value (*function)(Value x, int axis);
   int axis;
 
@@ -50,7 +54,7 @@ struct Softmax {
   }
 };
 /// Over `axis` of one sample. Both give float for bf16, since a loss usually follows.
-constexpr Softmax softmax(int axis = -1) { return {softmax, axis}; }
-constexpr Softmax log_softmax(int axis = -1) { return {log_softmax, axis}; }
+constexpr detail::Softmax softmax(int axis = -1) { return {softmax, axis}; }
+constexpr detail::Softmax log_softmax(int axis = -1) { return {log_softmax, axis}; }
 
 }  // namespace lamina

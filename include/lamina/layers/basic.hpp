@@ -6,14 +6,19 @@
 #include <lamina/graph/scope.hpp>
 
 namespace lamina {
+namespace detail {
+struct Identity;
+struct Dropout;
+}  // namespace detail
 
-struct Identity {
+struct detail::Identity {
   static constexpr Shape output(Shape in) { return in; }
   Value operator()(Scope& /*self*/, Value x) const { return x; }
 };
-constexpr Identity identity() { return {}; }
+/// Passes its input on.
+constexpr detail::Identity identity() { return {}; }
 
-struct Dropout {
+struct detail::Dropout {
   double rate;
   bool whole_channels = false;
 
@@ -21,12 +26,12 @@ struct Dropout {
   Value operator()(Scope& self, Value x) const;
 };
 /// In training, zeroes each element with probability `rate` and scales the rest by 1 / (1 - `rate`).
-constexpr Dropout dropout(double rate = 0.5) {
+constexpr detail::Dropout dropout(double rate = 0.5) {
   const bool valid = rate >= 0 && rate <= 1;
   if (!valid) throw Error("dropout: the rate must be between 0 and 1");
   return {rate};
 }
 /// torch.nn.Dropout1d, 2d or 3d: the same for each channel of each sample as a whole.
-constexpr Dropout channel_dropout(double rate = 0.5) { return {dropout(rate).rate, true}; }
+constexpr detail::Dropout channel_dropout(double rate = 0.5) { return {dropout(rate).rate, true}; }
 
 }  // namespace lamina

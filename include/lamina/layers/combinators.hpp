@@ -19,6 +19,17 @@
 
 namespace lamina {
 namespace detail {
+template <class Layer>
+class Named;
+template <class Body, class Shortcut>
+struct Residual;
+template <class... Parts>
+struct Branches;
+template <class Make>
+struct Repeat;
+template <class Function>
+struct Lambda;
+struct Tied;
 
 /// A copy of a text that a constant can hold, so that one built at run time can't dangle.
 template <std::size_t Capacity>
@@ -54,7 +65,7 @@ Value joined(Join join, const std::vector<Value>& branches);
 }  // namespace detail
 
 template <class Layer>
-class Named {
+class detail::Named {
  public:
   using NamesItself = void;
 
@@ -73,23 +84,23 @@ class Named {
   }
 
  private:
-  detail::Text<63> name_;
+  Text<63> name_;
   Layer layer_;
 };
 
 /// `layer` under `name`, in place of its number.
 template <class Layer>
-constexpr Named<Layer> named(std::string_view name, const Layer& layer) {
+constexpr detail::Named<Layer> named(std::string_view name, const Layer& layer) {
   return {name, layer};
 }
 
 template <class Body, class Shortcut>
-struct Residual {
+struct detail::Residual {
   Body body;
   Shortcut shortcut;
 
   static constexpr Shape join(const Shape& a, const Shape& b) {
-    detail::require(a == b, "residual", "the body and the shortcut give different shapes", a, b);
+    require(a == b, "residual", "the body and the shortcut give different shapes", a, b);
     return a;
   }
   constexpr Shape output(Shape in) const
@@ -106,14 +117,14 @@ struct Residual {
 };
 
 /// `body(x) + shortcut(x)`; without a shortcut, `body(x) + x`.
-template <class Body, class Shortcut = Identity>
-constexpr Residual<Body, Shortcut> residual(const Body& body, const Shortcut& shortcut = {}) {
+template <class Body, class Shortcut = detail::Identity>
+constexpr detail::Residual<Body, Shortcut> residual(const Body& body, const Shortcut& shortcut = {}) {
   return {body, shortcut};
 }
 
 template <class... Parts>
-struct Branches {
-  detail::Join join;
+struct detail::Branches {
+  Join join;
   std::tuple<Parts...> parts;
 
   constexpr Shape output(Shape in) const
@@ -122,36 +133,36 @@ struct Branches {
     const auto shapes =
         std::apply([&](const Parts&... part) { return std::array{part.output(in)...}; }, parts);
     Shape out = shapes[0];
-    for (std::size_t i = 1; i < shapes.size(); ++i) out = detail::joined(join, out, shapes[i]);
+    for (std::size_t i = 1; i < shapes.size(); ++i) out = joined(join, out, shapes[i]);
     return out;
   }
   Value operator()(Scope& self, Value x) const {
-    detail::Numbering numbering;
+    Numbering numbering;
     const auto run = [&](const Parts&... part) {
       return std::vector<Value>{numbering.apply(self, part, x)...};
     };
-    return detail::joined(join, std::apply(run, parts));
+    return joined(join, std::apply(run, parts));
   }
 };
 
 /// Runs every part on the same input and joins their channels (each sample's first axis).
 template <class First, class... Rest>
-constexpr Branches<First, Rest...> concat(const First& first, const Rest&... rest) {
+constexpr detail::Branches<First, Rest...> concat(const First& first, const Rest&... rest) {
   return {detail::Join::concat, {first, rest...}};
 }
 /// Runs every part on the same input and adds their outputs, which must have one shape.
 template <class First, class... Rest>
-constexpr Branches<First, Rest...> sum_of(const First& first, const Rest&... rest) {
+constexpr detail::Branches<First, Rest...> sum_of(const First& first, const Rest&... rest) {
   return {detail::Join::sum, {first, rest...}};
 }
 /// The same, but multiplies them.
 template <class First, class... Rest>
-constexpr Branches<First, Rest...> product_of(const First& first, const Rest&... rest) {
+constexpr detail::Branches<First, Rest...> product_of(const First& first, const Rest&... rest) {
   return {detail::Join::product, {first, rest...}};
 }
 
 template <class Make>
-struct Repeat {
+struct detail::Repeat {
   int count;
   Make make;
 
@@ -183,14 +194,14 @@ template <class Layer>
 constexpr auto repeat(int count, Layer layer) {
   if (count < 0) throw Error("repeat: the count can't be negative");
   if constexpr (std::is_invocable_v<const Layer&, int>) {
-    return Repeat<Layer>{count, layer};
+    return detail::Repeat<Layer>{count, layer};
   } else {
-    return Repeat<detail::Always<Layer>>{count, {layer}};
+    return detail::Repeat<detail::Always<Layer>>{count, {layer}};
   }
 }
 
 template <class Function>
-struct Lambda {
+struct detail::Lambda {
   using IsLayer = void;
   Function function;
 
@@ -206,7 +217,7 @@ struct Lambda {
 
 /// A layer from a function of `Value`s, with or without a `Scope&` in front.
 template <class Function = Value (*)(Value)>
-constexpr Lambda<Function> as_layer(Function function) {
+constexpr detail::Lambda<Function> as_layer(Function function) {
   return {function};
 }
 
@@ -227,15 +238,15 @@ class Sequential {
   std::vector<std::function<Value(Scope&, detail::Numbering&, Value)>> parts_;
 };
 
-struct Tied {
-  detail::Text<255> path;
+struct detail::Tied {
+  Text<255> path;
   Linear layer;
 
   constexpr Shape output(Shape in) const { return layer.output(in); }
   Value operator()(Scope& self, Value x) const;
 };
 /// `layer`, whose weight is the earlier parameter at the model's `path`, such as an embedding's table.
-constexpr Tied tied(std::string_view path, const Linear& layer) {
+constexpr detail::Tied tied(std::string_view path, const detail::Linear& layer) {
   return {{path, "tied: a path has at most 255 characters"}, layer};
 }
 

@@ -6,25 +6,29 @@
 #include <lamina/graph/scope.hpp>
 
 namespace lamina {
+namespace detail {
+struct Linear;
+}
 
+/// For `linear`.
 struct LinearOptions {
   bool bias = true;
 };
 
-struct Linear {
+struct detail::Linear {
   std::int64_t features;
   LinearOptions options;
 
   constexpr Shape output(Shape in) const {
-    detail::require(in.rank() > 0, "linear", "the input needs an axis of features", in, {features});
-    detail::require(features > 0, "linear", "the number of outputs must be positive", in, {features});
+    require(in.rank() > 0, "linear", "the input needs an axis of features", in, {features});
+    require(features > 0, "linear", "the number of outputs must be positive", in, {features});
     in[-1] = features;
     return in;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// torch.nn.Linear: maps the last axis to `features`.
-constexpr Linear linear(std::int64_t features, const LinearOptions& options = {}) {
+constexpr detail::Linear linear(std::int64_t features, const LinearOptions& options = {}) {
   return {features, options};
 }
 

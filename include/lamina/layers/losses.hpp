@@ -14,10 +14,12 @@ namespace lamina {
 /// What a loss makes of its elements' losses. `batch_mean` is their sum over the number of samples.
 enum class Reduction : std::uint8_t { mean, sum, none, batch_mean };
 
+/// For the losses that have no other option.
 struct LossOptions {
   Reduction reduction = Reduction::mean;
 };
 
+/// For `cross_entropy`.
 struct CrossEntropyOptions {
   double label_smoothing = 0;
   /// The axis of one sample's logits that counts the classes.
@@ -34,6 +36,7 @@ struct CrossEntropyOptions {
 Value cross_entropy(Value logits, Value target, const CrossEntropyOptions& options = {});
 Loss cross_entropy(const CrossEntropyOptions& options = {});
 
+/// For `binary_cross_entropy_with_logits`.
 struct BinaryLogitsOptions {
   /// The weight of positive targets: one number, one for each entry of the last axis, or none.
   std::vector<double> pos_weight = {};
@@ -56,6 +59,7 @@ Loss mse(const LossOptions& options = {});
 Value l1_loss(Value output, Value target, const LossOptions& options = {});
 Loss l1_loss(const LossOptions& options = {});
 
+/// For `huber`.
 struct HuberOptions {
   /// The error at which the square gives way to a line.
   double delta = 1;
@@ -66,6 +70,7 @@ struct HuberOptions {
 Value huber(Value output, Value target, const HuberOptions& options = {});
 Loss huber(const HuberOptions& options = {});
 
+/// For `kl_div`.
 struct KlDivOptions {
   /// The target is logarithms too.
   bool log_target = false;

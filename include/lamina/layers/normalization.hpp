@@ -6,7 +6,15 @@
 #include <lamina/graph/scope.hpp>
 
 namespace lamina {
+namespace detail {
+struct BatchNorm;
+struct LayerNorm;
+struct RmsNorm;
+struct GroupNorm;
+struct Adjustment;
+}  // namespace detail
 
+/// For `batch_norm`.
 struct BatchNormOptions {
   double epsilon = 1e-5;
   /// The weight of each batch in the running statistics.
@@ -15,19 +23,20 @@ struct BatchNormOptions {
   bool affine = true;
 };
 
-struct BatchNorm {
+struct detail::BatchNorm {
   BatchNormOptions options;
 
   static constexpr Shape output(Shape in) {
-    detail::require(in.rank() > 0, "batch_norm", "the input needs an axis of channels", in, in);
+    require(in.rank() > 0, "batch_norm", "the input needs an axis of channels", in, in);
     return in;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// torch.nn.BatchNorm1d, 2d or 3d, by the input's rank. A training batch with a single value per channel
 /// has no variance: it is normalised by the running statistics, and leaves them unchanged.
-constexpr BatchNorm batch_norm(const BatchNormOptions& options = {}) { return {options}; }
+constexpr detail::BatchNorm batch_norm(const BatchNormOptions& options = {}) { return {options}; }
 
+/// For `layer_norm`.
 struct LayerNormOptions {
   /// How many of the last axes are normalised together.
   int axes = 1;
@@ -37,19 +46,20 @@ struct LayerNormOptions {
   bool bias = true;
 };
 
-struct LayerNorm {
+struct detail::LayerNorm {
   LayerNormOptions options;
 
   constexpr Shape output(Shape in) const {
-    detail::require(options.axes > 0 && options.axes <= in.rank(), "layer_norm",
-                    "the input doesn't have that many axes", in, {options.axes});
+    require(options.axes > 0 && options.axes <= in.rank(), "layer_norm",
+            "the input doesn't have that many axes", in, {options.axes});
     return in;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// torch.nn.LayerNorm.
-constexpr LayerNorm layer_norm(const LayerNormOptions& options = {}) { return {options}; }
+constexpr detail::LayerNorm layer_norm(const LayerNormOptions& options = {}) { return {options}; }
 
+/// For `rms_norm`.
 struct RmsNormOptions {
   /// How many of the last axes are normalised together.
   int axes = 1;
@@ -59,41 +69,44 @@ struct RmsNormOptions {
   bool affine = true;
 };
 
-struct RmsNorm {
+struct detail::RmsNorm {
   RmsNormOptions options;
 
   constexpr Shape output(Shape in) const {
-    detail::require(options.axes > 0 && options.axes <= in.rank(), "rms_norm",
-                    "the input doesn't have that many axes", in, {options.axes});
+    require(options.axes > 0 && options.axes <= in.rank(), "rms_norm",
+            "the input doesn't have that many axes", in, {options.axes});
     return in;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// torch.nn.RMSNorm.
-constexpr RmsNorm rms_norm(const RmsNormOptions& options = {}) { return {options}; }
+constexpr detail::RmsNorm rms_norm(const RmsNormOptions& options = {}) { return {options}; }
 
+/// For `group_norm`.
 struct GroupNormOptions {
   double epsilon = 1e-5;
   /// Whether it learns a weight and a bias for each channel.
   bool affine = true;
 };
 
-struct GroupNorm {
+struct detail::GroupNorm {
   int groups;
   GroupNormOptions options;
 
   constexpr Shape output(Shape in) const {
-    detail::require(in.rank() > 0 && groups > 0 && in[0] % groups == 0, "group_norm",
-                    "the groups must divide the channels", in, {groups});
+    require(in.rank() > 0 && groups > 0 && in[0] % groups == 0, "group_norm",
+            "the groups must divide the channels", in, {groups});
     return in;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// torch.nn.GroupNorm.
-constexpr GroupNorm group_norm(int groups, const GroupNormOptions& options = {}) { return {groups, options}; }
+constexpr detail::GroupNorm group_norm(int groups, const GroupNormOptions& options = {}) {
+  return {groups, options};
+}
 
 /// One learned number for each entry of an axis.
-struct Adjustment {
+struct detail::Adjustment {
   int axis;
   bool multiplies;
 
@@ -104,8 +117,8 @@ struct Adjustment {
   Value operator()(Scope& self, Value x) const;
 };
 /// Adds "bias", which starts as zeros, along `axis` of each sample.
-constexpr Adjustment learned_bias(int axis = 0) { return {axis, false}; }
+constexpr detail::Adjustment learned_bias(int axis = 0) { return {axis, false}; }
 /// Multiplies by "weight", which starts as ones, along `axis` of each sample.
-constexpr Adjustment learned_scale(int axis = 0) { return {axis, true}; }
+constexpr detail::Adjustment learned_scale(int axis = 0) { return {axis, true}; }
 
 }  // namespace lamina

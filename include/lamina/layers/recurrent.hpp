@@ -10,7 +10,12 @@
 #include <lamina/graph/scope.hpp>
 
 namespace lamina {
+namespace detail {
+struct Lstm;
+struct Gru;
+}  // namespace detail
 
+/// For `lstm` and `gru`.
 struct RecurrentOptions {
   int layers = 1;
   bool bias = true;
@@ -32,30 +37,34 @@ constexpr Shape recurred(const char* layer, const Shape& in, std::int64_t hidden
 }
 }  // namespace detail
 
-struct Lstm {
+struct detail::Lstm {
   std::int64_t hidden;
   RecurrentOptions options;
 
-  constexpr Shape output(Shape in) const { return detail::recurred("lstm", in, hidden, options); }
+  constexpr Shape output(Shape in) const { return recurred("lstm", in, hidden, options); }
   /// The output, from a state of zeros.
   Value operator()(Scope& self, Value x) const { return (*this)(self, x, 0, 0)[0]; }
   /// The output, the final hidden state and the final cell state.
   std::array<Value, 3> operator()(Scope& self, Value x, Value state, Value cell) const;
 };
 /// torch.nn.LSTM, batch first.
-constexpr Lstm lstm(std::int64_t hidden, const RecurrentOptions& options = {}) { return {hidden, options}; }
+constexpr detail::Lstm lstm(std::int64_t hidden, const RecurrentOptions& options = {}) {
+  return {hidden, options};
+}
 
-struct Gru {
+struct detail::Gru {
   std::int64_t hidden;
   RecurrentOptions options;
 
-  constexpr Shape output(Shape in) const { return detail::recurred("gru", in, hidden, options); }
+  constexpr Shape output(Shape in) const { return recurred("gru", in, hidden, options); }
   /// The output, from a state of zeros.
   Value operator()(Scope& self, Value x) const { return (*this)(self, x, 0)[0]; }
   /// The output and the final state.
   std::array<Value, 2> operator()(Scope& self, Value x, Value state) const;
 };
 /// torch.nn.GRU, batch first.
-constexpr Gru gru(std::int64_t hidden, const RecurrentOptions& options = {}) { return {hidden, options}; }
+constexpr detail::Gru gru(std::int64_t hidden, const RecurrentOptions& options = {}) {
+  return {hidden, options};
+}
 
 }  // namespace lamina

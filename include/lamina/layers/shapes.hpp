@@ -8,8 +8,14 @@
 #include <lamina/graph/window.hpp>
 
 namespace lamina {
+namespace detail {
+struct Reshape;
+struct Permute;
+struct Pad;
+struct Upsample;
+}  // namespace detail
 
-struct Reshape {
+struct detail::Reshape {
   Shape shape;
 
   constexpr Shape output(Shape in) const {
@@ -17,20 +23,20 @@ struct Reshape {
     int open = -1;
     for (int axis = 0; axis < out.rank(); ++axis) {
       if (out[axis] == -1 && open < 0) out[open = axis] = 1;
-      detail::require(out[axis] > 0, "reshape", "the sizes must be positive, but for one -1", in, shape);
+      require(out[axis] > 0, "reshape", "the sizes must be positive, but for one -1", in, shape);
     }
     if (open >= 0) out[open] = in.size() / out.size();
-    detail::require(out.size() == in.size(), "reshape", "the number of elements would change", in, shape);
+    require(out.size() == in.size(), "reshape", "the number of elements would change", in, shape);
     return out;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// Gives each sample `shape`, in which one size may be -1: whatever is left.
-constexpr Reshape reshape(const Shape& shape) { return {shape}; }
+constexpr detail::Reshape reshape(const Shape& shape) { return {shape}; }
 /// Makes each sample one axis, in channel, height, width order.
-constexpr Reshape flatten() { return reshape({-1}); }
+constexpr detail::Reshape flatten() { return reshape({-1}); }
 
-struct Permute {
+struct detail::Permute {
   Shape order;
 
   constexpr Shape output(Shape in) const {
@@ -41,40 +47,42 @@ struct Permute {
       seen |= 1U << in.position(static_cast<int>(axis));
       out.push_back(in[static_cast<int>(axis)]);
     }
-    detail::require(order.rank() == in.rank() && seen + 1 == 1U << in.rank(), "permute",
-                    "the order must name each axis once", in, order);
+    require(order.rank() == in.rank() && seen + 1 == 1U << in.rank(), "permute",
+            "the order must name each axis once", in, order);
     return out;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// Puts the axes of each sample in `order`: `permute({1, 0})` transposes.
-constexpr Permute permute(const Shape& order) { return {order}; }
+constexpr detail::Permute permute(const Shape& order) { return {order}; }
 
+/// Where the values of the padding come from, as in PyTorch.
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 
+/// For the layer `pad`.
 struct PadOptions {
   PadMode mode = PadMode::constant;
   /// What the constant mode fills with.
   double value = 0;
 };
 
-struct Pad {
+struct detail::Pad {
   Shape amounts;
   PadOptions options;
 
   constexpr Shape output(Shape in) const {
-    detail::require(amounts.rank() % 2 == 0 && amounts.rank() <= 2 * in.rank(), "pad",
-                    "the amounts come in pairs, at most one for each axis", in, amounts);
+    require(amounts.rank() % 2 == 0 && amounts.rank() <= 2 * in.rank(), "pad",
+            "the amounts come in pairs, at most one for each axis", in, amounts);
     Shape out = in;
     for (int i = 0; i < amounts.rank(); ++i) {
       const int axis = -1 - i / 2;
       const std::int64_t most = options.mode == PadMode::reflect    ? in[axis] - 1
                                 : options.mode == PadMode::circular ? in[axis]
                                                                     : Shape::max_size;
-      detail::require(amounts[i] <= most && amounts[i] >= (options.mode == PadMode::constant ? -in[axis] : 0),
-                      "pad", "an amount is out of range for this input and mode", in, amounts);
+      require(amounts[i] <= most && amounts[i] >= (options.mode == PadMode::constant ? -in[axis] : 0), "pad",
+              "an amount is out of range for this input and mode", in, amounts);
       out[axis] += amounts[i];
-      detail::require(i % 2 == 0 || out[axis] > 0, "pad", "nothing is left of an axis", in, amounts);
+      require(i % 2 == 0 || out[axis] > 0, "pad", "nothing is left of an axis", in, amounts);
     }
     return out;
   }
@@ -82,18 +90,19 @@ struct Pad {
 };
 /// torch.nn.functional.pad: `amounts` go before and after each axis, starting from the last, as in
 /// `{left, right, top, bottom}`. In the constant mode a negative one crops.
-constexpr Pad pad(const Shape& amounts, const PadOptions& options = {}) { return {amounts, options}; }
+constexpr detail::Pad pad(const Shape& amounts, const PadOptions& options = {}) { return {amounts, options}; }
 
 /// `linear` is bilinear over two spatial axes and trilinear over three.
 enum class Interpolation : std::uint8_t { nearest, linear };
 
+/// For `upsample` and `upsample_to`.
 struct UpsampleOptions {
   Interpolation mode = Interpolation::nearest;
   /// For `linear`: whether the centres of the corner pixels line up, rather than their outer edges.
   bool align_corners = false;
 };
 
-struct Upsample {
+struct detail::Upsample {
   PerAxis sizes;
   bool multiplies;
   UpsampleOptions options;
@@ -101,29 +110,29 @@ struct Upsample {
   double factor = 1;
 
   constexpr Shape output(Shape in) const {
-    Shape out = detail::resized("upsample", in, sizes, multiplies);
+    Shape out = resized("upsample", in, sizes, multiplies);
     for (int axis = 1; axis < out.rank(); ++axis) {
       const double size = static_cast<double>(out[axis]) * factor;
-      detail::require(size >= 1 && size <= Shape::max_size, "upsample",
-                      "the factor must be positive, and give sizes from 1 to 2^48", in, out);
+      require(size >= 1 && size <= Shape::max_size, "upsample",
+              "the factor must be positive, and give sizes from 1 to 2^48", in, out);
       out[axis] = static_cast<std::int64_t>(size);
     }
-    detail::require(!options.align_corners || options.mode == Interpolation::linear, "upsample",
-                    "align_corners needs the linear mode", in, out);
+    require(!options.align_corners || options.mode == Interpolation::linear, "upsample",
+            "align_corners needs the linear mode", in, out);
     return out;
   }
   Value operator()(Scope& self, Value x) const;
 };
 /// torch.nn.Upsample by `factor`, over one to three spatial axes. Sizes are rounded down.
-constexpr Upsample upsample(double factor, const UpsampleOptions& options = {}) {
+constexpr detail::Upsample upsample(double factor, const UpsampleOptions& options = {}) {
   return {1, true, options, factor};
 }
 /// The same by a whole factor for each axis.
-constexpr Upsample upsample(PerAxis factors, const UpsampleOptions& options = {}) {
+constexpr detail::Upsample upsample(PerAxis factors, const UpsampleOptions& options = {}) {
   return {factors, true, options};
 }
 /// The same to any `size`, a smaller one too.
-constexpr Upsample upsample_to(PerAxis size, const UpsampleOptions& options = {}) {
+constexpr detail::Upsample upsample_to(PerAxis size, const UpsampleOptions& options = {}) {
   return {size, false, options};
 }
 

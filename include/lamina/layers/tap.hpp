@@ -7,6 +7,9 @@
 #include <lamina/graph/scope.hpp>
 
 namespace lamina {
+namespace detail {
+class Tap;
+}
 
 /// What passed a tap in one run of a step. The tensors are the receiver's own, on the step's device.
 struct Tapped {
@@ -15,7 +18,7 @@ struct Tapped {
   std::vector<Tensor> gradients;
 };
 
-class Tap {
+class detail::Tap {
  public:
   using Unnumbered = void;
   using Callback = std::function<void(const Tapped&)>;
@@ -28,6 +31,6 @@ class Tap {
   std::shared_ptr<const Callback> callback_;
 };
 /// Passes its input on, and shows it to `callback` after each run of the step. It changes no path.
-Tap tap(Tap::Callback callback);
+detail::Tap tap(std::function<void(const Tapped&)> callback);
 
 }  // namespace lamina

@@ -10,6 +10,9 @@
 
 namespace lamina {
 namespace detail {
+struct MultiHeadAttention;
+struct TransformerBlock;
+
 constexpr Shape attended(const char* layer, const Shape& in, int heads) {
   require(in.rank() == 2 && heads > 0 && in[1] % heads == 0, layer,
           "the input must be [steps, width], and the heads must divide the width", in, {heads});
@@ -17,6 +20,7 @@ constexpr Shape attended(const char* layer, const Shape& in, int heads) {
 }
 }  // namespace detail
 
+/// For `multi_head_attention`.
 struct MultiHeadAttentionOptions {
   /// Of the attention weights.
   double dropout = 0;
@@ -25,20 +29,22 @@ struct MultiHeadAttentionOptions {
   bool bias = true;
 };
 
-struct MultiHeadAttention {
+struct detail::MultiHeadAttention {
   int heads;
   MultiHeadAttentionOptions options;
 
-  constexpr Shape output(Shape in) const { return detail::attended("multi_head_attention", in, heads); }
+  constexpr Shape output(Shape in) const { return attended("multi_head_attention", in, heads); }
   /// Takes `(x)`, `(x, memory)` or `(x, keys, values)`, and after any of them a padding mask.
   Value operator()(Scope& self, Value x, std::optional<Value> second = {}, std::optional<Value> third = {},
                    std::optional<Value> fourth = {}) const;
 };
 /// torch.nn.MultiheadAttention, batch first. It gives the output alone, without the attention weights.
-constexpr MultiHeadAttention multi_head_attention(int heads, const MultiHeadAttentionOptions& options = {}) {
+constexpr detail::MultiHeadAttention multi_head_attention(int heads,
+                                                          const MultiHeadAttentionOptions& options = {}) {
   return {heads, options};
 }
 
+/// For `transformer_block`.
 struct TransformerOptions {
   /// The width inside the feed-forward part.
   std::int64_t hidden = 2048;
@@ -52,15 +58,15 @@ struct TransformerOptions {
   bool bias = true;
 };
 
-struct TransformerBlock {
+struct detail::TransformerBlock {
   int heads;
   TransformerOptions options;
 
-  constexpr Shape output(Shape in) const { return detail::attended("transformer_block", in, heads); }
+  constexpr Shape output(Shape in) const { return attended("transformer_block", in, heads); }
   Value operator()(Scope& self, Value x, std::optional<Value> padding = {}) const;
 };
 /// torch.nn.TransformerEncoderLayer, batch first.
-constexpr TransformerBlock transformer_block(int heads, const TransformerOptions& options = {}) {
+constexpr detail::TransformerBlock transformer_block(int heads, const TransformerOptions& options = {}) {
   return {heads, options};
 }
 

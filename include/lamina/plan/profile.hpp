@@ -9,6 +9,7 @@ namespace lamina {
 /// Where a step's time goes. Each kernel is timed alone with warm caches, so on a GPU, where kernels
 /// overlap, the sum can exceed the step's time.
 struct Profile {
+  /// One kernel, or all those of a layer in one pass.
   struct Entry {
     /// The layer's path, or "data", "loss" or "optimizer". Fused kernels count for their first layer.
     std::string layer;

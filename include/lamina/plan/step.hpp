@@ -3,10 +3,10 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <vector>
 
+#include <lamina/core/owner.hpp>
 #include <lamina/core/tensor.hpp>
 #include <lamina/graph/invoke.hpp>
 #include <lamina/plan/profile.hpp>
@@ -23,6 +23,7 @@ enum class ConvEngine : std::uint8_t {
   implicit,
 };
 
+/// Where and how a step runs.
 struct StepOptions {
   /// By default that of the models, variables or arguments that the step uses, else the CPU.
   std::optional<Device> device = std::nullopt;
@@ -40,8 +41,6 @@ struct StepOptions {
 /// What one call of a step returned. Each tensor is the caller's own, on the step's device.
 class Results {
  public:
-  explicit Results(std::vector<Tensor> tensors) : tensors_(std::move(tensors)) {}
-
   std::size_t size() const { return tensors_.size(); }
   Tensor operator[](std::size_t index) const;
   auto begin() const { return tensors_.begin(); }
@@ -56,6 +55,9 @@ class Results {
   }
 
  private:
+  friend class Step;
+  explicit Results(std::vector<Tensor> tensors) : tensors_(std::move(tensors)) {}
+
   std::vector<Tensor> tensors_;
 };
 
@@ -71,10 +73,8 @@ class Step {
       : Step(options, [function = std::move(function)](const std::vector<Value>& arguments) mutable {
           return detail::invoke(function, arguments);
         }) {}
-  Step(Step&&) noexcept;
-  Step& operator=(Step&&) noexcept;
-  ~Step();
 
+  /// Runs the step on a copy of `arguments`.
   template <std::convertible_to<Tensor>... Tensors>
   Results operator()(const Tensors&... arguments) {
     return (*this)(std::vector<Tensor>{Tensor(arguments)...});
@@ -89,10 +89,10 @@ class Step {
   using Traced = std::function<std::vector<Value>(const std::vector<Value>&)>;
   struct State;
   Step(const StepOptions& options, Traced function);
-  State& self() const;
+  State& self() const { return state_.get("Step"); }
   Results run(const std::vector<Tensor>& arguments, std::int64_t count);
 
-  std::unique_ptr<State> state_;
+  detail::Owner<State> state_;
 };
 
 }  // namespace lamina

@@ -14,9 +14,9 @@ namespace lamina {
 class SampleRandom {
  public:
   /// Floats [samples, shape...] from 0 up to, not including, 1.
-  Value uniform(const Shape& shape = {});
-  /// Ints [samples, shape...] from 0 to `count` - 1.
-  Value integers(std::int64_t count, const Shape& shape = {});
+  Value uniform(const Shape& shape);
+  /// Ints [samples, shape...] from `low` up to, not including, `high`: at most 2^24 different ones.
+  Value integers(const Shape& shape, int low, int high);
 
  private:
   friend class Augmenter;
@@ -33,6 +33,7 @@ using Augmentation = std::function<void(std::vector<Value>& fields, SampleRandom
 /// Applies augmentations in a step of your own, as `fit` does in its step.
 class Augmenter {
  public:
+  /// `seed` fixes their random choices.
   explicit Augmenter(std::vector<Augmentation> augmentations, std::uint64_t seed = 0);
 
   /// Inside a step: the fields of the next batch, after each augmentation in turn.

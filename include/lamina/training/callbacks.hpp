@@ -28,6 +28,7 @@ struct FitState {
   bool stop = false;
 };
 
+/// Functions that `fit` calls. Any of them may be left empty.
 struct FitCallback {
   /// After each epoch and its validation, before the checkpoint is saved.
   std::function<void(FitState&)> on_epoch = nullptr;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include <lamina/core/owner.hpp>
 #include <lamina/core/tensor.hpp>
 #include <lamina/graph/value.hpp>
 
@@ -15,18 +16,21 @@ namespace detail {
 class Samples;
 }
 struct NamedVariable;
+/// A data set in two parts: `auto [train, test] = ...`.
 struct TrainAndTest;
 
 /// Samples that are made or read on demand.
 class Source {
  public:
   virtual ~Source() = default;
+  /// The number of samples.
   virtual std::int64_t size() const = 0;
   /// The fields of one sample, without a batch axis, in the shapes and types of sample 0. It is called from
   /// several threads at once, and ahead of time.
   virtual std::vector<Tensor> sample(std::int64_t index) const = 0;
 };
 
+/// For `Dataset::split`.
 struct SplitOptions {
   /// Otherwise the test set is the last samples.
   bool shuffle = true;
@@ -67,6 +71,7 @@ struct TrainAndTest {
   Dataset test;
 };
 
+/// For `Batches`.
 struct BatchOptions {
   std::int64_t batch = 32;
   /// A new order for every epoch.
@@ -83,22 +88,22 @@ struct BatchOptions {
 class Batches {
  public:
   explicit Batches(const Dataset& data, const BatchOptions& options = {});
-  Batches(Batches&&) noexcept;
-  Batches& operator=(Batches&&) noexcept;
-  ~Batches();
 
   /// Inside a step: the fields of the next `count` samples (by default a full batch). At the end of an
   /// epoch it carries on into the next. `Step::repeat` takes new samples for each of its steps.
   std::vector<Value> next(std::optional<std::int64_t> count = std::nullopt);
 
+  /// For a range-based `for`.
   class Iterator {
    public:
-    Iterator(Batches& batches, std::int64_t remaining);
     const std::vector<Tensor>& operator*() const { return fields_; }
     Iterator& operator++();
     bool operator==(std::default_sentinel_t /*end*/) const { return fields_.empty(); }
 
    private:
+    friend Batches;
+    Iterator(Batches& batches, std::int64_t remaining);
+
     Batches* batches_;
     std::int64_t remaining_;
     std::vector<Tensor> fields_;
@@ -123,8 +128,8 @@ class Batches {
     bool shuffle;
   };
   Layout layout() const;
-  State& self() const;
-  std::unique_ptr<State> state_;
+  State& self() const { return state_.get("Batches"); }
+  detail::Owner<State> state_;
 };
 
 }  // namespace lamina

@@ -12,6 +12,7 @@ namespace lamina {
 /// They cost 1, 2 and 4 evaluations a coordinate, and their errors fall as the step to those powers.
 enum class Stencil : std::uint8_t { forward, central, five_point };
 
+/// For `finite_difference`.
 struct DifferenceOptions {
   Stencil stencil = Stencil::central;
   /// A coordinate `x` moves by `step * max(|x|, 1)`. By default the best for the stencil and the type.

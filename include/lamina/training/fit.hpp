@@ -18,6 +18,7 @@
 
 namespace lamina {
 
+/// Where and how often `fit` saves its run.
 struct CheckpointOptions {
   /// If it exists, `fit` resumes from it. It is saved after each epoch, and when the run is stopped.
   std::filesystem::path path = {};
@@ -27,9 +28,13 @@ struct CheckpointOptions {
   Checkpoint also = {};
 };
 
+/// For `fit`.
 struct FitOptions {
+  /// In all, those before a resume included.
   int epochs = 1;
+  /// Samples in a step.
   std::int64_t batch = 32;
+  /// A new order for every epoch.
   bool shuffle = true;
   /// Evaluated after every epoch, and once before the first to check that it fits.
   std::optional<Dataset> validation = std::nullopt;
@@ -56,6 +61,7 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, cons
 std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Optimizer& optimizer,
                        const FitOptions& options = {});
 
+/// For `evaluate`.
 struct EvaluateOptions {
   std::int64_t batch = 500;
   StepOptions step = {};

@@ -11,6 +11,7 @@
 
 namespace lamina {
 
+/// For `check_gradients`.
 struct GradientOptions {
   /// By default the GPU where there is one.
   std::optional<Device> device = std::nullopt;
@@ -48,9 +49,11 @@ struct GradientEntry {
   Precision precision = Precision::f64;
 };
 
+/// What `check_gradients` found.
 struct GradientReport {
   std::vector<GradientEntry> entries;
 
+  /// Whether every entry passed.
   bool passed() const;
   explicit operator bool() const { return passed(); }
   /// Becomes GoogleTest's `AssertionResult`, so that a failed `EXPECT_TRUE(report)` prints the report.

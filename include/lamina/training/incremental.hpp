@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <vector>
 
+#include <lamina/core/owner.hpp>
 #include <lamina/plan/step.hpp>
 #include <lamina/training/model.hpp>
 
@@ -14,6 +14,7 @@ namespace lamina {
 /// the one of the latest `reset`; its bias and all later layers are read afresh by every `output`.
 class Incremental {
  public:
+  /// To one element of the sample.
   struct Change {
     /// A position in the sample, in row-major order.
     std::int64_t index;
@@ -23,9 +24,6 @@ class Incremental {
 
   /// Starts from a sample of zeros. It shares the model's parameters, and may outlive it.
   explicit Incremental(const Model& model);
-  Incremental(Incremental&&) noexcept;
-  Incremental& operator=(Incremental&&) noexcept;
-  ~Incremental();
 
   /// Starts again from one sample, with or without a batch axis.
   void reset(const Tensor& sample);
@@ -37,8 +35,8 @@ class Incremental {
 
  private:
   struct State;
-  State& self() const;
-  std::unique_ptr<State> state_;
+  State& self() const { return state_.get("Incremental"); }
+  detail::Owner<State> state_;
 };
 
 }  // namespace lamina

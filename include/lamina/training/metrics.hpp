@@ -5,17 +5,19 @@
 
 namespace lamina {
 
+/// How well a model does on some samples.
 struct Metrics {
   /// The mean over all samples, or over the labels' weights if the loss weighs or ignores some.
   double loss = 0;
   /// The share of labels, likeliest classes or binary targets that were predicted; NaN for other targets.
-  float accuracy = 0;
+  double accuracy = std::numeric_limits<double>::quiet_NaN();
   /// The mean absolute error and the root of the mean squared error, over all elements. NaN for a
   /// classifier, and where the output and the target differ in shape.
   double mae = std::numeric_limits<double>::quiet_NaN();
   double rmse = std::numeric_limits<double>::quiet_NaN();
 };
 
+/// One entry of the history that `fit` returns.
 struct Epoch {
   /// Measured in training mode while the weights moved.
   Metrics train = {};

@@ -3,16 +3,17 @@
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <lamina/core/owner.hpp>
 #include <lamina/graph/network.hpp>
 
 namespace lamina {
 
+/// For `Model`.
 struct ModelOptions {
   /// By default the GPU where there is one.
   std::optional<Device> device = std::nullopt;
@@ -21,11 +22,13 @@ struct ModelOptions {
   std::optional<std::uint64_t> seed = std::nullopt;
 };
 
+/// A parameter or a state, with a path such as "0.weight".
 struct NamedVariable {
   std::string path;
   Variable variable;
 };
 
+/// For `Model::load`.
 struct LoadOptions {
   /// Loads what fits and skips the rest, as fine-tuning with a new head needs. Something must fit.
   bool partial = false;
@@ -62,9 +65,11 @@ Forward forward_of(Layer layer) {
 }
 }  // namespace detail
 
-/// A network brought to life: a tree that mirrors its combinators, each node owning its buffers.
+/// A network brought to life: a tree that mirrors its combinators, each node owning its buffers. It is
+/// move-only. A step that captured it survives a move, for as long as the old object exists.
 class Model {
  public:
+  /// Creates the parameters. Throws, naming the layer, if the shapes don't fit.
   template <class Layers>
   explicit Model(const Network<Layers>& network, const ModelOptions& options = {})
       : Model(options, {network.input}, detail::forward_of(network)) {}
@@ -72,12 +77,6 @@ class Model {
   template <std::size_t Count, class Layer>
   Model(const std::array<Input, Count>& inputs, Layer layer, const ModelOptions& options = {})
       : Model(options, {inputs.begin(), inputs.end()}, detail::forward_of<Count>(std::move(layer))) {}
-
-  Model(const Model&) = delete;
-  Model& operator=(const Model&) = delete;
-  Model(Model&& other) noexcept;
-  Model& operator=(Model&& other) noexcept;
-  ~Model();
 
   /// Inside a step: the output for a batch of each input, in training mode unless `Mode::eval` follows.
   template <class... Arguments>
@@ -140,7 +139,7 @@ class Model {
  private:
   friend struct detail::ModelState;
   Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward);
-  detail::ModelState& self() const;
+  detail::ModelState& self() const { return state_.get("Model"); }
 
   static void take(Value value, std::vector<Value>& values, Mode& /*mode*/) { values.push_back(value); }
   static void take(Mode given, std::vector<Value>& /*values*/, Mode& mode) { mode = given; }
@@ -151,9 +150,7 @@ class Model {
     return outputs[0];
   }
 
-  std::shared_ptr<detail::ModelState> owned_;
-  // Outlives a move, so that a step which captured the old object can still trace new shapes.
-  std::weak_ptr<detail::ModelState> state_;
+  detail::Owner<detail::ModelState> state_;
 };
 
 }  // namespace lamina

@@ -3,11 +3,11 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <lamina/core/owner.hpp>
 #include <lamina/training/model.hpp>
 #include <lamina/training/update_rules.hpp>
 
@@ -34,6 +34,7 @@ struct ParameterGroup {
   std::optional<UpdateRule> rule = std::nullopt;
 };
 
+/// For `Optimizer`.
 struct OptimizerOptions {
   /// A parameter joins the first group that takes it. A group that is left empty is an error.
   std::vector<ParameterGroup> groups = {};
@@ -48,6 +49,7 @@ struct OptimizerOptions {
 /// An update rule, the parameters that it trains and its state for them.
 class Optimizer {
  public:
+  /// Trains the parameters of one model.
   Optimizer(const UpdateRule& rule, const Model& model, const OptimizerOptions& options = {});
   /// Trains several models. With options, pass `parameters_of(models...)`.
   template <std::same_as<Model>... Models>
@@ -59,9 +61,6 @@ class Optimizer {
   /// The same, with their positions as their paths.
   Optimizer(const UpdateRule& rule, const std::vector<Variable>& parameters,
             const OptimizerOptions& options = {});
-  Optimizer(Optimizer&&) noexcept;
-  Optimizer& operator=(Optimizer&&) noexcept;
-  ~Optimizer();
 
   /// Inside a step: one update against the gradient of the one-element `loss`. Parameters that the
   /// loss doesn't depend on are left alone, with their state.
@@ -77,9 +76,9 @@ class Optimizer {
 
  private:
   friend class detail::OptimizerState;
-  detail::OptimizerState& self() const;
+  detail::OptimizerState& self() const { return state_.get("Optimizer"); }
 
-  std::unique_ptr<detail::OptimizerState> state_;
+  detail::Owner<detail::OptimizerState> state_;
 };
 
 }  // namespace lamina

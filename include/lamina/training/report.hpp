@@ -32,6 +32,7 @@ struct Mistake {
   Tensor input = {};
 };
 
+/// What `assess` found.
 struct Assessment {
   Metrics metrics = {};
   std::int64_t samples = 0;
@@ -47,6 +48,7 @@ struct Assessment {
   std::vector<Mistake> mistakes = {};
 };
 
+/// For `assess`.
 struct AssessOptions {
   std::int64_t batch = 128;
   /// The largest k, unless there are fewer classes.
@@ -60,6 +62,7 @@ struct AssessOptions {
 Assessment assess(const Model& model, const Dataset& data, const Loss& loss,
                   const AssessOptions& options = {});
 
+/// For `write_report`.
 struct ReportOptions {
   std::string title = "Training report";
   /// The classes' names or, where a sample has several binary labels or values, theirs.

@@ -24,6 +24,7 @@ Schedule linear_warmup(std::int64_t steps, double start = 1.0 / 3);
 /// Rises linearly to 1 over the first `warmup` share of `steps` updates, then falls linearly to 0.
 Schedule warmup_decay(std::int64_t steps, double warmup = 0.2);
 
+/// For `one_cycle`.
 struct OneCycleOptions {
   /// The share of the updates that rise.
   double warmup = 0.3;

@@ -31,6 +31,7 @@ struct Summary {
   double flops = 0;
 };
 
+/// Traces the model, and runs nothing.
 Summary summary(const Model& model);
 
 /// A table of the layers and the totals.

@@ -9,7 +9,7 @@
 namespace lamina::detail::cpu {
 
 /// Brings what a thread will need next into its cache, a little at a time, while it multiplies.
-class Prefetcher {
+class CacheWarmer {
  public:
   /// A block of a matrix whose rows have `width` elements of `bytes` each. It keeps the first few blocks.
   void add(const void* matrix, std::int64_t bytes, std::int64_t width, Range rows, Range columns) {

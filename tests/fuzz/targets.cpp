@@ -1,0 +1,197 @@
+#include "tests/fuzz/targets.hpp"
+
+#define STB_IMAGE_WRITE_IMPLEMENTATION
+#define STB_IMAGE_WRITE_STATIC
+#pragma GCC diagnostic ignored "-Wunused-function"
+#include <stb/stb_image_write.h>
+
+#include "tests/data/idx_bytes.hpp"
+#include "tests/data/image_bytes.hpp"
+
+namespace lamina::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Seeds = std::vector<std::string>;
+
+fs::path scratch(const std::string& name = "input") {
+  static const TemporaryFolder folder;
+  return folder / name;
+}
+fs::path file_of(const std::string& bytes) { return write_bytes(scratch(), bytes); }
+
+/// A safetensors file that holds just this entry of metadata.
+fs::path weights_with(const std::string& key, const std::string& text) {
+  write_safetensors(scratch(), {.metadata = {{key, text}}});
+  return scratch();
+}
+
+Model small_model() {
+  return Model(input(2) | linear(2) | batch_norm(), {.device = Device::cpu(), .seed = 1});
+}
+
+FuzzTarget npy() {
+  return {[] {
+            Seeds seeds;
+            for (const DType dtype : {DType::boolean, DType::i64, DType::f32}) {
+              write_npy(scratch(), Tensor::full({2, 3, 1}, 1, dtype));
+              seeds.push_back(read_bytes(scratch()));
+            }
+            seeds.push_back(std::string(seeds[2]).replace(seeds[2].find("False"), 5, "True "));
+            return seeds;
+          },
+          [](const std::string& bytes) {
+            if (read_npy(file_of(bytes)).to_vector<double>().empty()) return;
+            if (bytes.find("True") != std::string::npos) return;  // Fortran order doesn't stream
+            const Dataset rows = stream_npy({scratch()});
+            rows.read(rows.size() - 1, 1);
+          }};
+}
+
+FuzzTarget weights() {
+  return {[] {
+            small_model().save(scratch());
+            return Seeds{read_bytes(scratch())};
+          },
+          [](const std::string& bytes) {
+            static Model model = small_model();
+            model.load(file_of(bytes), {.partial = bytes.size() % 2 == 1});
+          }};
+}
+
+FuzzTarget checkpoint() {
+  const auto train = [](int epochs) {
+    Model model = small_model();
+    const Dataset data(tensor_of({3, 2}, {1, 2, 3, 5, 8, 0}), list_of({0, 1, 0}, DType::i32));
+    fit(model, data, cross_entropy(), Adam{},
+        {.epochs = epochs, .batch = 3, .progress = false, .checkpoint = {scratch()}});
+  };
+  return {[=] {
+            fs::remove(scratch());
+            train(1);
+            return Seeds{read_bytes(scratch())};
+          },
+          [=](const std::string& bytes) {
+            file_of(bytes);
+            train(2);
+          }};
+}
+
+FuzzTarget idx_file() {
+  return {[] {
+            const std::string shorts = idx(0x0b, {2, 3}, "twelve bytes");
+            return Seeds{shorts, gzipped(shorts), idx(0x08, {1, 2, 2}, "four"), idx(0x0e, {}, "a double")};
+          },
+          [](const std::string& bytes) { read_idx(file_of(bytes)); }};
+}
+
+FuzzTarget cifar10() {
+  return {[] { return Seeds{"\3" + std::string(3072, 'x')}; },
+          [](const std::string& bytes) {
+            for (const std::string name : {"data_batch_1", "data_batch_2", "data_batch_3", "data_batch_4",
+                                           "data_batch_5", "test_batch"})
+              write_bytes(scratch(name + ".bin"), bytes);
+            read_cifar10(scratch(""));
+          }};
+}
+
+const char* const good_table = "a,b,y\n1.5,p,0\n2,\"q, r\",1\nNA,p,1\n-4e3,p,0\n7,\"q, r\",1\n";
+
+FuzzTarget table() {
+  return {[] {
+            return Seeds{good_table,
+                         "\ufeffsep=;\r\nA title\r\nx;y\r\n1,5;1.000,5\r\n2;3,25\r\n;4\r\n3;1\r\n",
+                         "1\tyes\n2\tno\n5\t\xe9\n3\tno\n"};
+          },
+          [](const std::string& bytes) {
+            const Table read = read_table(file_of(bytes));
+            const std::string last =
+                read.columns.empty() ? std::to_string(read.rows[0].size()) : read.columns.back();
+            prepare_table(read, {.targets = {last}, .test_share = 0.3}).encoder.features(read);
+            write_table(scratch(), read);
+          }};
+}
+
+FuzzTarget table_encoder() {
+  return {[] {
+            Seeds seeds;
+            for (const char* target : {"a", "b"}) {
+              Model model = small_model();
+              const TableOptions options{.targets = {target}, .test_share = 0};
+              describe_table(model, prepare_table(read_table(file_of(good_table)), options).encoder);
+              seeds.push_back(model.metadata().at("lamina.table"));
+            }
+            return seeds;
+          },
+          [](const std::string& bytes) {
+            const TableEncoder encoder = read_table_encoder(weights_with("lamina.table", bytes));
+            const Model model(input(encoder.inputs()) | linear(encoder.outputs()), {.device = Device::cpu()});
+            const Table rows{{"a", "b", "y"}, {{"1", "p", "0"}}};
+            encoder.predict(model, rows);
+            encoder.dataset(rows);
+          }};
+}
+
+std::string jpeg_on_its_side() {
+  std::string jpeg;
+  const auto append = [](void* to, void* bytes, int size) {
+    static_cast<std::string*>(to)->append(static_cast<const char*>(bytes), size);
+  };
+  stbi_write_jpg_to_func(append, &jpeg, 3, 2, 3, "eighteen RGB bytes", 80);
+  const std::string exif("Exif\0\0MM\0*\0\0\0\b\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0", 32);
+  return jpeg.insert(2, "\xff\xe1" + high_first(exif.size() + 2, 2) + exif);
+}
+
+/// Mends a PNG's checksums, which would otherwise stop nearly every mutation at the door.
+std::string with_checksums(std::string png) {
+  for (std::size_t at = 8; png.starts_with("\x89PNG") && at + 12 <= png.size();) {
+    std::size_t length = 0;
+    for (const unsigned char byte : png.substr(at, 4)) length = length << 8 | byte;
+    if (at + 12 + length > png.size()) break;
+    png.replace(at, 12 + length, chunk(png.substr(at + 4, 4), png.substr(at + 8, length)));
+    at += 12 + length;
+  }
+  return png;
+}
+
+FuzzTarget image() {
+  return {[] {
+            return Seeds{jpeg_on_its_side(), png(2, 1, Colour::rgba, {1, 2, 3, 4, 5, 6, 7, 8}),
+                         png(1, 2, Colour::grey, {0, 65535}, "", 16),
+                         png(2, 1, Colour::palette, {0, 1}, chunk("PLTE", "redtan") + chunk("tRNS", "x"))};
+          },
+          [](const std::string& bytes) {
+            const bool odd = bytes.size() % 2 == 1;
+            decode_image(std::as_bytes(std::span<const char>(with_checksums(bytes))),
+                         {.channels = odd ? 1 : 3, .height = 5, .width = 4, .bicubic = odd});
+          }};
+}
+
+FuzzTarget image_description() {
+  return {[] {
+            Model model = small_model();
+            describe_images(model, {{"cat", "dog"}, {.height = 8, .width = 6, .crop = 0.875}});
+            return Seeds{model.metadata().at("lamina.images")};
+          },
+          [](const std::string& bytes) {
+            const ImageFormat format = read_image_description(weights_with("lamina.images", bytes)).format;
+            if (format.shape().size() < 10'000) prepare_image(Tensor::full({3, 7}, 9, DType::u8), format);
+          }};
+}
+
+}  // namespace
+
+const std::map<std::string, FuzzTarget>& fuzz_targets() {
+  static const std::map<std::string, FuzzTarget> targets{{"npy", npy()},
+                                                         {"weights", weights()},
+                                                         {"checkpoint", checkpoint()},
+                                                         {"idx", idx_file()},
+                                                         {"cifar10", cifar10()},
+                                                         {"table", table()},
+                                                         {"table_encoder", table_encoder()},
+                                                         {"image", image()},
+                                                         {"image_description", image_description()}};
+  return targets;
+}
+
+}  // namespace lamina::test

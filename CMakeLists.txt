@@ -45,6 +45,8 @@ find_library(LAMINA_EXIF_LIBRARY libexif.so REQUIRED)
 function(lamina_own_target target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-iquote${lamina_SOURCE_DIR}>"
+    # Clang 19 blames the caller of std::stable_sort for what libstdc++ 12 does inside it.
+    "$<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>"
     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${LAMINA_WERROR}>>:-Werror>")
 endfunction()
 

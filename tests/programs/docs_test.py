@@ -59,7 +59,7 @@ class DocsTest(ProgramTest):
         link = [library, f"-Wl,-rpath,{library.parent}", "-o", self.folder / "tutorial"]
         self.output_of(run(os.environ["CXX"], "-std=c++20", f"-I{ROOT}/include", source, *link))
         printed = self.output_of(run(self.folder / "tutorial", cwd=self.folder, env=NO_GPU))
-        self.assertEqual(printed.splitlines()[-4:], ["accuracy 1.00", "class 0", "gradients agree", "accuracy 1.00"])
+        self.assertTrue(printed.endswith("accuracy 1.00\nclass 0\ngradients agree\naccuracy 1.00\n"), printed)
 
     def test_cpp_blocks_compile(self):
         self.assert_compiles("cpp", "blocks.cpp", os.environ["CXX"], "-fsyntax-only")

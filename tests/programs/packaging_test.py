@@ -22,7 +22,8 @@ class ConsumerTest(ProgramTest):
     def configure(self, route, place, *options):
         (self.build / "CMakeCache.txt").unlink(missing_ok=True)
         command = ["cmake", "-S", self.folder / "consumer", "-B", self.build, "-G", "Ninja"]
-        return run(*command, f"-DROUTE={route}", f"-DFROM={place}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options)
+        command += [f"-DROUTE={route}", f"-DFROM={place}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+        return run(*command, *options)
 
     def assert_trains(self, route, place, *options):
         self.output_of(self.configure(route, place, *options))
@@ -50,7 +51,8 @@ class Installed(ConsumerTest):
         prefix = (self.folder / "first").rename(self.folder / "second")
         distributed = any(prefix.rglob("liblamina_distributed.*"))
         self.assert_trains("installed", prefix, *(["-DCOMPONENTS=distributed"] if distributed else []))
-        self.assertIn("without the component", self.configure("installed", prefix, "-DCOMPONENTS=wings").stderr)
+        refused = self.configure("installed", prefix, "-DCOMPONENTS=wings")
+        self.assertIn("without the component", refused.stderr)
 
     def test_the_tarball(self):
         shutil.unpack_archive(self.package("TGZ", "*.tar.gz"), self.folder / "opt")

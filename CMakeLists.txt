@@ -16,6 +16,7 @@ endif()
 
 find_package(CUDAToolkit 13.0 QUIET)
 option(LAMINA_CUDA "Build the GPU backend" ${CUDAToolkit_FOUND})
+set(has_mpi OFF)
 # MPI's results go into the cache, where a parent project would meet them.
 if(PROJECT_IS_TOP_LEVEL)
   set(MPI_CXX_SKIP_MPICXX ON)

@@ -111,8 +111,8 @@ TableEncoder::TableEncoder(TableEncoding encoding)
     : encoding_(std::make_shared<TableEncoding>(std::move(encoding))) {}
 
 TableTask TableEncoder::task() const { return encoding_->task; }
-int TableEncoder::inputs() const { return static_cast<int>(total_width(encoding_->features)); }
-int TableEncoder::outputs() const { return static_cast<int>(total_width(encoding_->targets)); }
+int TableEncoder::input_size() const { return static_cast<int>(total_width(encoding_->features)); }
+int TableEncoder::output_size() const { return static_cast<int>(total_width(encoding_->targets)); }
 const std::vector<std::string>& TableEncoder::classes() const { return encoding_->targets[0].categories; }
 
 std::vector<std::string> TableEncoder::targets() const {
@@ -134,7 +134,8 @@ Dataset TableEncoder::dataset(const Table& table) const {
 Tensor TableEncoder::in_units(const Tensor& standardised) const {
   if (task() != TableTask::regression) fail("only a regression's targets have units");
   const Shape& shape = standardised.shape();
-  if (shape.rank() != 2 || shape[1] != outputs()) fail("in_units needs [n, {}], not {}", outputs(), shape);
+  if (shape.rank() != 2 || shape[1] != output_size())
+    fail("in_units needs [n, {}], not {}", output_size(), shape);
   std::vector<double> values = standardised.to_vector<double>();
   for (std::size_t index = 0; index < values.size(); ++index) {
     const ColumnEncoding& target = encoding_->targets[index % shape[1]];
@@ -146,7 +147,7 @@ Tensor TableEncoder::in_units(const Tensor& standardised) const {
 Table TableEncoder::predict(const Model& model, Table table) const {
   constexpr std::int64_t batch = 1024;
   const Tensor all = features(table);
-  const std::int64_t rows = all.shape()[0], width = outputs();
+  const std::int64_t rows = all.shape()[0], width = output_size();
   table.columns = std::vector(TableColumns(table).names());
   for (const std::string& target : targets()) {
     table.columns.push_back("predicted " + target);

@@ -37,7 +37,7 @@ Table read(const Job& job, const std::string& file) {
 
 Model build(const Job& job, const TableEncoder& encoder) {
   const auto hidden = linear(64) | relu() | dropout(0.1);
-  Model model(input(encoder.inputs()) | repeat(2, hidden) | linear(encoder.outputs()),
+  Model model(input(encoder.input_size()) | repeat(2, hidden) | linear(encoder.output_size()),
               support::start_device(job).get());
   describe_table(model, encoder);
   return model;
@@ -64,7 +64,7 @@ std::string errors(const TableData& data, const Tensor& outputs, std::size_t tar
   const auto predicted = data.encoder.in_units(outputs).to_vector<double>();
   const auto actual = data.encoder.in_units(data.test.fields()[1]).to_vector<double>();
   double absolute = 0, squared = 0;
-  for (std::size_t at = target; at < actual.size(); at += data.encoder.outputs()) {
+  for (std::size_t at = target; at < actual.size(); at += data.encoder.output_size()) {
     absolute += std::abs(predicted[at] - actual[at]) / data.test.size();
     squared += std::pow(predicted[at] - actual[at], 2) / data.test.size();
   }
@@ -89,7 +89,7 @@ Model train(const Job& job, const Table& table, const TableData& data) {
   const TableTask task = data.encoder.task();
   const bool classifies = task == TableTask::classification, regresses = task == TableTask::regression;
   fmt::print("data: {} training and {} held-out rows, {} skipped; {} inputs\n", data.train.size(),
-             data.test.size(), data.skipped, data.encoder.inputs());
+             data.test.size(), data.skipped, data.encoder.input_size());
   fmt::print("task: {} of {}\n",
              classifies  ? "classification"
              : regresses ? "regression"

@@ -88,7 +88,9 @@ Value take(Value x, int axis, Value indices) {
 }
 
 void check_indices(Value indices, std::int64_t limit, const std::string& what) {
-  if (is_real(indices.dtype())) fail("each {} must be an integer, not {}", what, indices.dtype());
+  if (is_real(indices.dtype()))
+    fail("each {} must be an integer, not {} (a model takes integers through input<int>)", what,
+         indices.dtype());
   constexpr std::int64_t half = std::int64_t{1} << 31;
   const Value index = reshape(cast(indices, DType::i64), {-1});
   const Value report = minimum(maximum(index, -half), half - 1) + ((fault_code(what, limit) << 32) + half);

@@ -97,6 +97,8 @@ Value mean(Value x) { return mean(x, detail::all_axes(x)); }
 
 Value amax(Value x, const Axes& axes, bool keep) { return detail::extreme(Fn::maximum, x, axes, keep); }
 Value amin(Value x, const Axes& axes, bool keep) { return detail::extreme(Fn::minimum, x, axes, keep); }
+Value amax(Value x) { return amax(x, detail::all_axes(x)); }
+Value amin(Value x) { return amin(x, detail::all_axes(x)); }
 
 Value argmax(Value x, int axis, bool keep) {
   return detail::drop_unless(
@@ -114,6 +116,7 @@ Value var(Value x, const Axes& axes, bool keep) {
   const Value total = sum(square(wide - mean(wide, axes, true)), axes, keep);
   return cast(total / (x.shape().size() / total.shape().size() - 1), real.dtype());
 }
+Value var(Value x) { return var(x, detail::all_axes(x)); }
 
 Value logsumexp(Value x, const Axes& axes, bool keep) {
   const Value wide = detail::widened(detail::as_real(x));

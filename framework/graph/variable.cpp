@@ -8,6 +8,7 @@ namespace lamina {
 using detail::VariableState;
 
 VariableState& VariableState::of(const Variable& variable) {
+  if (detail::Trace::active()) variable.lifetime_.check("Variable or Random");
   if (!variable.state_) fail("this Variable has been moved from");
   return *variable.state_;
 }
@@ -32,7 +33,11 @@ Variable::Variable(const Tensor& initial)
 Tensor Variable::tensor() const { return VariableState::of(*this).tensor; }
 Shape Variable::shape() const { return tensor().shape(); }
 DType Variable::dtype() const { return tensor().dtype(); }
-void Variable::set(const Tensor& contents) const { tensor().copy_from(contents); }
+void Variable::set(const Tensor& contents) const {
+  if (detail::Trace::active())
+    detail::fail("set: a step's function runs only while it is traced; use assign");
+  tensor().copy_from(contents);
+}
 void Variable::set(double number) const { set(Tensor::full(shape(), number, dtype())); }
 void Variable::assign(Value value) const { detail::Trace::current().assign(*this, value); }
 

@@ -121,14 +121,14 @@ Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_
                             detail::divide_up(resolve(end) - resolve(begin), step));
 }
 
-Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double fill) {
+Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double value) {
   const auto absurd = [](std::int64_t amount) {
     return amount > Shape::max_size || amount < -Shape::max_size;
   };
   if (absurd(before) || absurd(after)) fail("pad: {} and {} are too large", before, after);
   const std::int64_t count = x.shape()[axis] + before + after;
   if (count < 1) fail("pad: {} and {} leave nothing of axis {} of {}", before, after, axis, x.shape());
-  return detail::single_tap(x, {.axis = x.shape().position(axis), .before = before, .fill = fill}, count);
+  return detail::single_tap(x, {.axis = x.shape().position(axis), .before = before, .fill = value}, count);
 }
 
 Value cat(const std::vector<Value>& parts, int axis) {
@@ -167,5 +167,10 @@ Value select(Value x, int axis, std::int64_t index) {
 }
 
 Value unsqueeze(Value x, int axis) { return reshape(x, x.shape().inserted(axis, 1)); }
+
+Value squeeze(Value x, int axis) {
+  if (x.shape()[axis] != 1) fail("squeeze: axis {} of {} doesn't have size 1", axis, x.shape());
+  return reshape(x, x.shape().erased(axis));
+}
 
 }  // namespace lamina

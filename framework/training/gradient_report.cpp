@@ -26,12 +26,15 @@ std::string coverage_of(const GradientEntry& entry) {
 
 bool GradientReport::passed() const { return std::ranges::all_of(entries, &GradientEntry::passed); }
 
-std::ostream& operator<<(std::ostream& out, const GradientReport& report) {
+std::string to_string(const GradientReport& report) {
+  std::string lines;
   for (const GradientEntry& entry : report.entries) {
-    out << fmt::format("{:<6} {}[{}]: {}{}\n", entry.passed ? "ok" : "FAILED", entry.name,
-                       fmt::join(entry.index, ", "), values_of(entry), coverage_of(entry));
+    lines += fmt::format("{:<6} {}[{}]: {}{}\n", entry.passed ? "ok" : "FAILED", entry.name,
+                         fmt::join(entry.index, ", "), values_of(entry), coverage_of(entry));
   }
-  return out;
+  return lines;
 }
+
+std::ostream& operator<<(std::ostream& out, const GradientReport& report) { return out << to_string(report); }
 
 }  // namespace lamina

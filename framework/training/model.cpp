@@ -121,9 +121,18 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
   const PrecisionScope scoped(precision);
   ModelPass pass{root, device, precision, seed, random_key, mode, building};
   Scope scope(root, pass);
-  std::vector<Value> outputs = forward(scope, converted);
-  for (Value& output : outputs) output = widened(output);
-  return outputs;
+  try {
+    std::vector<Value> outputs = forward(scope, converted);
+    for (Value& output : outputs) output = widened(output);
+    return outputs;
+  } catch (const Error& error) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (values[i].shape().erased(0) == inputs[i].shape) continue;
+      fail("the model was built for a batch axis and then {}, but got {}: {}", inputs[i].shape,
+           values[i].shape(), error.what());
+    }
+    throw;
+  }
 }
 
 std::uint64_t ModelState::draw_seed() const {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "framework/graph/gradient.hpp"
 #include "framework/training/check_range.hpp"
 #include "framework/training/optimizer_state.hpp"
 
@@ -134,7 +135,15 @@ Optimizer::Optimizer(const UpdateRule& rule, const std::vector<Variable>& parame
                      const OptimizerOptions& options)
     : Optimizer(rule, detail::by_position(parameters), options) {}
 
-void Optimizer::minimize(Value loss) { self().minimize(loss); }
+void Optimizer::minimize(Value loss) {
+  const auto& trained = self().trained_;
+  // Freezing is a way to pause an optimizer, and no mistake.
+  const bool paused =
+      std::ranges::any_of(trained, [](const auto& own) { return detail::is_frozen(own.weight); });
+  if (self().minimize(loss).empty() && !trained.empty() && !paused)
+    fail("minimize: the loss has no gradient for any of this optimizer's parameters");
+}
+
 void Optimizer::with_average(const std::function<void()>& action) const { self().with_average(action); }
 std::vector<NamedVariable> Optimizer::state() const { return self().listed_; }
 Variable Optimizer::rate() const { return self().groups_.back().rate; }

@@ -105,7 +105,8 @@ std::vector<NamedVariable> Tally::state() const {
 void Tally::Mean::add(Value part, std::optional<Value> part_weight) const {
   total.assign(total + part);
   if (part_weight) weight.assign(weight + cast(*part_weight, DType::f64));
-  divisor.set(part_weight ? by_weight : by_samples);
+  divisor.tensor().copy_from(
+      Tensor::full({}, part_weight ? by_weight : by_samples));  // once, as it is traced
 }
 
 double Tally::Mean::over(std::int64_t samples) const {

@@ -262,7 +262,7 @@ TEST(PrepareTable, ChoosesTheTask) {
   EXPECT_TRUE(near(vectors.encoder.in_units(vectors.train.fields()[1]),
                    tensor_of({3, 2}, {0.5, 10, 1, 9, 2, 9}), 1e-6));
   EXPECT_EQ(prepare(table, {.targets = {"r"}}).encoder.task(), TableTask::regression);
-  EXPECT_EQ(prepare(table, {.targets = {"n"}, .task = TableTask::regression}).encoder.outputs(), 1);
+  EXPECT_EQ(prepare(table, {.targets = {"n"}, .task = TableTask::regression}).encoder.output_size(), 1);
   EXPECT_TRUE(throws([&] { prepare(table, {.targets = {"n"}, .task = TableTask::multi_label}); },
                      {"line 2", "label"}));
   EXPECT_TRUE(refused("x,y\n1,a\n2,a\n", {"same in every row"}));
@@ -277,10 +277,10 @@ TEST(PrepareTable, MakesNoCategoriesByAccident) {
   EXPECT_TRUE(refused(column_of(4, [](int row) { return fmt::format("${}", row); }), {"line 2", "'$0'"}));
   const std::string names = column_of(60, [](int row) { return fmt::format("name {}", row); });
   EXPECT_TRUE(refused(names, {"line 32, column 1 ('x')", "names"}));
-  EXPECT_EQ(prepare(read(names), {.categorical = {"x"}}).encoder.inputs(), 60);
+  EXPECT_EQ(prepare(read(names), {.categorical = {"x"}}).encoder.input_size(), 60);
   const std::string count = column_of(30, [](int row) { return std::to_string(row); });
   EXPECT_TRUE(refused(count, {"column 1", "count of the rows"}));
-  EXPECT_EQ(prepare(read(count), {.numeric = {"x"}}).encoder.inputs(), 1);
+  EXPECT_EQ(prepare(read(count), {.numeric = {"x"}}).encoder.input_size(), 1);
 }
 
 TEST(PrepareTable, ForgivesCaseAndSpacesUnlessAmbiguous) {
@@ -343,9 +343,9 @@ DEVICE_TEST(TableEncoder, PredictsFromASavedModel) {
   // The outputs are x standardised, and then its negative.
   const auto predicted = [&](const TableOptions& options) {
     const TableEncoder fitted = prepare(table, options).encoder;
-    const auto network = input(1) | linear(fitted.outputs(), {.bias = false});
+    const auto network = input(1) | linear(fitted.output_size(), {.bias = false});
     Model trained(network, {.device = device});
-    trained.parameter("0.weight").set(tensor_of({2, 1}, {1, -1}, DType::f32).rows(0, fitted.outputs()));
+    trained.parameter("0.weight").set(tensor_of({2, 1}, {1, -1}, DType::f32).rows(0, fitted.output_size()));
     describe_table(trained, fitted);
     trained.save(folder / "model.safetensors");
 

@@ -2,6 +2,7 @@
 
 #include <climits>
 #include <memory>
+#include <variant>
 
 #include "tests/support.hpp"
 
@@ -68,6 +69,47 @@ DEVICE_TEST(Misuse, WhatAStepCapturedIsDestroyed) {
   // A compiled step has its own hold on the variables.
   EXPECT_LT(compiled().item(), first);
 }
+
+TEST(Misuse, ACapturedVariableOrRandomIsDestroyed) {
+  auto scale = std::make_unique<Variable>(2.0);
+  auto random = std::make_unique<Random>(1);
+  Step scaled([&scale = *scale](Value x) { return x * scale; });
+  Step drawn([&random = *random] { return random.uniform({1}); });
+  EXPECT_EQ(scaled(list_of({3})).item(), 6);
+  scale.reset();
+  random.reset();
+  EXPECT_TRUE(throws([&] { scaled(list_of({3, 4})); }, {"Variable or Random has been destroyed"}));
+  EXPECT_TRUE(throws([&] { drawn(); }, {"Variable or Random has been destroyed"}));
+}
+
+TEST(Misuse, AnotherKindOfObjectTakesADestroyedOnesPlace) {
+  std::variant<Model, Optimizer> place(Model(network, {.device = Device::cpu()}));
+  Step step([&model = std::get<Model>(place)](Value x) { return model(x); });
+  place.emplace<Optimizer>(Sgd{}, std::vector{Variable(1.0)});
+  EXPECT_TRUE(throws([&] { step(Tensor::full({1, 3}, 1)); }, {"Model has been destroyed"}));
+}
+
+TEST(Misuse, AStepThatWouldSilentlyDoNothing) {
+  const Model model(network, {.device = Device::cpu()});
+  Model other(network, {.device = Device::cpu()});
+  Optimizer sgd(Sgd{}, other);
+  Step step([&](Value x) { sgd.minimize(sum(model(x))); });
+  EXPECT_TRUE(throws([&] { step(Tensor::full({1, 3}, 1)); }, {"minimize", "no gradient"}));
+  other.freeze();
+  EXPECT_NO_THROW(step(Tensor::full({1, 3}, 1)));
+
+  const Variable count(0.0);
+  EXPECT_TRUE(throws([&] { Step([&] { count.set(1); })(); }, {"use assign"}));
+  EXPECT_EQ(count.item(), 0);
+}
+
+TEST(Misuse, AForgottenBatchAxisOrAWrongWidth) {
+  const Model model(network, {.device = Device::cpu()});
+  EXPECT_TRUE(throws([&] { model.predict(Tensor::full({3}, 1)); }, {"batch axis and then [3], but got [3]"}));
+  EXPECT_TRUE(throws([&] { model.predict(Tensor::full({2, 5}, 1)); }, {"but got [2, 5]", "layer 0"}));
+}
+
+static_assert(!std::is_convertible_v<bool, Axes>, "sum(x, true) must not take `true` for an axis");
 
 TEST(Misuse, AStepSurvivesAMoveUntilTheHeirIsGone) {
   Model model(network, {.device = Device::cpu()});

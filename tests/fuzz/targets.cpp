@@ -125,7 +125,8 @@ FuzzTarget table_encoder() {
           },
           [](const std::string& bytes) {
             const TableEncoder encoder = read_table_encoder(weights_with("lamina.table", bytes));
-            const Model model(input(encoder.inputs()) | linear(encoder.outputs()), {.device = Device::cpu()});
+            const Model model(input(encoder.input_size()) | linear(encoder.output_size()),
+                              {.device = Device::cpu()});
             const Table rows{{"a", "b", "y"}, {{"1", "p", "0"}}};
             encoder.predict(model, rows);
             encoder.dataset(rows);

@@ -80,5 +80,19 @@ DEVICE_TEST(ShapeOps, MakeValuesFromNothing) {
   EXPECT_EQ(results[2].dtype(), DType::f32);
 }
 
+DEVICE_TEST(Shapes, SqueezeAndShorthands) {
+  const Tensor column({3, 1}, {1.0, 2.0, 6.0});
+  const auto function = [](Value x) {
+    Value y = squeeze(x, -1);
+    y += 3;
+    y *= 4;
+    y -= 2;
+    y /= 2;
+    return cat({y, stack({amax(x), amin(x), var(x)}, 0)}, 0);
+  };
+  EXPECT_TRUE(same(run_once(device, function, column), list_of({7, 9, 17, 6, 1, 7})));
+  EXPECT_TRUE(throws([&] { run_once(device, [](Value x) { return squeeze(x, 0); }, column); }, {"[3, 1]"}));
+}
+
 }  // namespace
 }  // namespace lamina::test::shapes_test

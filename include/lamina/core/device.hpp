@@ -15,7 +15,7 @@ struct MemoryUsage {
   std::size_t peak = 0;
   /// What the pool has taken from the device, in use or not.
   std::size_t held = 0;
-  /// What the device has left for all processes.
+  /// What the device has left.
   std::size_t free = 0;
 };
 

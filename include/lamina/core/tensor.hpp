@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -25,6 +26,9 @@ class Tensor {
   template <Element T>
     requires(!std::same_as<T, bool>)
   Tensor(const Shape& shape, const std::vector<T>& values)
+      : Tensor(shape, Buffer<T>(Device::cpu(), std::span<const T>(values))) {}
+  template <Element T>
+  Tensor(const Shape& shape, std::initializer_list<T> values)
       : Tensor(shape, Buffer<T>(Device::cpu(), std::span<const T>(values))) {}
 
   /// A tensor whose values are unspecified.

@@ -118,6 +118,7 @@ class ValueBuffer {
   {
     for (Entry& entry : entries_.host()) assign(entry, value);
   }
+  /// What `thread` left, if anything.
   std::optional<T> get(std::size_t thread)
     requires host_reads
   {
@@ -136,6 +137,7 @@ class ValueBuffer {
     return found;
   }
 
+  /// As for an `ExchangeBuffer`.
   Lent lend() { return Lent(entries_); }
   Lent lend(const Stream& stream) { return Lent(entries_, stream); }
 

@@ -35,8 +35,8 @@ class TableEncoder {
 
   TableTask task() const;
   /// The sizes of the model's input and output.
-  int inputs() const;
-  int outputs() const;
+  int input_size() const;
+  int output_size() const;
   /// The names of the target columns.
   std::vector<std::string> targets() const;
   /// The names of the classes by number, if the task is classification.

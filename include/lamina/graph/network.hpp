@@ -141,7 +141,7 @@ struct detail::Chain {
 /// An input and the layers that follow it: all that a `Model` needs.
 template <class Layers>
 struct Network {
-  using IsNetwork = void;
+  using IsNetwork = void;  // not for users
   Input input;
   Layers layers;
   /// Not for users: the output shape so far, tracked in constant expressions so that each layer is checked

@@ -3,6 +3,7 @@
 // The operations on `Value`s. Names, broadcasting and gradients are PyTorch's. Axes count the batch,
 // and count from the end when negative.
 
+#include <concepts>
 #include <initializer_list>
 #include <vector>
 
@@ -14,6 +15,8 @@ namespace lamina {
 /// One axis or several: `1` or `{0, 2, 3}`.
 struct Axes {
   Axes(int axis) : list{axis} {}
+  template <std::same_as<bool> Keep>
+  Axes(Keep) = delete;
   Axes(std::initializer_list<int> axes) : list(axes) {}
   Axes(std::vector<int> axes) : list(std::move(axes)) {}
 
@@ -27,6 +30,11 @@ Value operator*(Value a, Value b);
 /// True division: integers give a real result.
 Value operator/(Value a, Value b);
 Value operator-(Value x);
+/// These give `a` a new value, and change nothing that was computed from the old one.
+inline Value& operator+=(Value& a, Value b) { return a = a + b; }
+inline Value& operator-=(Value& a, Value b) { return a = a - b; }
+inline Value& operator*=(Value& a, Value b) { return a = a * b; }
+inline Value& operator/=(Value& a, Value b) { return a = a / b; }
 Value operator<(Value a, Value b);
 Value operator<=(Value a, Value b);
 Value operator>(Value a, Value b);
@@ -74,12 +82,15 @@ Value sum(Value x, const Axes& axes, bool keep = false);
 Value mean(Value x);
 Value mean(Value x, const Axes& axes, bool keep = false);
 /// Tied elements share the gradient.
+Value amax(Value x);
 Value amax(Value x, const Axes& axes, bool keep = false);
+Value amin(Value x);
 Value amin(Value x, const Axes& axes, bool keep = false);
 /// The position of the first largest element.
 Value argmax(Value x, int axis, bool keep = false);
 Value argmin(Value x, int axis, bool keep = false);
 /// The sample variance, which divides by one less than the count.
+Value var(Value x);
 Value var(Value x, const Axes& axes, bool keep = false);
 Value logsumexp(Value x, const Axes& axes, bool keep = false);
 Value log_softmax(Value x, int axis);
@@ -100,8 +111,8 @@ Value transpose(Value x, int axis_a, int axis_b);
 Value broadcast_to(Value x, const Shape& shape);
 /// Every `step`-th entry of `axis` from `begin` up to, not including, `end`.
 Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1);
-/// Adds entries of `fill` at both ends of `axis`. A negative amount crops.
-Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double fill = 0);
+/// Adds entries of `value` at both ends of `axis`. A negative amount crops.
+Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double value = 0);
 /// Joins parts along an `axis` that they have.
 Value cat(const std::vector<Value>& parts, int axis);
 /// Joins parts of one shape along a new `axis`.
@@ -110,6 +121,8 @@ Value stack(const std::vector<Value>& parts, int axis);
 Value select(Value x, int axis, std::int64_t index);
 /// `x` with a new `axis` of size 1.
 Value unsqueeze(Value x, int axis);
+/// `x` without `axis`, which must have size 1.
+Value squeeze(Value x, int axis);
 
 // Indexing. An index out of range is an error, and the step then changes no variable.
 /// The entries of `axis` that the one-axis `indices` name.

@@ -19,7 +19,7 @@ class Random {
   Value uniform(const Shape& shape) const;
   /// Floats with mean 0 and deviation 1.
   Value normal(const Shape& shape) const;
-  /// From `low` up to, not including, `high`.
+  /// 64-bit integers from `low` up to, not including, `high`.
   Value integers(const Shape& shape, std::int64_t low, std::int64_t high) const;
   /// Positions along the last axis of `logits`, each as likely as its softmax.
   Value categorical(Value logits) const;

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include <lamina/core/lifetime.hpp>
 #include <lamina/core/tensor.hpp>
 #include <lamina/graph/value.hpp>
 
@@ -23,7 +24,7 @@ class Variable {
   Shape shape() const;
   DType dtype() const;
 
-  /// On the host, between steps: overwrites the contents, converting the type.
+  /// On the host, between steps: overwrites the contents, converting the type. Throws inside a step.
   void set(const Tensor& contents) const;
   void set(double number) const;
   /// Inside a step: later reads see `value`, and so does the next step.
@@ -42,13 +43,15 @@ class Variable {
   }
   double item() const { return tensor().item(); }
 
-  friend bool operator==(const Variable&, const Variable&) = default;
+  /// Whether they name the same variable.
+  friend bool operator==(const Variable& a, const Variable& b) { return a.state_ == b.state_; }
 
  private:
   friend struct detail::VariableState;
   explicit Variable(std::shared_ptr<detail::VariableState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<detail::VariableState> state_;
+  detail::Lifetime<Variable> lifetime_;
 };
 
 }  // namespace lamina

@@ -22,6 +22,7 @@ class PerAxis {
   PerAxis(T fraction) = delete;
 
   constexpr int operator[](int axis) const { return values_.at(axis); }
+  /// Whether it is one number, or has just so many.
   constexpr bool fits(int axes) const { return count_ == 0 || count_ == axes; }
 
  private:
@@ -97,7 +98,8 @@ constexpr void check_window(const char* layer, const Shape& in, const Shape& ker
           "an option has another number of axes than the input and the kernel", in, kernel);
   for (int axis = 0; axis < axes; ++axis) {
     require(kernel[axis] > 0 && options.stride[axis] > 0 && options.dilation[axis] > 0, layer,
-            "kernel, stride and dilation must be positive", in, kernel);
+            "kernel, stride and dilation must be positive", in,
+            {kernel[axis], options.stride[axis], options.dilation[axis]});
     require(options.padding[axis] >= 0, layer, "padding can't be negative", in, kernel);
     require(!options.padding.same() || options.stride[axis] == 1, layer, "same padding needs a stride of 1",
             in, kernel);

@@ -9,16 +9,23 @@
 namespace lamina {
 namespace detail {
 struct Softmax;
-}
+struct ActivationFunction {
+  Value (*function)(Value x, double setting);
+  double setting = 0;
+};
+}  // namespace detail
 
 /// A function of each element, as a layer. All but the softmaxes have this type, so one can be chosen at run
 /// time.
-struct Activation {
-  Value (*function)(Value x, double setting);
-  double setting = 0;
+class Activation {
+ public:
+  constexpr Activation(detail::ActivationFunction computed) : computed_(computed) {}
 
   static constexpr Shape output(Shape in) { return in; }
-  Value operator()(Scope& /*self*/, Value x) const { return function(x, setting); }
+  Value operator()(Scope& /*self*/, Value x) const { return computed_.function(x, computed_.setting); }
+
+ private:
+  detail::ActivationFunction computed_;
 };
 
 namespace detail {
@@ -28,17 +35,19 @@ Value without_setting(Value x, double /*setting*/) {
 }
 }  // namespace detail
 
-constexpr Activation relu() { return {detail::without_setting<relu>}; }
-constexpr Activation sigmoid() { return {detail::without_setting<sigmoid>}; }
-constexpr Activation tanh() { return {detail::without_setting<tanh>}; }
-constexpr Activation silu() { return {detail::without_setting<silu>}; }
-constexpr Activation leaky_relu(double slope = 0.01) { return {leaky_relu, slope}; }
-constexpr Activation clipped_relu(double ceiling = 6) { return {clipped_relu, ceiling}; }
-constexpr Activation elu(double alpha = 1) { return {elu, alpha}; }
-constexpr Activation softplus(double beta = 1) { return {softplus, beta}; }
+constexpr Activation relu() { return detail::ActivationFunction{detail::without_setting<relu>}; }
+constexpr Activation sigmoid() { return detail::ActivationFunction{detail::without_setting<sigmoid>}; }
+constexpr Activation tanh() { return detail::ActivationFunction{detail::without_setting<tanh>}; }
+constexpr Activation silu() { return detail::ActivationFunction{detail::without_setting<silu>}; }
+constexpr Activation leaky_relu(double slope = 0.01) { return detail::ActivationFunction{leaky_relu, slope}; }
+constexpr Activation clipped_relu(double ceiling = 6) {
+  return detail::ActivationFunction{clipped_relu, ceiling};
+}
+constexpr Activation elu(double alpha = 1) { return detail::ActivationFunction{elu, alpha}; }
+constexpr Activation softplus(double beta = 1) { return detail::ActivationFunction{softplus, beta}; }
 constexpr Activation gelu(const GeluOptions& options = {}) {
-  return {[](Value x, double approximate) { return gelu(x, {approximate != 0}); },
-          options.approximate ? 1.0 : 0.0};
+  return detail::ActivationFunction{[](Value x, double approximate) { return gelu(x, {approximate != 0}); },
+                                    options.approximate ? 1.0 : 0.0};
 }
 
 struct detail::Softmax {

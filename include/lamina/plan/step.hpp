@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include <lamina/core/owner.hpp>
+#include <lamina/core/lifetime.hpp>
 #include <lamina/core/tensor.hpp>
 #include <lamina/graph/invoke.hpp>
 #include <lamina/plan/profile.hpp>
@@ -42,6 +42,7 @@ struct StepOptions {
 class Results {
  public:
   std::size_t size() const { return tensors_.size(); }
+  /// Throws if there is no such result.
   Tensor operator[](std::size_t index) const;
   auto begin() const { return tensors_.begin(); }
   auto end() const { return tensors_.end(); }

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include <lamina/core/owner.hpp>
+#include <lamina/core/lifetime.hpp>
 #include <lamina/core/tensor.hpp>
 #include <lamina/graph/value.hpp>
 
@@ -16,7 +16,6 @@ namespace detail {
 class Samples;
 }
 struct NamedVariable;
-/// A data set in two parts: `auto [train, test] = ...`.
 struct TrainAndTest;
 
 /// Samples that are made or read on demand.
@@ -66,6 +65,7 @@ class Dataset {
   std::shared_ptr<const detail::Samples> samples_;
 };
 
+/// A data set in two parts: `auto [train, test] = ...`.
 struct TrainAndTest {
   Dataset train;
   Dataset test;

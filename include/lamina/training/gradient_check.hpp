@@ -65,6 +65,7 @@ struct GradientReport {
 };
 
 /// A line for each entry.
+std::string to_string(const GradientReport& report);
 std::ostream& operator<<(std::ostream& out, const GradientReport& report);
 
 namespace detail {

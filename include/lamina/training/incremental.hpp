@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <lamina/core/owner.hpp>
+#include <lamina/core/lifetime.hpp>
 #include <lamina/plan/step.hpp>
 #include <lamina/training/model.hpp>
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lamina/core/owner.hpp>
+#include <lamina/core/lifetime.hpp>
 #include <lamina/graph/network.hpp>
 
 namespace lamina {
@@ -143,6 +143,7 @@ class Model {
 
   static void take(Value value, std::vector<Value>& values, Mode& /*mode*/) { values.push_back(value); }
   static void take(Mode given, std::vector<Value>& /*values*/, Mode& mode) { mode = given; }
+  static void take(const Tensor&, std::vector<Value>&, Mode&) = delete;  // for a Tensor, call predict
   static void check_one_output(std::size_t count);
   template <class T>
   static T only(const std::vector<T>& outputs) {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <lamina/core/owner.hpp>
+#include <lamina/core/lifetime.hpp>
 #include <lamina/training/model.hpp>
 #include <lamina/training/update_rules.hpp>
 

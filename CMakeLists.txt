@@ -83,6 +83,8 @@ target_link_libraries(lamina PRIVATE fmt::fmt Threads::Threads ZLIB::ZLIB
   "$<INSTALL_INTERFACE:-l:libcsv.so;-l:libexif.so>")
 # GCC 12 merges functions that differ only in what it has proved about their arguments, and so cuts loops short.
 target_compile_options(lamina PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
+# Otherwise an unoptimised program's copies of our inline functions would stand in for the library's.
+target_link_options(lamina PRIVATE LINKER:-Bsymbolic-functions)
 # Renaming the namespace keeps our Eigen apart from a user's, which may be built with other flags.
 target_compile_definitions(lamina PRIVATE Eigen=lamina_eigen EIGEN_DONT_PARALLELIZE)
 

@@ -11,6 +11,7 @@
 #include "cuda/compiler.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/implicit.hpp"
+#include "cuda/initcheck.hpp"
 #include "cuda/job.hpp"
 #include "cuda/target.hpp"
 
@@ -106,7 +107,7 @@ class GraphExecutable final : public Executable {
 
   /// Records launch `at` behind `needs`, and gives what its successors must wait for.
   std::vector<End> enqueue(Capture& capture, std::size_t at, std::vector<End> needs) const {
-    const bool early = jobs_[at].starts_early && gpu_.hardware().architecture >= 90;
+    const bool early = jobs_[at].starts_early && gpu_.hardware().architecture >= 90 && !under_initcheck();
     // Off the critical path, starting early only takes room from the kernels that are on it.
     for (End& need : needs) need.early = need.early && early && critical_[at];
     jobs_[at].enqueue({modules_[at], addresses_, Stream::borrow(gpu_.device(), capture.after(needs))});
@@ -128,6 +129,7 @@ class GraphExecutable final : public Executable {
           needs.insert(needs.end(), ends[before].begin(), ends[before].end());
           awaited[before] = true;
         }
+        if (under_initcheck() && at > 0) needs = ends.back();
         ends.push_back(enqueue(capture, at, std::move(needs)));
         if (critical_[at] && jobs_[at].starts_early) urgent.push_back(ends.back().front().from);
       }

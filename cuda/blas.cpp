@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "cuda/gpu.hpp"
+#include "cuda/initcheck.hpp"
 #include "cuda/shared_library.hpp"
 #include "framework/core/fail.hpp"
 
@@ -74,6 +75,16 @@ class Cublas {
   std::map<int, cublasHandle_t> handles_;
 };
 
+void clear_outputs(const Gemm& gemm, std::byte* workspace, cudaStream_t stream) {
+  check(cudaMemsetAsync(workspace, 0, blas_workspace_bytes, stream), "clearing memory");
+  const std::size_t size = size_of(gemm.c.dtype);
+  for (std::int64_t i = 0; i < gemm.batch && !gemm.accumulate; ++i) {
+    check(cudaMemset2DAsync(gemm.c.data + i * gemm.c.batch_stride * size, gemm.c.pitch * size, 0,
+                            gemm.columns * size, gemm.rows, stream),
+          "clearing memory");
+  }
+}
+
 }  // namespace
 
 void prepare_blas() {
@@ -83,6 +94,7 @@ void prepare_blas() {
 
 void gemm(const Gemm& gemm, Precision precision, std::byte* workspace, cudaStream_t stream) {
   const std::scoped_lock lock(Cublas::get().mutex);
+  if (under_initcheck()) clear_outputs(gemm, workspace, stream);
   Cublas::get().run(gemm, precision, workspace, stream);
 }
 

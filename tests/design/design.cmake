@@ -29,6 +29,10 @@ if(NOT BUILD_SHARED_LIBS)
   return()
 endif()
 
+# Nor is our renamed copy exported.
+add_test(NAME design.no_exported_eigen COMMAND ${CMAKE_NM} --dynamic --demangle $<TARGET_FILE:lamina>)
+set_tests_properties(design.no_exported_eigen PROPERTIES FAIL_REGULAR_EXPRESSION "[Ee]igen::")
+
 # Builds `name` from the sources that follow, for the tests that require the fixture of that name.
 function(add_plain_build name)
   separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}") # such as sanitizers

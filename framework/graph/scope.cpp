@@ -40,6 +40,12 @@ Variable entry(LayerNode& node, const ModelPass& pass, std::string_view name, co
   return found->variable;
 }
 
+/// A variable on the model's device, still to be filled. Reals take the type of the model's weights.
+Variable allocate(const Shape& shape, DType dtype, const ModelPass& pass) {
+  return VariableState::adopt(
+      Tensor::empty(shape, is_real(dtype) ? weight_type(pass.precision) : dtype, pass.device));
+}
+
 }  // namespace
 
 Origin::Origin(const std::string& path) : outer_(Trace::current().enter(path)) {}
@@ -86,9 +92,9 @@ Value Scope::parameter(std::string_view name, const Shape& shape, const Initiali
   for (const char letter : node_->path_of(name)) seed = fn::mix(seed, static_cast<unsigned char>(letter));
   return detail::entry(*node_, *pass_, name, shape, true, seed, [&] {
     // Allocated first, so that one which is too large is refused before it is drawn.
-    const Tensor own = Tensor::empty(shape, detail::weight_type(pass_->precision), pass_->device);
-    own.copy_from(detail::draw(initializer, shape, seed).to(own.dtype()));
-    return detail::VariableState::adopt(own);
+    Variable own = detail::allocate(shape, DType::f32, *pass_);
+    own.tensor().copy_from(detail::draw(initializer, shape, seed).to(own.dtype()));
+    return own;
   });
 }
 
@@ -102,10 +108,9 @@ Value Scope::tie(std::string_view name, std::string_view path) {
 
 Variable Scope::state(std::string_view name, const Tensor& initial) {
   return detail::entry(*node_, *pass_, name, initial.shape(), false, 0, [&] {
-    const DType dtype = is_real(initial.dtype()) ? detail::weight_type(pass_->precision) : initial.dtype();
-    const Tensor own = Tensor::empty(initial.shape(), dtype, pass_->device);
-    own.copy_from(initial);
-    return detail::VariableState::adopt(own);
+    Variable own = detail::allocate(initial.shape(), initial.dtype(), *pass_);
+    own.tensor().copy_from(initial);
+    return own;
   });
 }
 

@@ -286,9 +286,10 @@ Step::Step(const StepOptions& options, Traced function)
     : state_(std::make_shared<State>(std::move(function), options)) {}
 
 Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
-  const std::scoped_lock lock(self().mutex);
+  State& state = self();
+  const std::scoped_lock lock(state.mutex);
   while (true) {
-    detail::Compiled& compiled = self().find(arguments);
+    detail::Compiled& compiled = state.find(arguments);
     if (compiled.deliveries().empty()) return Results(compiled.run(arguments, count));
     // A copy, since a receiver may freeze something and call this step, which ends the plan.
     const std::vector<detail::Delivery> deliveries = compiled.deliveries();

@@ -55,11 +55,12 @@ Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, st
   Trace::current().loss = {};  // a loss inside the model says nothing about the target
   const Value loss = loss_of(outputs[0], target);
   if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
-  count(loss, outputs[0], target, target.shape()[0]);
+  count(loss, outputs[0], target);
   return {outputs[0], target, loss};
 }
 
-void Tally::count(Value loss, Value output, Value target, std::int64_t samples) {
+void Tally::count(Value loss, Value output, Value target) {
+  const std::int64_t samples = target.shape()[0];
   const std::optional<Classification> compared = classification_of(output, target);
   const std::optional<Value> denominator = compared ? compared->denominator : std::nullopt;
   loss_.add(cast(reshape(loss, {}), DType::f64) * denominator.value_or(samples), denominator);

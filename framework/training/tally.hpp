@@ -46,7 +46,7 @@ class Tally {
     double over(std::int64_t samples) const;
   };
 
-  void count(Value loss, Value output, Value target, std::int64_t samples);
+  void count(Value loss, Value output, Value target);
 
   Mean loss_;
   Mean accuracy_;

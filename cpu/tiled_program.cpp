@@ -1,6 +1,7 @@
 #include "cpu/tiled_program.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/program_analysis.hpp"
 #include "framework/core/bytes.hpp"
@@ -11,6 +12,14 @@ namespace {
 
 /// Each loop at least doubles a size, which stays below 2^48.
 constexpr std::size_t most_loops = 50;
+
+/// Divides `number`, and returns the remainder. Many processors divide 32 bits several times faster than 64.
+std::int64_t split_off(std::int64_t& number, std::int64_t divisor) {
+  const std::int64_t quotient = (number | divisor) >> 32 == 0
+                                    ? static_cast<std::uint32_t>(number) / static_cast<std::uint32_t>(divisor)
+                                    : number / divisor;
+  return std::exchange(number, quotient) - quotient * divisor;
+}
 
 }  // namespace
 
@@ -189,12 +198,13 @@ void TiledProgram::prepare(const Frame& frame) const {
 int TiledProgram::run(const Frame& frame, std::int64_t first, std::int64_t end, std::byte* const* given,
                       std::int64_t given_first) const {
   std::array<std::int64_t, most_loops> counters;
-  std::int64_t rest = first / inner_;
-  for (std::size_t loop = outer_.size(); loop-- > 0; rest /= outer_[loop])
-    counters[loop] = rest % outer_[loop];
+  std::int64_t rest = first;
+  const std::int64_t within = split_off(rest, inner_);
+  for (std::size_t loop = outer_.size(); loop-- > 0;) counters[loop] = split_off(rest, outer_[loop]);
   std::int64_t& turn = counters[outer_.size() - 1];
-  const auto passed = static_cast<int>(turn % piece_ * inner_ + first % inner_);
-  turn -= turn % piece_;
+  const std::int64_t turns_passed = split_off(turn, piece_);
+  const auto passed = static_cast<int>(turns_passed * inner_ + within);
+  turn *= piece_;
   const auto count =
       static_cast<int>(std::min(end - first, std::min(piece_, outer_.back() - turn) * inner_ - passed));
 

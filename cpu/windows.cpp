@@ -41,6 +41,7 @@ struct Lists {
 }  // namespace
 
 Range Range::piece(std::int64_t index, std::int64_t pieces, std::int64_t total, std::int64_t unit) {
+  if (pieces == 1) return {0, total};
   const auto start = [&](std::int64_t at) {
     return std::min(total, divide_up(total, unit) * at / pieces * unit);
   };

@@ -1,12 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "cpu/windows.hpp"
+#include "framework/core/bytes.hpp"
 
 namespace lamina::detail::cpu {
+
+using Line = const std::byte*;
 
 /// Brings what a thread will need next into its cache, a little at a time, while it multiplies.
 class CacheWarmer {
@@ -21,15 +25,21 @@ class CacheWarmer {
       blocks_[count_++] = {first, together * columns.count * bytes, width * bytes, rows.count / together};
   }
 
-  void fetch(std::int64_t lines) {
-    for (; lines > 0 && next_ < count_; --lines) {
+  /// Lists the next few lines at `list`, and returns the end of those.
+  Line* take(std::int64_t lines, Line* list) {
+    while (lines > 0 && next_ < count_) {
       Block& block = blocks_[next_];
-      __builtin_prefetch(block.row + done_, 0, 2);
-      done_ += 64;
-      if (done_ < block.length) continue;
+      const Line first = block.row + done_;
+      const std::int64_t count = std::min(lines, divide_up(block.length - done_, 64));
+#pragma GCC unroll 1
+      for (std::int64_t line = 0; line < count; ++line) *list++ = first + 64 * line;
+      lines -= count;
+      done_ += 64 * count;
+      if (done_ < block.length) break;
       done_ = 0;
       --block.rows > 0 ? void(block.row += block.pitch) : void(++next_);
     }
+    return list;
   }
 
  private:

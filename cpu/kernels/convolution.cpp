@@ -12,7 +12,7 @@ namespace {
 template <class Use>
 auto with_pass(const Contraction& op, int threads, Use use) {
   const auto typed = [&]<class T>(T) {
-    return op.result == Role::filter ? use(FilterGradient<T>(op, threads)) : use(Gather<T>(op, threads));
+    return Gather<T>::suits(op) ? use(Gather<T>(op, threads)) : use(FilterGradient<T>(op, threads));
   };
   return op.precision == Precision::f64 ? typed(double{}) : typed(float{});
 }

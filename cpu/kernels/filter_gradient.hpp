@@ -36,7 +36,7 @@ class FilterGradient {
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, false)] {
+    return [*this, bound = Bound<T>(task, addresses, layout_, false)] {
       parallel_for(items() * splits_, [&](std::int64_t item) { run(bound, item); });
     };
   }

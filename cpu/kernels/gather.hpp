@@ -6,16 +6,25 @@ namespace lamina::detail::cpu {
 
 /// The forward pass and the data gradient: each target pixel sums its terms. The filter is packed once, and
 /// then a chunk of pixels at a time is multiplied and handed to the task's program, or stored.
+/// A wide matrix's weight gradient is a data gradient too, whose source is the upstream gradient's transpose.
 template <class T>
 class Gather {
  public:
+  /// Not where the pixels are so many that threads had better divide them.
+  static bool suits(const Contraction& op) {
+    const Im2colLayout& layout = op.layout;
+    return op.result != Role::filter || (layout.pointwise() && layout.groups == 1 && layout.channels >= 64 &&
+                                         layout.filters >= 32 && layout.rows() <= 2048);
+  }
+
   Gather(const Contraction& op, std::int64_t threads)
-      : layout_(op.layout),
-        backward_(op.result == Role::input),
+      : turned_(op.result == Role::filter),
+        layout_(turned_ ? turn(op.layout) : op.layout),
+        backward_(op.result != Role::output),
         from_(backward_ ? layout_.group_filters() : layout_.group_channels()),
         to_(backward_ ? layout_.group_channels() : layout_.group_filters()),
         threads_(threads),
-        bands_(filter_owners(layout_, threads, to_)),
+        bands_(round_up(divide_up(to_, widest_band), turned_ ? 1 : filter_owners(layout_, threads, to_))),
         filter_{nullptr, layout_.taps() * from_, to_, Panels<T>::pitch_for(divide_up(to_, bands_))},
         chunks_(layout_, backward_, chunk_rows(), divide_up(threads_, layout_.groups * bands_)) {
     bands_ =
@@ -25,12 +34,12 @@ class Gather {
 
   void describe(Engine& engine, bool may_fuse) const {
     engine.fuses = may_fuse && layout_.groups == 1 && (bands_ == 1 || to_ >= 64 * bands_) && !is_thin();
-    engine.sum_parts = engine.fuses && bands_ == 1 && to_ <= tile_capacity ? items_ : 0;
+    engine.sum_parts = engine.fuses && !turned_ && bands_ == 1 && to_ <= tile_capacity ? items_ : 0;
     engine.workspace_bytes = uses_filter_once() ? 0 : layout_.groups * filter_.size() * sizeof(T);
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, backward_)] {
+    return [*this, bound = Bound<T>(task, addresses, layout_, backward_)] {
       if (is_thin()) return parallel_for(threads_, [&](std::int64_t item) { dot_products(bound, item); });
       const std::int64_t panels = layout_.groups * filter_.count();
       const std::int64_t packers =
@@ -42,11 +51,20 @@ class Gather {
   }
 
  private:
+  /// A chunk's sums for this many channels stay in the cache.
+  static constexpr std::int64_t widest_band = 1024;
+
+  static Im2colLayout turn(const Im2colLayout& layout) {
+    return {.batch = layout.filters, .channels = layout.channels, .filters = static_cast<int>(layout.rows())};
+  }
+
   std::int64_t chunk_rows() const {
     const std::int64_t rows = backward_ ? layout_.input_pixels() : layout_.rows();
+    // A short sum leaves little time to fetch the weights that its chunk will update, so that chunk is small.
+    const std::int64_t least = turned_ ? std::clamp<std::int64_t>(from_ / 4, 24, 128) : 128;
     const std::int64_t fitting =
-        std::clamp<std::int64_t>(buffer_elements * bands_ / (filter_.count() * filter_.pitch), 128, 2048);
-    return std::max<std::int64_t>(48, std::min(fitting, divide_up(rows * layout_.groups * bands_, threads_)));
+        std::clamp<std::int64_t>(buffer_elements * bands_ / (filter_.count() * filter_.pitch), least, 2048);
+    return std::min(fitting, std::max<std::int64_t>(48, divide_up(rows * layout_.groups * bands_, threads_)));
   }
 
   bool uses_filter_once() const { return layout_.pointwise() && layout_.groups == 1 && chunks_.size() == 1; }
@@ -92,10 +110,19 @@ class Gather {
       const std::int64_t group = at / chunks_.size() / bands_;
       const Range band = Range::piece(at / chunks_.size() % bands_, bands_, to_, filter_.pitch);
       Panels<T> sums{nullptr, chunk.rows.count, band.count, filter_.pitch};
-      sums.data = workspace<T>(2 * sums.size() + PassingPanels<T>::room(sums.pitch));
+      // The odd pitch keeps the rows of the transpose from evicting each other.
+      const std::int64_t source_pitch = turned_ ? round_up(from_, 32) + 16 : from_ * layout_.groups;
+      const std::int64_t passing = PassingPanels<T>::room(sums.pitch);
+      sums.data = workspace<T>(2 * sums.size() + passing + (turned_ ? sums.rows * source_pitch : 0));
+      const T* source = bound.source + group * from_;
+      if (turned_) {
+        const Matrix<T> stage{sums.data + 2 * sums.size() + passing, source_pitch};
+        transpose(stage, {source + chunk.rows.first, layout_.batch}, from_, sums.rows);
+        source = stage.from(-chunk.rows.first, 0).data;
+      }
       CacheWarmer warmer;
       bound.foresee(warmer, to_, chunk.rows, band);
-      if (const std::int64_t next = (at + 1) % chunks_.size(); next > 0) {
+      if (const std::int64_t next = (at + 1) % chunks_.size(); next > 0 && !turned_) {
         const Range pixels = backward_
                                  ? source_of(chunks_[next].rows, layout_.input_pixels(), layout_.rows())
                                  : source_of(chunks_[next].rows, layout_.rows(), layout_.input_pixels());
@@ -104,7 +131,7 @@ class Gather {
       const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
                                std::span<const Entry> terms) {
         const auto by = [&](const auto& filter) {
-          multiply(bound.source + origin + group * from_, filter, sums, pixels, terms, false, warmer);
+          multiply(source + origin, filter, sums, pixels, terms, false, warmer);
         };
         if (!uses_filter_once()) return by(packed(bound, group).part(band));
         const Matrix<const T> weights{bound.other, layout_.channels};
@@ -112,7 +139,7 @@ class Gather {
                             !backward_,
                             {sums.data + 2 * sums.size(), from_, band.count, sums.pitch}});
       };
-      bound.windows.each_kind(chunk, {from_, from_ * layout_.groups, filter_.pitch}, std::ref(product));
+      bound.windows.each_kind(chunk, {from_, source_pitch, filter_.pitch}, std::ref(product));
 
       const bool in_place = program && band.count == sums.pitch;
       const Matrix<T> rows = program ? Matrix<T>{sums.data + (in_place ? 0 : sums.size()), band.count}
@@ -127,6 +154,8 @@ class Gather {
     if (program) program->finish(item, 0, to_);
   }
 
+  /// For a weight gradient, whose filters take the place of the pixels, and the other way round.
+  bool turned_;
   Im2colLayout layout_;
   bool backward_;
   /// One group's channels in the source and in the target.

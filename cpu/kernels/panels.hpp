@@ -30,6 +30,8 @@ inline constexpr int vector_registers = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS;
 inline constexpr int most_vectors = vector_registers > 16 ? 4 : 2;
 constexpr int most_rows(int vectors) { return std::min(8, (vector_registers - vectors - 1) / vectors); }
 
+using Entries = std::span<const Entry>;
+
 template <class T>
 struct Matrix {
   T* data;
@@ -92,16 +94,20 @@ struct Panels {
   /// The columns in `range`, which starts at a panel.
   Panels part(Range range) const { return {(*this)[range.first / pitch].data, rows, range.count, pitch}; }
 
-  /// Where `multiply` finds a stretch of a panel's rows. It adds their first's offset itself.
-  const T* stretch(std::int64_t panel, Range /*rows*/) const { return (*this)[panel].data; }
+  /// Where `multiply` finds a stretch of a panel's rows. It adds each one's offset itself.
+  const T* stretch(std::int64_t panel, Entries /*terms*/) const { return (*this)[panel].data; }
   /// Panels that stay in the cache need no fetching.
-  void foresee(CacheWarmer& ahead, std::int64_t panel, Range own) const {
-    if (size() * sizeof(T) > 256 << 10) ahead.add((*this)[panel].data, sizeof(T), pitch, own, {0, pitch});
+  void foresee(CacheWarmer& ahead, std::int64_t panel, Entries terms) const {
+    if (rows * columns * sizeof(T) > 256 << 10)
+      ahead.add((*this)[panel].data, sizeof(T), pitch, rows_of(terms), {0, pitch});
+  }
+  Range rows_of(Entries terms) const {
+    return {terms.empty() ? 0 : terms[0].panel / pitch, std::ssize(terms)};
   }
 };
 
-/// A stretch of one panel stays in the first-level cache.
-inline constexpr std::int64_t stretch_bytes = 20 << 10;
+/// A panel is multiplied about this many rows at a time, which stay in the cache.
+inline constexpr std::int64_t stretch_terms = 512;
 
 /// Panels of a matrix or its transpose that are used only once, and so are packed a stretch at a time.
 template <class T>
@@ -111,37 +117,43 @@ struct PassingPanels {
   /// Its data has room for a stretch.
   Panels<T> packed;
 
-  static std::int64_t room(std::int64_t pitch) { return stretch_bytes / sizeof(T) + 2 * lanes<T> * pitch; }
-  const T* stretch(std::int64_t panel, Range own) const {
+  static std::int64_t room(std::int64_t pitch) { return pitch * (2 * lanes<T> + stretch_terms); }
+  const T* stretch(std::int64_t panel, Entries terms) const {
+    const Range own = packed.rows_of(terms);
     const Matrix<T> to{packed.data, packed.pitch};
     transposed ? transpose(to, matrix.from(panel * to.pitch, own.first), packed.width(panel), own.count)
                : copy(to, matrix.from(own.first, panel * to.pitch), own.count, packed.width(panel), false);
     return to.from(-own.first, 0).data;
   }
-  void foresee(CacheWarmer& ahead, std::int64_t panel, Range own) const {
+  void foresee(CacheWarmer& ahead, std::int64_t panel, Entries terms) const {
+    const Range own = packed.rows_of(terms);
     const Range columns{panel * packed.pitch, packed.width(panel)};
     ahead.add(matrix.data, sizeof(T), matrix.pitch, transposed ? columns : own, transposed ? own : columns);
   }
 };
 
 template <class T, int Rows, int Vectors>
-void multiply_block(const T* left, const T* right, T* result, const Entry* rows, std::span<const Entry> terms,
-                    bool add) {
+void multiply_block(const T* left, const T* right, T* result, const Entry* rows, Entries terms, bool add,
+                    std::span<const Line> wanted) {
   Vector<T> sums[Rows][Vectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops a vector's attributes
   std::array<const T*, Rows> sources;
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = simd::pset1<Vector<T>>(0);
 #pragma GCC unroll 8
   for (int row = 0; row < Rows; ++row) sources[row] = left + rows[row].source;
-#pragma GCC unroll 2
-  for (const Entry& term : terms) {
+  const auto take_in = [&](const Entry& term) __attribute__((always_inline)) {
 #pragma GCC unroll 32
     for (int i = 0; i < Rows * Vectors; ++i) {
       Vector<T>& sum = sums[i / Vectors][i % Vectors];
       sum = simd::pmadd(simd::pset1<Vector<T>>(sources[i / Vectors][term.source]),
                         simd::ploadu<Vector<T>>(right + term.panel + i % Vectors * lanes<T>), sum);
     }
-  }
+  };
+  // A burst of prefetches would stall the multipliers, so there is one to every other term.
+  const Entry* term = terms.data();
+  for (const Line line : wanted) __builtin_prefetch(line, 0, 2), take_in(*term++), take_in(*term++);
+#pragma GCC unroll 2
+  for (const Entry& rest : terms.subspan(2 * wanted.size())) take_in(rest);
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * Vectors; ++i) {
     T* to = result + rows[i / Vectors].panel + i % Vectors * lanes<T>;
@@ -152,36 +164,41 @@ void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
 
 /// Sets each of `rows` of `result` to a sum over `terms` of the rows of `right`, or adds that to it.
 template <class T, class Right>
-void multiply(const T* left, const Right& right, const Panels<T>& result, std::span<const Entry> rows,
-              std::span<const Entry> terms, bool add, CacheWarmer& warmer) {
+void multiply(const T* left, const Right& right, const Panels<T>& result, Entries rows, Entries terms,
+              bool add, CacheWarmer& warmer) {
   if (rows.empty()) return;
   constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{multiply_block<T, std::min(I % 8 + 1, most_rows(I / 8 + 1)), I / 8 + 1>...};
   }(std::make_integer_sequence<int, 8 * most_vectors>());
-  const std::int64_t stretches =
-      std::max<std::int64_t>(1, divide_up(std::ssize(terms) * result.pitch * sizeof(T), stretch_bytes));
-  const std::int64_t first_row = terms.empty() ? 0 : terms[0].panel / result.pitch;
-  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
+  const std::int64_t stretches = std::max<std::int64_t>(1, divide_up(std::ssize(terms), stretch_terms));
+  const auto terms_of = [&](std::int64_t stretch) {
     const Range own = Range::piece(stretch, stretches, std::ssize(terms), lanes<T>);
-    for (std::int64_t panel = 0; panel < result.count(); ++panel) {
+    return terms.subspan(own.first, own.count);
+  };
+  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
+    const Entries own = terms_of(stretch);
+    for (std::int64_t panel = 0; panel * result.pitch < result.columns; ++panel) {
       const int vectors = static_cast<int>(divide_up(result.width(panel), lanes<T>));
       const std::int64_t most = most_rows(vectors);
       const T* const packed = right.stretch(panel, own);
       CacheWarmer ahead;
-      if (panel + 1 < result.count()) {
-        right.foresee(ahead, panel + 1, {first_row + own.first, own.count});
-      } else {
-        right.foresee(ahead, 0, {first_row + own.end(), std::min(own.count, std::ssize(terms) - own.end())});
+      if ((panel + 1) * result.pitch < result.columns) {
+        right.foresee(ahead, panel + 1, own);
+      } else if (stretch + 1 < stretches) {
+        right.foresee(ahead, 0, terms_of(stretch + 1));
       }
-      const std::int64_t lines = 1 + own.count * result.pitch * sizeof(T) / 64 * most / std::ssize(rows);
       for (std::int64_t done = 0, height = 0; done < std::ssize(rows); done += height) {
         // Two short blocks keep the multipliers busier than a full one and a sliver.
         const std::int64_t remaining = std::ssize(rows) - done;
         height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
-        ahead.fetch(lines);
-        warmer.fetch(own.count * height * vectors / 64);
-        blocks[8 * (vectors - 1) + height - 1](left, packed, result[panel].data, &rows[done],
-                                               terms.subspan(own.first, own.count), add || stretch > 0);
+        // A line for every 64 multiplications is at most one for two terms.
+        static_assert(vector_registers <= 32);
+        std::array<Line, stretch_terms / 2> wanted;
+        const std::int64_t lines = std::min(std::ssize(own), stretch_terms) * height * vectors / 64;
+        Line* const next = ahead.take(lines, wanted.data());
+        blocks[8 * (vectors - 1) + height - 1](
+            left, packed, result[panel].data, &rows[done], own, add || stretch > 0,
+            {wanted.data(), warmer.take(lines - (next - wanted.data()), next)});
       }
     }
   }

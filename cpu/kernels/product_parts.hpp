@@ -51,8 +51,8 @@ void run_on(const LoopKernel::Runner& program, Matrix<T> block, Range rows, Rang
 /// A task's addresses, and its program if it has one.
 template <class T>
 struct Bound {
-  Bound(const Task& task, std::span<std::byte* const> addresses, bool backward)
-      : windows(task.product->op.layout, backward) {
+  Bound(const Task& task, std::span<std::byte* const> addresses, const Im2colLayout& layout, bool backward)
+      : windows(layout, backward) {
     const Product& product = *task.product;
     const auto at = [&](SlotId slot) {
       return slot == none ? nullptr : reinterpret_cast<T*>(addresses[slot]);

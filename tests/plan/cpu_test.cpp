@@ -80,7 +80,10 @@ TEST(Cpu, EveryCutOfAProductIsExact) {
       {{37, 1, 28, 28}, {6, 1, 5, 5}, 1, 2},     // thin, and chunks of samples
       {{2, 9, 61, 50}, {33, 9, 3, 2}, 2, 1},     // chunks of lines, and the phases of a stride
       {{1, 3, 1, 9001}, {5, 3, 1, 3}, 3, 0},     // chunks of one line
-      {{50, 700, 1, 1}, {531, 700, 1, 1}},       // bands of channels, long sums and a staged source
+      {{50, 700, 1, 1}, {531, 700, 1, 1}},       // bands of channels, and long sums
+      {{2050, 256, 1, 1}, {9, 256, 1, 1}},       // a staged source for the weight gradient
+      {{7, 1100, 1, 1}, {75, 1100, 1, 1}},       // a turned weight gradient, in chunks and bands
+      {{5, 65, 11, 10}, {33, 65, 1, 1}},         // the same, with long sums
       {{4, 24, 3, 3}, {200, 24, 3, 3}, 1, 1},    // a filter that outweighs its input
       {{2, 900, 1, 1}, {600, 900, 1, 1}},        // too few rows to pack the filter
       {{1100, 20, 1, 1}, {520, 20, 1, 1}},       // more channels than a tile

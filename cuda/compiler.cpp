@@ -13,6 +13,7 @@
 
 #include <lamina/core/threads.hpp>
 
+#include "cuda/custom_job.hpp"
 #include "cuda/kernel_cache.hpp"
 #include "cuda/shared_library.hpp"
 #include "framework/core/fail.hpp"
@@ -82,7 +83,8 @@ class RecentModules {
   void add(const std::string& source, int architecture, const Module& module) {
     const std::scoped_lock lock(mutex_);
     entries_.push_front({source, architecture, module});
-    if (entries_.size() > capacity) entries_.pop_back();
+    // Unloading waits for the GPU, which under compute-sanitizer spoils a recording.
+    while (entries_.size() > capacity && modules_of_recording() == nullptr) entries_.pop_back();
   }
 
  private:

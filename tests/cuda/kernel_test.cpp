@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "cuda/compiler.hpp"
+#include "cuda/gpu.hpp"
 #include "cuda/kernel_name.hpp"
 #include "tests/support.hpp"
 
@@ -141,6 +142,25 @@ TEST_F(UserKernel, ACustomOpMustLaunchOnItsCallsStream) {
   const auto function = [&](Value x) { return op({x}, x.shape(), x.dtype()); };
   EXPECT_TRUE(throws([&] { run_once(gpu, function, list_of({1})); }, {"stray", "nothing", "stream()"}));
   EXPECT_NO_THROW(find<>("nothing")({}));
+}
+
+TEST_F(UserKernel, ACustomOpLoadsItsModuleWhenNoMoreAreKept) {
+  const auto storing = [](int number) {
+    return "__global__ void store(double* out) { *out = " + std::to_string(number) + "; }";
+  };
+  const auto store = [&](int number) {
+    const CustomOp op{.name = "store", .cuda = [&](const OpCall& call) {
+                        const Kernel<double*> kernel(Module::from_source(storing(number)), "store");
+                        kernel({.stream = call.stream()}, call.output<double>().data());
+                      }};
+    return run_once(gpu, [&](Value x) { return op({x}, x.shape(), x.dtype()); }, list_of({0}));
+  };
+  // The oldest module, which the next one displaces, has run.
+  EXPECT_TRUE(same(store(-1), list_of({-1})));
+  std::vector<std::string> sources(511);
+  for (int number = 0; std::string & text : sources) text = storing(number++);
+  detail::cuda::load_modules(sources, detail::cuda::Gpu::get(0).hardware().architecture);
+  EXPECT_TRUE(same(store(-2), list_of({-2})));
 }
 
 }  // namespace

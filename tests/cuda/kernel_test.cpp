@@ -148,19 +148,18 @@ TEST_F(UserKernel, ACustomOpLoadsItsModuleWhenNoMoreAreKept) {
   const auto storing = [](int number) {
     return "__global__ void store(double* out) { *out = " + std::to_string(number) + "; }";
   };
-  const auto store = [&](int number) {
-    const CustomOp op{.name = "store", .cuda = [&](const OpCall& call) {
-                        const Kernel<double*> kernel(Module::from_source(storing(number)), "store");
-                        kernel({.stream = call.stream()}, call.output<double>().data());
-                      }};
-    return run_once(gpu, [&](Value x) { return op({x}, x.shape(), x.dtype()); }, list_of({0}));
-  };
-  // The oldest module, which the next one displaces, has run.
-  EXPECT_TRUE(same(store(-1), list_of({-1})));
-  std::vector<std::string> sources(511);
+  std::vector<std::string> sources(512);
   for (int number = 0; std::string & text : sources) text = storing(number++);
-  detail::cuda::load_modules(sources, detail::cuda::Gpu::get(0).hardware().architecture);
-  EXPECT_TRUE(same(store(-2), list_of({-2})));
+  Buffer<double> out(gpu, 1);
+  for (const Module& module :
+       detail::cuda::load_modules(sources, detail::cuda::Gpu::get(0).hardware().architecture))
+    Kernel<double*>(module, "store")({}, out.data());
+  const CustomOp op{.name = "store", .cuda = [&](const OpCall& call) {
+                      const Kernel<double*> kernel(Module::from_source(storing(-1)), "store");
+                      kernel({.stream = call.stream()}, call.output<double>().data());
+                    }};
+  EXPECT_TRUE(same(
+      run_once(gpu, [&](Value x) { return op({x}, x.shape(), x.dtype()); }, list_of({0})), list_of({-1})));
 }
 
 }  // namespace

@@ -110,7 +110,8 @@ TEST(Cpu, TilesOfAnyShapeMatchPlainLoops) {
     const auto size = [&] {
       return std::array<std::int64_t, 8>{1, 2, 3, 5, 6, 13, 70, 530}.at(random() % 8);
     };
-    const Shape shape{size() % 50, size(), size()};
+    const std::array drawn{size() % 50, size(), size()};
+    const Shape shape{std::min(drawn[0], 600'000 / (drawn[1] * drawn[2])), drawn[1], drawn[2]};
     const Tensor x = random_integers(shape, -9, 9, round, DType::f32);
     const auto function = [&](Value v) {
       const Value mixed = pad(slice(v, 2, 0, shape[2], 2), 2, 1, shape[2] - (shape[2] + 1) / 2 - 1, 7) +

@@ -19,6 +19,7 @@ struct Entry {
   std::int64_t source;
   std::int64_t panel;
 };
+using Entries = std::span<const Entry>;
 
 struct Range {
   std::int64_t first;
@@ -58,8 +59,7 @@ class Windows {
   /// The source is the input, or `backward` the output.
   Windows(const Im2colLayout& layout, bool backward);
 
-  using Visit =
-      std::function<void(std::int64_t origin, std::span<const Entry> pixels, std::span<const Entry> terms)>;
+  using Visit = std::function<void(std::int64_t origin, Entries pixels, Entries terms)>;
   /// Terms are taps times `channels`. A source pixel is `source_pitch` elements, and a panel's row
   /// `panel_pitch`.
   struct Sizes {

@@ -56,7 +56,7 @@ class FilterGradient {
     // Pixels that lie whole kilobytes apart would evict each other from the caches, so they are brought
     // together.
     const bool staged = layout_.pointwise() && layout_.channels % 256 == 0;
-    const std::int64_t source_pitch = staged ? round_up(channels.count, 32) + 16 : layout_.channels;
+    const std::int64_t source_pitch = staged ? staging_pitch(channels.count) : layout_.channels;
 
     Panels<T> sums{nullptr, layout_.taps() * channels.count, band.count, pitch_};
     const std::int64_t chunk_size =
@@ -93,8 +93,7 @@ class FilterGradient {
       } else {
         bound.foresee(warmer, layout_.columns(), {first_filter, band.count}, channels);
       }
-      const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
-                               std::span<const Entry> terms) {
+      const auto product = [&](std::int64_t origin, Entries pixels, Entries terms) {
         multiply(source + origin, upstream, sums, terms, pixels, true, warmer);
       };
       bound.windows.each_kind(chunk, {channels.count, source_pitch, pitch_}, std::ref(product));

@@ -110,8 +110,7 @@ class Gather {
       const std::int64_t group = at / chunks_.size() / bands_;
       const Range band = Range::piece(at / chunks_.size() % bands_, bands_, to_, filter_.pitch);
       Panels<T> sums{nullptr, chunk.rows.count, band.count, filter_.pitch};
-      // The odd pitch keeps the rows of the transpose from evicting each other.
-      const std::int64_t source_pitch = turned_ ? round_up(from_, 32) + 16 : from_ * layout_.groups;
+      const std::int64_t source_pitch = turned_ ? staging_pitch(from_) : from_ * layout_.groups;
       const std::int64_t passing = PassingPanels<T>::room(sums.pitch);
       sums.data = workspace<T>(2 * sums.size() + passing + (turned_ ? sums.rows * source_pitch : 0));
       const T* source = bound.source + group * from_;
@@ -128,8 +127,7 @@ class Gather {
                                  : source_of(chunks_[next].rows, layout_.rows(), layout_.input_pixels());
         warmer.add(bound.source, sizeof(T), from_ * layout_.groups, pixels, {group * from_, from_});
       }
-      const auto product = [&](std::int64_t origin, std::span<const Entry> pixels,
-                               std::span<const Entry> terms) {
+      const auto product = [&](std::int64_t origin, Entries pixels, Entries terms) {
         const auto by = [&](const auto& filter) {
           multiply(source + origin, filter, sums, pixels, terms, false, warmer);
         };

@@ -30,8 +30,6 @@ inline constexpr int vector_registers = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS;
 inline constexpr int most_vectors = vector_registers > 16 ? 4 : 2;
 constexpr int most_rows(int vectors) { return std::min(8, (vector_registers - vectors - 1) / vectors); }
 
-using Entries = std::span<const Entry>;
-
 template <class T>
 struct Matrix {
   T* data;

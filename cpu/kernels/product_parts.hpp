@@ -30,6 +30,9 @@ T* workspace(std::int64_t elements) {
   return memory[0].as<T>();
 }
 
+/// For a copy of the source, whose rows must not evict each other from the caches.
+inline std::int64_t staging_pitch(std::int64_t columns) { return round_up(columns, 32) + 16; }
+
 /// About the pixels of the source that `rows` of the target read.
 inline Range source_of(Range rows, std::int64_t target_pixels, std::int64_t source_pixels) {
   const double scale = static_cast<double>(source_pixels) / static_cast<double>(target_pixels);

@@ -82,6 +82,7 @@ TEST(Cpu, EveryCutOfAProductIsExact) {
       {{1, 3, 1, 9001}, {5, 3, 1, 3}, 3, 0},     // chunks of one line
       {{50, 700, 1, 1}, {531, 700, 1, 1}},       // bands of channels, and long sums
       {{2050, 256, 1, 1}, {9, 256, 1, 1}},       // a staged source for the weight gradient
+      {{2050, 64, 1, 1}, {65, 64, 1, 1}},        // its program, on several panels
       {{7, 1100, 1, 1}, {75, 1100, 1, 1}},       // a turned weight gradient, in chunks and bands
       {{5, 65, 11, 10}, {33, 65, 1, 1}},         // the same, with long sums
       {{4, 24, 3, 3}, {200, 24, 3, 3}, 1, 1},    // a filter that outweighs its input
@@ -91,6 +92,7 @@ TEST(Cpu, EveryCutOfAProductIsExact) {
       {{9, 36, 9, 9}, {21, 12, 2, 3}, 1, 3, 3},  // groups, and windows that miss the input
       {{70, 300, 1, 1}, {45, 20, 1, 1}, 1, 0, 15}};
   for (const Geometry& geometry : geometries) expect_exact(geometry, DType::f32);
+  expect_exact({{7, 1100, 1, 1}, {75, 1100, 1, 1}}, DType::f64);  // turned, in the plain mode too
   std::mt19937 random(1);
   const auto from = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
   for (int round = 0; round < 12; ++round) {

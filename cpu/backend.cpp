@@ -18,7 +18,7 @@ class HostTarget final : public Target {
   Costs costs() const override { return {.spare_work = 2048, .unroll = 9, .overlap = 0}; }
 
   Engine engine(const Contraction& op, DType /*result*/, const StepOptions& options) const override {
-    if (options.plain || !suits_taps(op.layout)) return convolution_engine(op, !options.plain);
+    if (options.plain || !suits_taps(op.layout)) return convolution_engine(op, options.plain);
     return {.operands = sum_type(op), .by_taps = true, .stores_padding = true};
   }
 

@@ -16,7 +16,7 @@ Entry* repeat(Entry* first, std::int64_t count, std::int64_t times, Entry step) 
   for (std::int64_t i = 0; i < count; ++i) {
     Entry entry = first[i];
     for (std::int64_t copy = 1; copy < times; ++copy)
-      first[copy * count + i] = entry = {entry.source + step.source, entry.panel + step.panel};
+      first[copy * count + i] = entry = {entry.source + step.source, entry.row + step.row};
   }
   return first + count * times;
 }
@@ -96,10 +96,10 @@ Windows::Axis Windows::sort_positions(const ConvAxis& axis, bool backward) {
 }
 
 void Windows::each_kind(const Chunks::Chunk& chunk, const Sizes& sizes, const Visit& visit) const {
-  const auto [channels, source_pitch, panel_pitch] = sizes;
+  const auto [channels, source_pitch, pixel_pitch, term_pitch] = sizes;
   const std::int64_t samples = chunk.box[0].count;
   const Entry next_sample{axes_[0].source * axes_[1].source * axes_[2].source * source_pitch,
-                          chunk.rows.count / samples * panel_pitch};
+                          chunk.rows.count / samples * pixel_pitch};
   thread_local Lists own;
   Lists& lists = own;
   const auto use = [&](const Lists::Kind& kind) {
@@ -150,11 +150,11 @@ void Windows::each_kind(const Chunks::Chunk& chunk, const Sizes& sizes, const Vi
         lists.entries.resize(std::max(std::ssize(lists.entries), kind.first + size));
         Entry* next = &lists.entries[kind.first];
         combine(taps, filter, [&](std::int64_t source, std::int64_t tap) {
-          *next = {source, tap * sizes.channels * sizes.panel_pitch};
-          next = repeat(next, 1, sizes.channels, {1, sizes.panel_pitch});
+          *next = {source, tap * sizes.channels * sizes.term_pitch};
+          next = repeat(next, 1, sizes.channels, {1, sizes.term_pitch});
         });
         combine(positions, chunk.box,
-                [&](std::int64_t source, std::int64_t row) { *next++ = {source, row * sizes.panel_pitch}; });
+                [&](std::int64_t source, std::int64_t row) { *next++ = {source, row * sizes.pixel_pitch}; });
         repeat(next - kind.pixels_each, kind.pixels_each, samples, next_sample);
         use(lists.kinds.emplace_back(kind));
       }

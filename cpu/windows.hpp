@@ -14,10 +14,11 @@
 
 namespace lamina::detail::cpu {
 
-/// A pixel or a term: its share of the offset in the source, and where its row of a panel starts.
+/// A pixel or a term: its share of the offset in the source, and where its row of the other operand or of the
+/// result starts.
 struct Entry {
   std::int64_t source;
-  std::int64_t panel;
+  std::int64_t row;
 };
 using Entries = std::span<const Entry>;
 
@@ -60,12 +61,13 @@ class Windows {
   Windows(const Im2colLayout& layout, bool backward);
 
   using Visit = std::function<void(std::int64_t origin, Entries pixels, Entries terms)>;
-  /// Terms are taps times `channels`. A source pixel is `source_pitch` elements, and a panel's row
-  /// `panel_pitch`.
+  /// Terms are taps times `channels`. A source pixel is `source_pitch` elements, and the other two are those
+  /// of the matrices that have a row for each pixel and for each term.
   struct Sizes {
     std::int64_t channels;
     std::int64_t source_pitch;
-    std::int64_t panel_pitch;
+    std::int64_t pixel_pitch;
+    std::int64_t term_pitch;
     bool operator==(const Sizes&) const = default;
   };
   /// Visits each kind of pixel in `chunk` with its terms. Their offsets in the source start from `origin`.

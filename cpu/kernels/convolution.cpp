@@ -4,14 +4,23 @@
 
 #include "cpu/kernels/filter_gradient.hpp"
 #include "cpu/kernels/gather.hpp"
+#include "cpu/kernels/winograd_filter_gradient.hpp"
+#include "cpu/kernels/winograd_gather.hpp"
 #include "framework/plan/depthwise.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
 
+/// An engine's kind is the number of threads that it is cut up for, with this bit for Winograd's method.
+constexpr int by_winograd = 1 << 16;
+
 template <class Use>
-auto with_pass(const Contraction& op, int threads, Use use) {
+auto with_pass(const Contraction& op, int kind, Use use) {
+  const int threads = kind % by_winograd;
   const auto typed = [&]<class T>(T) {
+    if (kind >= by_winograd)
+      return op.result == Role::filter ? use(WinogradFilterGradient<T>(op, threads))
+                                       : use(WinogradGather<T>(op, threads));
     return Gather<T>::suits(op) ? use(Gather<T>(op, threads)) : use(FilterGradient<T>(op, threads));
   };
   return op.precision == Precision::f64 ? typed(double{}) : typed(float{});
@@ -19,12 +28,12 @@ auto with_pass(const Contraction& op, int threads, Use use) {
 
 }  // namespace
 
-Engine convolution_engine(const Contraction& op, bool may_fuse) {
+Engine convolution_engine(const Contraction& op, bool plain) {
   // bf16 operands are rounded and then multiplied as floats, which gives a tensor core's products.
   Engine engine{.operands = sum_type(op), .result = sum_type(op)};
-  // Its kind is the number of threads that it is cut up for.
   engine.kind = static_cast<int>(std::clamp<double>(op.flops() / 4e5, 1, cpu_threads()));
-  with_pass(op, engine.kind, [&](const auto& pass) { pass.describe(engine, may_fuse); });
+  if (!plain && suits_winograd(op, engine.kind)) engine.kind += by_winograd;
+  with_pass(op, engine.kind, [&](const auto& pass) { pass.describe(engine, !plain); });
   return engine;
 }
 

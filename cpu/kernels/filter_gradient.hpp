@@ -58,15 +58,16 @@ class FilterGradient {
     const bool staged = layout_.pointwise() && layout_.channels % 256 == 0;
     const std::int64_t source_pitch = staged ? staging_pitch(channels.count) : layout_.channels;
 
-    Panels<T> sums{nullptr, layout_.taps() * channels.count, band.count, pitch_};
+    Matrix<T> sums{nullptr, round_up(band.count, lanes<T>)};
+    const std::int64_t size = layout_.taps() * channels.count * sums.pitch;
     const std::int64_t chunk_size =
-        chunks_.most_rows() * (sums.count() * pitch_ + (staged ? source_pitch : 0));
-    sums.data = workspace<T>(sums.size() + std::max(chunk_size, pitch_ * channels.count));
-    std::fill_n(sums.data, sums.size(), T{});
+        chunks_.most_rows() * (round_up(band.count, pitch_) + (staged ? source_pitch : 0));
+    sums.data = workspace<T>(size + std::max(chunk_size, pitch_ * channels.count));
+    std::fill_n(sums.data, size, T{});
     const Range own = Range::piece(split, splits_, chunks_.size());
     for (std::int64_t at = own.first; at < own.end(); ++at) {
       const Chunks::Chunk chunk = chunks_[at];
-      const Panels<T> upstream{sums.data + sums.size(), chunk.rows.count, band.count, pitch_};
+      const Panels<T> upstream{sums.data + size, chunk.rows.count, band.count, pitch_};
       const Matrix<const T> rows =
           Matrix<const T>{bound.other, layout_.filters}.from(chunk.rows.first, first_filter);
       // A few rows at a time, so that memory is read nearly in order.
@@ -94,27 +95,27 @@ class FilterGradient {
         bound.foresee(warmer, layout_.columns(), {first_filter, band.count}, channels);
       }
       const auto product = [&](std::int64_t origin, Entries pixels, Entries terms) {
-        multiply(source + origin, upstream, sums, terms, pixels, true, warmer);
+        multiply(source + origin, upstream, sums.data, terms, pixels, true, warmer);
       };
-      bound.windows.each_kind(chunk, {channels.count, source_pitch, pitch_}, std::ref(product));
+      bound.windows.each_kind(chunk, {channels.count, source_pitch, pitch_, sums.pitch}, std::ref(product));
     }
 
-    hand_on(bound, sums, split * layout_.filters + first_filter, channels);
+    hand_on(bound, sums, {split * layout_.filters + first_filter, band.count}, channels);
   }
 
   /// Stores the sums, or runs the program on them, a panel of filters at a time.
-  void hand_on(const Bound<T>& bound, const Panels<T>& sums, std::int64_t first_filter,
-               Range channels) const {
+  void hand_on(const Bound<T>& bound, Matrix<T> sums, Range filters, Range channels) const {
     std::optional<LoopKernel::Runner> program;
     if (bound.program) program.emplace(*bound.program);
-    for (std::int64_t panel = 0; panel < sums.count(); ++panel, first_filter += pitch_) {
+    for (std::int64_t done = 0; done < filters.count; done += pitch_) {
+      const Range own{filters.first + done, std::min(pitch_, filters.count - done)};
       const Matrix<T> rows =
-          program ? Matrix<T>{sums.data + sums.size(), channels.count}
-                  : Matrix<T>{bound.result, layout_.columns()}.from(first_filter, channels.first);
+          program ? Matrix<T>{sums.from(layout_.taps() * channels.count, 0).data, channels.count}
+                  : Matrix<T>{bound.result, layout_.columns()}.from(own.first, channels.first);
       for (std::int64_t tap = 0; tap < layout_.taps(); ++tap)
-        transpose(rows.from(0, tap * layout_.group_channels()), sums[panel].from(tap * channels.count, 0),
-                  channels.count, sums.width(panel));
-      if (program) run_on(*program, rows, {first_filter, sums.width(panel)}, channels, layout_.columns());
+        transpose(rows.from(0, tap * layout_.group_channels()), sums.from(tap * channels.count, done),
+                  channels.count, own.count);
+      if (program) run_on(*program, rows, own, channels, layout_.columns());
     }
   }
 

@@ -92,12 +92,8 @@ class Gather {
     for (std::int64_t at = panels.first; at < panels.end(); ++at) {
       const std::int64_t group = at / filter_.count();
       const std::int64_t panel = at % filter_.count();
-      const Matrix<const T> own{bound.other + group * filter_.rows * to_, layout_.columns()};
-      const Matrix<T> to = packed(bound, group)[panel];
-      if (!backward_) transpose(to, own.from(panel * filter_.pitch, 0), filter_.width(panel), filter_.rows);
-      for (int tap = 0; backward_ && tap < layout_.taps(); ++tap)
-        copy(to.from(tap * from_, 0), own.from(0, tap * to_ + panel * filter_.pitch), from_,
-             filter_.width(panel), true);
+      pack_filter(packed(bound, group)[panel], {panel * filter_.pitch, filter_.width(panel)},
+                  bound.other + group * filter_.rows * to_, layout_, backward_);
     }
   }
 
@@ -109,14 +105,16 @@ class Gather {
       const Chunks::Chunk chunk = chunks_[at % chunks_.size()];
       const std::int64_t group = at / chunks_.size() / bands_;
       const Range band = Range::piece(at / chunks_.size() % bands_, bands_, to_, filter_.pitch);
-      Panels<T> sums{nullptr, chunk.rows.count, band.count, filter_.pitch};
+      const std::int64_t sums_pitch = round_up(band.count, lanes<T>);
+      const std::int64_t size = chunk.rows.count * sums_pitch;
       const std::int64_t source_pitch = turned_ ? staging_pitch(from_) : from_ * layout_.groups;
-      const std::int64_t passing = PassingPanels<T>::room(sums.pitch);
-      sums.data = workspace<T>(2 * sums.size() + passing + (turned_ ? sums.rows * source_pitch : 0));
+      const std::int64_t passing = PassingPanels<T>::room(filter_.pitch);
+      const Matrix<T> sums{workspace<T>(2 * size + passing + (turned_ ? chunk.rows.count * source_pitch : 0)),
+                           sums_pitch};
       const T* source = bound.source + group * from_;
       if (turned_) {
-        const Matrix<T> stage{sums.data + 2 * sums.size() + passing, source_pitch};
-        transpose(stage, {source + chunk.rows.first, layout_.batch}, from_, sums.rows);
+        const Matrix<T> stage{sums.data + 2 * size + passing, source_pitch};
+        transpose(stage, {source + chunk.rows.first, layout_.batch}, from_, chunk.rows.count);
         source = stage.from(-chunk.rows.first, 0).data;
       }
       CacheWarmer warmer;
@@ -129,24 +127,21 @@ class Gather {
       }
       const auto product = [&](std::int64_t origin, Entries pixels, Entries terms) {
         const auto by = [&](const auto& filter) {
-          multiply(source + origin, filter, sums, pixels, terms, false, warmer);
+          multiply(source + origin, filter, sums.data, pixels, terms, false, warmer);
         };
         if (!uses_filter_once()) return by(packed(bound, group).part(band));
         const Matrix<const T> weights{bound.other, layout_.channels};
-        by(PassingPanels<T>{backward_ ? weights.from(0, band.first) : weights.from(band.first, 0),
-                            !backward_,
-                            {sums.data + 2 * sums.size(), from_, band.count, sums.pitch}});
+        by(PassingPanels<T>{{sums.data + 2 * size, from_, band.count, filter_.pitch},
+                            backward_ ? weights.from(0, band.first) : weights.from(band.first, 0),
+                            !backward_});
       };
-      bound.windows.each_kind(chunk, {from_, source_pitch, filter_.pitch}, std::ref(product));
+      bound.windows.each_kind(chunk, {from_, source_pitch, sums.pitch, filter_.pitch}, std::ref(product));
 
-      const bool in_place = program && band.count == sums.pitch;
-      const Matrix<T> rows = program ? Matrix<T>{sums.data + (in_place ? 0 : sums.size()), band.count}
-                                     : Matrix<T>{bound.result, to_ * layout_.groups}.from(
-                                           chunk.rows.first, group * to_ + band.first);
-      // The last panel goes first, since the others mend what it spills.
-      for (std::int64_t panel = sums.count() - 1; panel >= 0 && !in_place; --panel)
-        copy(rows.from(0, panel * sums.pitch), sums[panel], sums.rows, sums.width(panel),
-             band.count == rows.pitch);
+      const Matrix<T> rows = program
+                                 ? Matrix<T>{sums.data + (sums.pitch == band.count ? 0 : size), band.count}
+                                 : Matrix<T>{bound.result, to_ * layout_.groups}.from(
+                                       chunk.rows.first, group * to_ + band.first);
+      if (rows.data != sums.data) copy(rows, sums, chunk.rows.count, band.count, band.count == rows.pitch);
       if (program) run_on(*program, rows, chunk.rows, band, to_);
     }
     if (program) program->finish(item, 0, to_);

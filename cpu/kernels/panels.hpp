@@ -1,7 +1,7 @@
 #pragma once
 
 // Matrix products on Eigen's vector types. Single elements of the left operand are broadcast from wherever
-// they lie, so it needs no packing. The right operand and the result are panels a few vectors wide.
+// they lie, so it needs no packing. The right operand is cut into panels a few vectors wide.
 
 #include <Eigen/Core>
 #include <algorithm>
@@ -99,40 +99,44 @@ struct Panels {
     if (rows * columns * sizeof(T) > 256 << 10)
       ahead.add((*this)[panel].data, sizeof(T), pitch, rows_of(terms), {0, pitch});
   }
-  Range rows_of(Entries terms) const {
-    return {terms.empty() ? 0 : terms[0].panel / pitch, std::ssize(terms)};
-  }
+  Range rows_of(Entries terms) const { return {terms.empty() ? 0 : terms[0].row / pitch, std::ssize(terms)}; }
 };
 
 /// A panel is multiplied about this many rows at a time, which stay in the cache.
 inline constexpr std::int64_t stretch_terms = 512;
 
 /// Panels of a matrix or its transpose that are used only once, and so are packed a stretch at a time.
+/// `data` has room for one.
 template <class T>
-struct PassingPanels {
+struct PassingPanels : Panels<T> {
   Matrix<const T> matrix;
   bool transposed;
-  /// Its data has room for a stretch.
-  Panels<T> packed;
 
   static std::int64_t room(std::int64_t pitch) { return pitch * (2 * lanes<T> + stretch_terms); }
   const T* stretch(std::int64_t panel, Entries terms) const {
-    const Range own = packed.rows_of(terms);
-    const Matrix<T> to{packed.data, packed.pitch};
-    transposed ? transpose(to, matrix.from(panel * to.pitch, own.first), packed.width(panel), own.count)
-               : copy(to, matrix.from(own.first, panel * to.pitch), own.count, packed.width(panel), false);
+    const Range own = this->rows_of(terms);
+    const Matrix<T> to{this->data, this->pitch};
+    transposed ? transpose(to, matrix.from(panel * to.pitch, own.first), this->width(panel), own.count)
+               : copy(to, matrix.from(own.first, panel * to.pitch), own.count, this->width(panel), false);
     return to.from(-own.first, 0).data;
   }
   void foresee(CacheWarmer& ahead, std::int64_t panel, Entries terms) const {
-    const Range own = packed.rows_of(terms);
-    const Range columns{panel * packed.pitch, packed.width(panel)};
+    const Range own = this->rows_of(terms);
+    const Range columns{panel * this->pitch, this->width(panel)};
     ahead.add(matrix.data, sizeof(T), matrix.pitch, transposed ? columns : own, transposed ? own : columns);
   }
 };
 
+/// The panels of a plain matrix that is in the cache, used where they lie.
+template <class T>
+struct PanelsInPlace : Panels<T> {
+  const T* stretch(std::int64_t panel, Entries /*terms*/) const { return this->data + panel * this->pitch; }
+  void foresee(CacheWarmer& /*ahead*/, std::int64_t /*panel*/, Entries /*terms*/) const {}
+};
+
 template <class T, int Rows, int Vectors>
-void multiply_block(const T* left, const T* right, T* result, const Entry* rows, Entries terms, bool add,
-                    std::span<const Line> wanted) {
+[[gnu::always_inline]] inline void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
+                                                  Entries terms, bool add, std::span<const Line> wanted) {
   Vector<T> sums[Rows][Vectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops a vector's attributes
   std::array<const T*, Rows> sources;
 #pragma GCC unroll 32
@@ -144,7 +148,7 @@ void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
     for (int i = 0; i < Rows * Vectors; ++i) {
       Vector<T>& sum = sums[i / Vectors][i % Vectors];
       sum = simd::pmadd(simd::pset1<Vector<T>>(sources[i / Vectors][term.source]),
-                        simd::ploadu<Vector<T>>(right + term.panel + i % Vectors * lanes<T>), sum);
+                        simd::ploadu<Vector<T>>(right + term.row + i % Vectors * lanes<T>), sum);
     }
   };
   // A burst of prefetches would stall the multipliers, so there is one to every other term.
@@ -154,19 +158,31 @@ void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
   for (const Entry& rest : terms.subspan(2 * wanted.size())) take_in(rest);
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * Vectors; ++i) {
-    T* to = result + rows[i / Vectors].panel + i % Vectors * lanes<T>;
+    T* to = result + rows[i / Vectors].row + i % Vectors * lanes<T>;
     const Vector<T> sum = sums[i / Vectors][i % Vectors];
     simd::pstoreu(to, add ? simd::padd(sum, simd::ploadu<Vector<T>>(to)) : sum);
   }
 }
 
+/// `rows` are a multiple of `Rows`. Each block of them fetches up to `lines_each` of the `wanted` lines.
+template <class T, int Rows, int Vectors>
+void multiply_blocks(const T* left, const T* right, T* result, Entries rows, Entries terms, bool add,
+                     std::span<const Line> wanted, std::size_t lines_each) {
+  for (std::size_t done = 0; done < rows.size(); done += Rows) {
+    const std::span<const Line> own = wanted.first(std::min(lines_each, wanted.size()));
+    multiply_block<T, Rows, Vectors>(left, right, result, &rows[done], terms, add, own);
+    wanted = wanted.subspan(own.size());
+  }
+}
+
 /// Sets each of `rows` of `result` to a sum over `terms` of the rows of `right`, or adds that to it.
+/// They are written in whole vectors.
 template <class T, class Right>
-void multiply(const T* left, const Right& right, const Panels<T>& result, Entries rows, Entries terms,
-              bool add, CacheWarmer& warmer) {
+void multiply(const T* left, const Right& right, T* result, Entries rows, Entries terms, bool add,
+              CacheWarmer& warmer) {
   if (rows.empty()) return;
   constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{multiply_block<T, std::min(I % 8 + 1, most_rows(I / 8 + 1)), I / 8 + 1>...};
+    return std::array{multiply_blocks<T, std::min(I % 8 + 1, most_rows(I / 8 + 1)), I / 8 + 1>...};
   }(std::make_integer_sequence<int, 8 * most_vectors>());
   const std::int64_t stretches = std::max<std::int64_t>(1, divide_up(std::ssize(terms), stretch_terms));
   const auto terms_of = [&](std::int64_t stretch) {
@@ -175,28 +191,35 @@ void multiply(const T* left, const Right& right, const Panels<T>& result, Entrie
   };
   for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
     const Entries own = terms_of(stretch);
-    for (std::int64_t panel = 0; panel * result.pitch < result.columns; ++panel) {
-      const int vectors = static_cast<int>(divide_up(result.width(panel), lanes<T>));
-      const std::int64_t most = most_rows(vectors);
+    // Short sums go several blocks to a call.
+    const unsigned together =
+        std::max(1U, unsigned{stretch_terms} / std::max(1U, static_cast<unsigned>(own.size())));
+    for (std::int64_t panel = 0; panel * right.pitch < right.columns; ++panel) {
+      const int vectors = static_cast<int>(divide_up(right.width(panel), lanes<T>));
+      const unsigned most = most_rows(vectors);
       const T* const packed = right.stretch(panel, own);
       CacheWarmer ahead;
-      if ((panel + 1) * result.pitch < result.columns) {
+      if ((panel + 1) * right.pitch < right.columns) {
         right.foresee(ahead, panel + 1, own);
       } else if (stretch + 1 < stretches) {
         right.foresee(ahead, 0, terms_of(stretch + 1));
       }
-      for (std::int64_t done = 0, height = 0; done < std::ssize(rows); done += height) {
+      for (Entries rest = rows; !rest.empty();) {
         // Two short blocks keep the multipliers busier than a full one and a sliver.
-        const std::int64_t remaining = std::ssize(rows) - done;
-        height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
+        const auto remaining = static_cast<unsigned>(rest.size());
+        const unsigned height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
+        const unsigned count = remaining >= 2 * most
+                                   ? std::min(together, remaining / most - (remaining % most > 0 ? 1 : 0))
+                                   : remaining / height;
         // A line for every 64 multiplications is at most one for two terms.
         static_assert(vector_registers <= 32);
         std::array<Line, stretch_terms / 2> wanted;
         const std::int64_t lines = std::min(std::ssize(own), stretch_terms) * height * vectors / 64;
-        Line* const next = ahead.take(lines, wanted.data());
+        Line* const next = ahead.take(lines * count, wanted.data());
         blocks[8 * (vectors - 1) + height - 1](
-            left, packed, result[panel].data, &rows[done], own, add || stretch > 0,
-            {wanted.data(), warmer.take(lines - (next - wanted.data()), next)});
+            left, packed, result + panel * right.pitch, rest.first(count * height), own, add || stretch > 0,
+            {wanted.data(), warmer.take(lines * count - (next - wanted.data()), next)}, lines);
+        rest = rest.subspan(count * height);
       }
     }
   }

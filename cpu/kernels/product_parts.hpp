@@ -39,6 +39,19 @@ inline Range source_of(Range rows, std::int64_t target_pixels, std::int64_t sour
   return {static_cast<std::int64_t>(rows.first * scale), static_cast<std::int64_t>(rows.count * scale)};
 }
 
+/// Copies the target's `channels` of one group's `filter` to a panel, with a row for each tap and channel of
+/// the source.
+template <class T>
+void pack_filter(Matrix<T> panel, Range channels, const T* filter, const Im2colLayout& layout,
+                 bool backward) {
+  const Matrix<const T> own{filter, layout.columns()};
+  if (!backward) return transpose(panel, own.from(channels.first, 0), channels.count, layout.columns());
+  for (std::int64_t tap = 0; tap < layout.taps(); ++tap)
+    copy(panel.from(tap * layout.group_filters(), 0),
+         own.from(0, tap * layout.group_channels() + channels.first), layout.group_filters(), channels.count,
+         true);
+}
+
 /// Runs a product's program on a dense block of its result, whose rows are `width` long.
 template <class T>
 void run_on(const LoopKernel::Runner& program, Matrix<T> block, Range rows, Range columns,

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "tests/support.hpp"
@@ -102,6 +103,66 @@ TEST(Cpu, EveryCutOfAProductIsExact) {
                   from(1, 3),
                   from(0, 2)},
                  round % 2 == 0 ? DType::f64 : DType::f32);
+  }
+}
+
+TEST(Cpu, WinogradsPatchesAreExact) {
+  const std::vector<Geometry> geometries{
+      {{33, 16, 8, 8}, {16, 16, 3, 3}, 1, 1},    // chunks of samples
+      {{1, 17, 45, 39}, {23, 17, 3, 3}, 1, 1},   // chunks of lines, half patches, and vectors that overlap
+      {{1, 16, 8, 431}, {19, 16, 3, 3}, 1, 0},   // chunks of one line
+      {{3, 21, 9, 6}, {16, 21, 3, 3}, 1, 4},     // patches that miss the input
+      {{4, 131, 7, 6}, {135, 131, 3, 3}, 1, 1},  // blocks of the weight gradient
+      {{8, 131, 7, 6}, {16, 131, 3, 3}, 1, 1},   // the same, split among threads
+      {{4, 16, 6, 6}, {515, 16, 3, 3}, 1, 1}};   // more channels than a tile
+  for (const Geometry& geometry : geometries) expect_exact(geometry, DType::f32);
+  expect_exact(geometries[1], DType::f64);
+}
+
+/// The output and both gradients of a 3x3 convolution.
+Results three_passes(const std::vector<Tensor>& operands, DType dtype, bool plain) {
+  const auto passes = [](Value x, Value w, Value upstream) {
+    const Value y = convolution(x, w, {.padding = 1});
+    const std::vector<Value> found = gradients(sum(y * upstream), {x, w});
+    return std::array{y, found[0], found[1]};
+  };
+  return Step(passes, {.device = Device::cpu(), .plain = plain})(operands[0].to(dtype), operands[1].to(dtype),
+                                                                 operands[2].to(dtype));
+}
+
+TEST(Cpu, WinogradRoundsAboutAsLittleAsTheDirectSum) {
+  const Threads threads(2);
+  const std::vector operands{random_tensor({8, 32, 12, 12}, 1, DType::f32),
+                             random_tensor({32, 32, 3, 3}, 2, DType::f32),
+                             random_tensor({8, 32, 12, 12}, 3, DType::f32)};
+  const Results exact = three_passes(operands, DType::f64, true);
+  const Results direct = three_passes(operands, DType::f32, true);
+  const Results found = three_passes(operands, DType::f32, false);
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    const auto error = [&](const Tensor& result) {
+      const std::vector<double> values = result.to_vector<double>();
+      return std::sqrt(std::transform_reduce(values.begin(), values.end(),
+                                             exact[i].to_vector<double>().begin(), 0.0, std::plus{},
+                                             [](double a, double b) { return (a - b) * (a - b); }));
+    };
+    EXPECT_FALSE(same(found[i], direct[i])) << "result " << i << " was summed directly";
+    EXPECT_LT(error(found[i]), 1.5 * error(direct[i])) << "result " << i;
+  }
+}
+
+TEST(Cpu, WinogradKeepsAPixelToItsOwnWindow) {
+  const Threads threads(1);
+  const Shape shape{1, 16, 12, 12};
+  std::vector operands{random_tensor(shape, 1, DType::f32), random_tensor({16, 16, 3, 3}, 2, DType::f32),
+                       random_tensor(shape, 3, DType::f32)};
+  const std::vector<float> clean = three_passes(operands, DType::f32, false)[0].to_vector<float>();
+  std::vector<float> image = operands[0].to_vector<float>();
+  image[5 * 12 + 6] = std::nanf("");
+  operands[0] = Tensor(shape, image);
+  const std::vector<float> found = three_passes(operands, DType::f32, false)[0].to_vector<float>();
+  for (int i = 0; i < shape.size(); ++i) {
+    const bool sees_it = std::abs(i / 12 % 12 - 5) <= 1 && std::abs(i % 12 - 6) <= 1;
+    EXPECT_TRUE(sees_it ? std::isnan(found[i]) : found[i] == clean[i]) << "element " << i;
   }
 }
 

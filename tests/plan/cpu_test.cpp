@@ -106,6 +106,10 @@ TEST(Cpu, EveryCutOfAProductIsExact) {
   }
 }
 
+TEST(Cpu, EveryRemainderOfRowsIsExactWhileTheNextPanelIsFetched) {
+  for (int rows = 4; rows <= 17; ++rows) expect_exact({{rows, 512, 1, 1}, {128, 512, 1, 1}}, DType::f32);
+}
+
 TEST(Cpu, WinogradsPatchesAreExact) {
   const std::vector<Geometry> geometries{
       {{33, 16, 8, 8}, {16, 16, 3, 3}, 1, 1},    // chunks of samples

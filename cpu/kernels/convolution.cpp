@@ -4,6 +4,7 @@
 
 #include "cpu/kernels/filter_gradient.hpp"
 #include "cpu/kernels/gather.hpp"
+#include "cpu/kernels/thin_data_gradient.hpp"
 #include "cpu/kernels/winograd_filter_gradient.hpp"
 #include "cpu/kernels/winograd_gather.hpp"
 #include "framework/plan/depthwise.hpp"
@@ -11,16 +12,17 @@
 namespace lamina::detail::cpu {
 namespace {
 
-/// An engine's kind is the number of threads that it is cut up for, with this bit for Winograd's method.
-constexpr int by_winograd = 1 << 16;
+/// An engine's kind is the number of threads that it is cut up for, with this bit in the plain mode.
+constexpr int plainly = 1 << 16;
 
 template <class Use>
 auto with_pass(const Contraction& op, int kind, Use use) {
-  const int threads = kind % by_winograd;
+  const int threads = kind % plainly;
   const auto typed = [&]<class T>(T) {
-    if (kind >= by_winograd)
+    if (kind < plainly && suits_winograd(op, threads))
       return op.result == Role::filter ? use(WinogradFilterGradient<T>(op, threads))
                                        : use(WinogradGather<T>(op, threads));
+    if (kind < plainly && ThinDataGradient<T>::suits(op)) return use(ThinDataGradient<T>(op, threads));
     return Gather<T>::suits(op) ? use(Gather<T>(op, threads)) : use(FilterGradient<T>(op, threads));
   };
   return op.precision == Precision::f64 ? typed(double{}) : typed(float{});
@@ -31,8 +33,8 @@ auto with_pass(const Contraction& op, int kind, Use use) {
 Engine convolution_engine(const Contraction& op, bool plain) {
   // bf16 operands are rounded and then multiplied as floats, which gives a tensor core's products.
   Engine engine{.operands = sum_type(op), .result = sum_type(op)};
-  engine.kind = static_cast<int>(std::clamp<double>(op.flops() / 4e5, 1, cpu_threads()));
-  if (!plain && suits_winograd(op, engine.kind)) engine.kind += by_winograd;
+  engine.kind =
+      static_cast<int>(std::clamp<double>(op.flops() / 4e5, 1, cpu_threads())) + (plain ? plainly : 0);
   with_pass(op, engine.kind, [&](const auto& pass) { pass.describe(engine, !plain); });
   return engine;
 }

@@ -4,7 +4,7 @@
 
 #include "cpu/kernels/filter_gradient.hpp"
 #include "cpu/kernels/gather.hpp"
-#include "cpu/kernels/thin_data_gradient.hpp"
+#include "cpu/kernels/thin_gather.hpp"
 #include "cpu/kernels/winograd_filter_gradient.hpp"
 #include "cpu/kernels/winograd_gather.hpp"
 #include "framework/plan/depthwise.hpp"
@@ -22,7 +22,7 @@ auto with_pass(const Contraction& op, int kind, Use use) {
     if (kind < plainly && suits_winograd(op, threads))
       return op.result == Role::filter ? use(WinogradFilterGradient<T>(op, threads))
                                        : use(WinogradGather<T>(op, threads));
-    if (kind < plainly && ThinDataGradient<T>::suits(op)) return use(ThinDataGradient<T>(op, threads));
+    if (kind < plainly && ThinGather<T>::suits(op)) return use(ThinGather<T>(op, threads));
     return Gather<T>::suits(op) ? use(Gather<T>(op, threads)) : use(FilterGradient<T>(op, threads));
   };
   return op.precision == Precision::f64 ? typed(double{}) : typed(float{});

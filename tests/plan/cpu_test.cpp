@@ -110,14 +110,15 @@ TEST(Cpu, EveryRemainderOfRowsIsExactWhileTheNextPanelIsFetched) {
   for (int rows = 4; rows <= 17; ++rows) expect_exact({{rows, 512, 1, 1}, {128, 512, 1, 1}}, DType::f32);
 }
 
-TEST(Cpu, ThinDataGradientsAreExact) {
+TEST(Cpu, ThinTargetsAreExact) {
   const std::vector<Geometry> geometries{
       {{41, 6, 14, 14}, {16, 6, 5, 5}},       // chunks of samples
-      {{1, 2, 90, 75}, {7, 2, 2, 4}, 1, 2},   // chunks of lines
-      {{2, 1, 3, 4000}, {3, 1, 2, 3}, 1, 1},  // chunks of one line
-      {{3, 3, 13, 17}, {5, 3, 3, 4}, 2, 5},   // the phases of a stride, and windows that miss the input
+      {{1, 2, 90, 75}, {1, 2, 2, 4}, 1, 2},   // chunks of lines
+      {{2, 1, 3, 4000}, {2, 1, 2, 3}, 1, 1},  // chunks of one line
+      {{3, 2, 13, 17}, {1, 2, 3, 4}, 2, 5},   // the phases of a stride, and windows that miss the input
       {{3, 1, 11, 13}, {4, 1, 2, 2}, 3, 0},   // pixels that no window reads
-      {{2, 2, 4, 50}, {3, 2, 2, 37}, 1, 1}};  // several panels
+      {{9, 70, 8, 9}, {2, 70, 3, 3}, 1, 1},   // a wide source
+      {{2, 2, 4, 90}, {2, 2, 2, 37}, 1, 1}};  // several panels
   for (const Geometry& geometry : geometries) expect_exact(geometry, DType::f32);
   expect_exact(geometries[1], DType::f64);
 }

@@ -8,7 +8,6 @@
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
 #include "framework/core/bytes.hpp"
-#include "framework/plan/depthwise.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
@@ -18,8 +17,7 @@ class HostTarget final : public Target {
   Costs costs() const override { return {.spare_work = 2048, .unroll = 9, .overlap = 0}; }
 
   Engine engine(const Contraction& op, DType /*result*/, const StepOptions& options) const override {
-    if (options.plain || !suits_taps(op.layout)) return convolution_engine(op, options.plain);
-    return {.operands = sum_type(op), .by_taps = true, .stores_padding = true};
+    return convolution_engine(op, options.plain);
   }
 
   std::int64_t parts(const Task& task) const override {

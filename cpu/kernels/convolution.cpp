@@ -2,6 +2,7 @@
 
 #include <lamina/core/threads.hpp>
 
+#include "cpu/kernels/depthwise_pass.hpp"
 #include "cpu/kernels/filter_gradient.hpp"
 #include "cpu/kernels/gather.hpp"
 #include "cpu/kernels/thin_gather.hpp"
@@ -22,6 +23,7 @@ auto with_pass(const Contraction& op, int kind, Use use) {
     if (kind < plainly && suits_winograd(op, threads))
       return op.result == Role::filter ? use(WinogradFilterGradient<T>(op, threads))
                                        : use(WinogradGather<T>(op, threads));
+    if (kind < plainly && suits_taps(op.layout)) return use(DepthwisePass<T>(op, threads));
     if (kind < plainly && ThinGather<T>::suits(op)) return use(ThinGather<T>(op, threads));
     return Gather<T>::suits(op) ? use(Gather<T>(op, threads)) : use(FilterGradient<T>(op, threads));
   };
@@ -31,6 +33,9 @@ auto with_pass(const Contraction& op, int kind, Use use) {
 }  // namespace
 
 Engine convolution_engine(const Contraction& op, bool plain) {
+  // The depthwise kernel needs a whole vector of channels, on any processor.
+  if (!plain && suits_taps(op.layout) && op.layout.channels < 16)
+    return {.operands = sum_type(op), .by_taps = true, .stores_padding = true};
   // bf16 operands are rounded and then multiplied as floats, which gives a tensor core's products.
   Engine engine{.operands = sum_type(op), .result = sum_type(op)};
   engine.kind =

@@ -156,11 +156,12 @@ template <class T, int Rows, int Vectors>
   for (const Line line : wanted) __builtin_prefetch(line, 0, 2), take_in(*term++), take_in(*term++);
 #pragma GCC unroll 2
   for (const Entry& rest : terms.subspan(2 * wanted.size())) take_in(rest);
-#pragma GCC unroll 32
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    T* to = result + rows[i / Vectors].row + i % Vectors * lanes<T>;
-    const Vector<T> sum = sums[i / Vectors][i % Vectors];
-    simd::pstoreu(to, add ? simd::padd(sum, simd::ploadu<Vector<T>>(to)) : sum);
+#pragma GCC unroll 8
+  for (int row = 0; row < Rows; ++row) {
+    T* to = result + rows[row].row;
+#pragma GCC unroll 4
+    for (const Vector<T> sum : sums[row])
+      simd::pstoreu(to, add ? simd::padd(sum, simd::ploadu<Vector<T>>(to)) : sum), to += lanes<T>;
   }
 }
 

@@ -30,6 +30,12 @@ T* workspace(std::int64_t elements) {
   return memory[0].as<T>();
 }
 
+/// Calls `visit` with the start of each vector of `count` elements. The last may overlap the one before.
+template <class T>
+[[gnu::always_inline]] inline void each_vector(std::int64_t count, auto visit) {
+  for (std::int64_t at = 0; at < count; at += lanes<T>) visit(std::min(at, count - lanes<T>));
+}
+
 /// For a copy of the source, whose rows must not evict each other from the caches.
 inline std::int64_t staging_pitch(std::int64_t columns) { return round_up(columns, 32) + 16; }
 

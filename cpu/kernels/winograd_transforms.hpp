@@ -51,12 +51,6 @@ template <int Side>
   }
 }
 
-/// Calls `visit` with the start of each vector of `count` elements. The last may overlap the one before.
-template <class T>
-[[gnu::always_inline]] inline void each_vector(std::int64_t count, auto visit) {
-  for (std::int64_t at = 0; at < count; at += lanes<T>) visit(std::min(at, count - lanes<T>));
-}
-
 /// A matrix for each point. Neither they nor their rows evict each other from the caches.
 template <class T>
 struct PointMatrices {

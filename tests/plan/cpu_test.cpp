@@ -123,6 +123,17 @@ TEST(Cpu, ThinTargetsAreExact) {
   expect_exact(geometries[1], DType::f64);
 }
 
+TEST(Cpu, DepthwisePassesAreExact) {
+  const std::vector<Geometry> geometries{
+      {{45, 16, 9, 9}, {16, 1, 3, 3}, 1, 1, 16},    // chunks of samples
+      {{2, 37, 41, 35}, {37, 1, 3, 5}, 2, 2, 37},   // chunks of lines, a stride, and vectors that overlap
+      {{1, 24, 2, 1500}, {24, 1, 2, 3}, 1, 0, 24},  // chunks of one line
+      {{3, 17, 5, 7}, {17, 1, 2, 2}, 3, 4, 17},     // windows that miss the input, and pixels that none reads
+      {{5, 530, 4, 4}, {530, 1, 3, 3}, 1, 1, 530}};  // more channels than a tile
+  for (const Geometry& geometry : geometries) expect_exact(geometry, DType::f32);
+  expect_exact(geometries[1], DType::f64);
+}
+
 TEST(Cpu, WinogradsPatchesAreExact) {
   const std::vector<Geometry> geometries{
       {{33, 16, 8, 8}, {16, 16, 3, 3}, 1, 1},    // chunks of samples

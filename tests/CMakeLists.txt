@@ -24,7 +24,7 @@ endif()
 
 # Those that use several threads, for ThreadSanitizer.
 lamina_test_program(threaded_tests EXCLUDE_FROM_ALL data/images_test.cpp data/mnist_test.cpp files/file_test.cpp
-  plan/cpu_test.cpp training/batches_test.cpp training/predict_test.cpp)
+  plan/cpu_products_test.cpp plan/cpu_test.cpp training/batches_test.cpp training/predict_test.cpp)
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer")
   add_executable(fuzz fuzz/main.cpp fuzz/targets.cpp support.cpp)

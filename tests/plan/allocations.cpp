@@ -24,8 +24,9 @@ using namespace lamina;
 TEST(Cpu, AStepAllocatesNothing) {
   // With more threads, one that has never yet won an item would still have its workspace to grow.
   set_cpu_threads(1);
-  const Model model(input(3, 12, 12) | conv2d(16, 3) | conv2d(16, 3) | batch_norm() | relu() | max_pool2d(2) |
-                        dropout(0.1) | flatten() | linear(4),
+  const Model model(input(3, 12, 12) | conv2d(2, 3, {.padding = 1}) | conv2d(16, 3) | conv2d(16, 3) |
+                        conv2d(16, 3, {.groups = 16}) | batch_norm() | relu() | max_pool2d(2) | dropout(0.1) |
+                        flatten() | linear(4),
                     {.device = Device::cpu()});
   Batches batches(Dataset(Tensor(Shape{64, 3, 12, 12}, std::vector<float>(27648, 1)),
                           Tensor(Shape{64}, std::vector<int>(64))),

@@ -209,8 +209,7 @@ void multiply(const T* left, const Right& right, T* result, Entries rows, Entrie
         // Two short blocks keep the multipliers busier than a full one and a sliver.
         const auto remaining = static_cast<unsigned>(rest.size());
         const unsigned height = remaining >= 2 * most ? most : remaining > most ? remaining / 2 : remaining;
-        const unsigned count =
-            std::min(together, remaining / height - (remaining >= 2 * most && remaining % most > 0 ? 1 : 0));
+        const unsigned count = std::min(together, remaining / height - (remaining % height > 0 ? 1 : 0));
         // A call has at most a stretch of terms. A line for 64 multiplications is at most one for two terms.
         static_assert(vector_registers <= 32);
         std::array<Line, stretch_terms / 2> wanted;

@@ -142,23 +142,38 @@ TEST(Cpu, WinogradsPatchesAreExact) {
 TEST(Cpu, SpecialKernelsMatchThePlainModeInAnyGeometry) {
   std::mt19937 random(3);
   const auto from = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
-  for (int round = 0; round < 60; ++round) {
-    const Threads threads(from(1, 5));
-    // Thin on both sides, thin on one, and depthwise.
-    const int channels = round % 3 == 0 ? from(1, 5) : from(16, 35);
-    const int groups = round % 3 == 2 ? channels : 1;
-    const int axes = from(1, 3);
-    Shape input{from(1, 6), channels};
-    Shape filter{groups > 1 ? channels : from(1, 5), channels / groups};
-    for (int axis = 0; axis < axes; ++axis) input.push_back(from(7, 30 / axes)), filter.push_back(from(1, 4));
-    const ConvOptions options{
-        .stride = from(1, 3), .padding = from(0, 3), .dilation = from(1, 2), .groups = groups};
+  enum Kind : std::uint8_t { thin_on_both_sides, thin_on_one, depthwise, winograd, kinds };
+  for (int round = 0; round < 64; ++round) {
+    const int kind = round % kinds;
+    const Threads threads(from(1, kind == winograd ? 2 : 5));
+    const int channels = kind == thin_on_both_sides ? from(1, 5) : from(16, 35);
+    const int filters = kind == depthwise ? channels : kind == winograd ? from(16, 20) : from(1, 5);
+    const int groups = kind == depthwise ? channels : 1;
+    const int axes = kind == winograd ? 2 : from(1, 3);
+    const bool transposed = from(0, 2) == 0;
+    Shape input{from(kind == winograd ? 4 : 1, 6), channels};
+    Shape filter = transposed ? Shape{channels, filters / groups} : Shape{filters, channels / groups};
+    for (int axis = 0; axis < axes; ++axis)
+      input.push_back(from(8, 30 / axes)), filter.push_back(kind == winograd ? 3 : from(1, 4));
+    const auto each_from = [&](int low, int high) {
+      const std::array own{from(low, high), from(low, high), from(low, high)};
+      return std::array{PerAxis(own[0]), PerAxis(own[0], own[1]), PerAxis(own[0], own[1], own[2])}.at(axes -
+                                                                                                      1);
+    };
+    const PerAxis stride = each_from(1, kind == winograd ? 1 : 3);
+    const PerAxis padding = each_from(0, 3);
+    const PerAxis dilation = each_from(1, kind == winograd ? 1 : 2);
     const auto passes = [&](Value x, Value w) {
-      const Value y = convolution(x, w, options);
-      const std::vector<Value> found = gradients(sum(y * floor(y / 7)), {x, w});
+      const Value y =
+          transposed
+              ? conv_transpose(x, w,
+                               {.stride = stride, .padding = padding, .dilation = dilation, .groups = groups})
+              : convolution(x, w,
+                            {.stride = stride, .padding = padding, .dilation = dilation, .groups = groups});
+      const std::vector<Value> found = gradients(sum(y * floor(y / 8)), {x, w});
       return std::array{y, found[0], found[1]};
     };
-    const DType dtype = round % 2 == 0 ? DType::f32 : DType::f64;
+    const DType dtype = std::array{DType::f32, DType::f64, DType::bf16}.at(round % 3);
     const Tensor x = random_integers(input, -2, 2, round, dtype);
     const Tensor w = random_integers(filter, -1, 1, round + 1, dtype);
     const Results expected = Step(passes, {.device = Device::cpu(), .plain = true})(x, w);

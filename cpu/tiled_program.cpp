@@ -15,6 +15,8 @@ constexpr std::size_t most_loops = 50;
 
 /// Divides `number`, and returns the remainder. Many processors divide 32 bits several times faster than 64.
 std::int64_t split_off(std::int64_t& number, std::int64_t divisor) {
+  if (divisor == 1) return 0;
+  if (number < divisor) return std::exchange(number, 0);
   const std::int64_t quotient = (number | divisor) >> 32 == 0
                                     ? static_cast<std::uint32_t>(number) / static_cast<std::uint32_t>(divisor)
                                     : number / divisor;

@@ -35,7 +35,7 @@ class Gather {
   void describe(Engine& engine, bool may_fuse) const {
     engine.fuses = may_fuse && layout_.groups == 1 && (bands_ == 1 || to_ >= 64 * bands_) && !is_thin();
     engine.sum_parts = engine.fuses && !turned_ && bands_ == 1 && to_ <= tile_capacity ? items_ : 0;
-    engine.workspace_bytes = uses_filter_once() ? 0 : layout_.groups * filter_.size() * sizeof(T);
+    engine.workspace_bytes = packs_first() ? layout_.groups * filter_.size() * sizeof(T) : 0;
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
@@ -44,7 +44,7 @@ class Gather {
       const std::int64_t panels = layout_.groups * filter_.count();
       const std::int64_t packers =
           std::clamp<std::int64_t>(panels * filter_.rows / 256, 1, std::min(panels, threads_));
-      if (!uses_filter_once())
+      if (packs_first())
         parallel_for(packers, [&](std::int64_t item) { pack(bound, Range::piece(item, packers, panels)); });
       parallel_for(items_, [&](std::int64_t item) { run(bound, item); });
     };
@@ -61,13 +61,19 @@ class Gather {
   std::int64_t chunk_rows() const {
     const std::int64_t rows = backward_ ? layout_.input_pixels() : layout_.rows();
     // A short sum leaves little time to fetch the weights that its chunk will update, so that chunk is small.
-    const std::int64_t least = turned_ ? std::clamp<std::int64_t>(from_ / 4, 24, 128) : 128;
+    const std::int64_t least = turned_ ? std::clamp<std::int64_t>(from_ / 2, 24, 128) : 128;
     const std::int64_t fitting =
         std::clamp<std::int64_t>(buffer_elements * bands_ / (filter_.count() * filter_.pitch), least, 2048);
     return std::min(fitting, std::max<std::int64_t>(48, divide_up(rows * layout_.groups * bands_, threads_)));
   }
 
   bool uses_filter_once() const { return layout_.pointwise() && layout_.groups == 1 && chunks_.size() == 1; }
+  /// A weight gradient's filter is the layer's input. Every thread has read that in the forward pass, while a
+  /// packed copy would have to cross between their caches.
+  bool reads_in_place() const {
+    return turned_ && to_ % lanes<T> == 0 && from_ * to_ * sizeof(T) <= 512 << 10;
+  }
+  bool packs_first() const { return !uses_filter_once() && !reads_in_place(); }
 
   /// So few rows that packing the filter would take longer than using it.
   bool is_thin() const {
@@ -97,6 +103,21 @@ class Gather {
     }
   }
 
+  /// The product fetches a plain matrix's long rows itself, just ahead of their use.
+  bool fetches_by_blocks() const { return layout_.pointwise() && !turned_ && from_ >= 64; }
+
+  /// What the program needs for a chunk, and the source of the next one.
+  CacheWarmer foresee(const Bound<T>& bound, std::int64_t chunk, std::int64_t group, Range band) const {
+    CacheWarmer warmer;
+    bound.foresee(warmer, to_, chunks_[chunk].rows, band);
+    if (chunk + 1 == chunks_.size() || turned_ || fetches_by_blocks()) return warmer;
+    const Range next = chunks_[chunk + 1].rows;
+    const Range pixels = backward_ ? source_of(next, layout_.input_pixels(), layout_.rows())
+                                   : source_of(next, layout_.rows(), layout_.input_pixels());
+    warmer.add(bound.source, sizeof(T), from_ * layout_.groups, pixels, {group * from_, from_});
+    return warmer;
+  }
+
   void run(const Bound<T>& bound, std::int64_t item) const {
     std::optional<LoopKernel::Runner> program;
     if (bound.program) program.emplace(*bound.program);
@@ -117,25 +138,23 @@ class Gather {
         transpose(stage, {source + chunk.rows.first, layout_.batch}, from_, chunk.rows.count);
         source = stage.from(-chunk.rows.first, 0).data;
       }
-      CacheWarmer warmer;
-      bound.foresee(warmer, to_, chunk.rows, band);
-      if (const std::int64_t next = (at + 1) % chunks_.size(); next > 0 && !turned_) {
-        const Range pixels = backward_
-                                 ? source_of(chunks_[next].rows, layout_.input_pixels(), layout_.rows())
-                                 : source_of(chunks_[next].rows, layout_.rows(), layout_.input_pixels());
-        warmer.add(bound.source, sizeof(T), from_ * layout_.groups, pixels, {group * from_, from_});
-      }
+      CacheWarmer warmer = foresee(bound, at % chunks_.size(), group, band);
       const auto product = [&](std::int64_t origin, Entries pixels, Entries terms) {
         const auto by = [&](const auto& filter) {
-          multiply(source + origin, filter, sums.data, pixels, terms, false, warmer);
+          multiply(source + origin, filter, sums.data, pixels, terms, false, warmer,
+                   fetches_by_blocks() ? source_pitch : 0);
         };
-        if (!uses_filter_once()) return by(packed(bound, group).part(band));
+        if (packs_first()) return by(packed(bound, group).part(band));
+        if (reads_in_place())
+          return by(PanelsInPlace<T>{{bound.other + band.first, from_, band.count, filter_.pitch}});
         const Matrix<const T> weights{bound.other, layout_.channels};
         by(PassingPanels<T>{{sums.data + 2 * size, from_, band.count, filter_.pitch},
                             backward_ ? weights.from(0, band.first) : weights.from(band.first, 0),
                             !backward_});
       };
-      bound.windows.each_kind(chunk, {from_, source_pitch, sums.pitch, filter_.pitch}, std::ref(product));
+      bound.windows.each_kind(chunk,
+                              {from_, source_pitch, sums.pitch, reads_in_place() ? to_ : filter_.pitch},
+                              std::ref(product));
 
       const Matrix<T> rows = program
                                  ? Matrix<T>{sums.data + (sums.pitch == band.count ? 0 : size), band.count}

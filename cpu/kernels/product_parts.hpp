@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "cpu/kernels/panels.hpp"
+#include "cpu/kernels/multiply.hpp"
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
 

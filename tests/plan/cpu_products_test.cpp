@@ -102,6 +102,16 @@ TEST(Cpu, EveryRemainderOfRowsIsExactWhileTheNextPanelIsFetched) {
   for (int rows = 4; rows <= 17; ++rows) expect_exact({{rows, 512, 1, 1}, {128, 512, 1, 1}}, DType::f32);
 }
 
+TEST(Cpu, AWeightGradientThatReadsItsInputInPlaceIsExact) {
+  const std::vector<Geometry> geometries{
+      {{45, 208, 1, 1}, {200, 208, 1, 1}},  // chunks, and a narrow last panel
+      {{9, 1104, 1, 1}, {35, 1104, 1, 1}},  // bands
+      {{5, 80, 11, 10}, {33, 80, 1, 1}},    // a sum of two stretches
+      {{1, 64, 1, 1}, {32, 64, 1, 1}}};     // a sum of one term
+  for (const Geometry& geometry : geometries) expect_exact(geometry, DType::f32);
+  expect_exact(geometries[0], DType::f64);
+}
+
 TEST(Cpu, ThinTargetsAreExact) {
   const std::vector<Geometry> geometries{
       {{41, 6, 14, 14}, {16, 6, 5, 5}},       // chunks of samples

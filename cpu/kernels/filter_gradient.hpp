@@ -68,15 +68,8 @@ class FilterGradient {
     for (std::int64_t at = own.first; at < own.end(); ++at) {
       const Chunks::Chunk chunk = chunks_[at];
       const Panels<T> upstream{sums.data + size, chunk.rows.count, band.count, pitch_};
-      const Matrix<const T> rows =
-          Matrix<const T>{bound.other, layout_.filters}.from(chunk.rows.first, first_filter);
-      // A few rows at a time, so that memory is read nearly in order.
-      for (std::int64_t top = 0, height = upstream.count() > 1 ? 8 : upstream.rows; top < upstream.rows;
-           top += height) {
-        for (std::int64_t panel = 0; panel < upstream.count(); ++panel)
-          copy(upstream[panel].from(top, 0), rows.from(top, panel * pitch_),
-               std::min(height, upstream.rows - top), upstream.width(panel), true);
-      }
+      upstream.fill({0, upstream.rows},
+                    Matrix<const T>{bound.other, layout_.filters}.from(chunk.rows.first, first_filter));
       const T* source = bound.source + group * layout_.group_channels() + channels.first;
       if (staged) {
         const Matrix<T> stage{upstream.data + upstream.size(), source_pitch};

@@ -95,11 +95,13 @@ class Gather {
   }
 
   void pack(const Bound<T>& bound, Range panels) const {
-    for (std::int64_t at = panels.first; at < panels.end(); ++at) {
+    for (std::int64_t at = panels.first; at < panels.end();) {
       const std::int64_t group = at / filter_.count();
-      const std::int64_t panel = at % filter_.count();
-      pack_filter(packed(bound, group)[panel], {panel * filter_.pitch, filter_.width(panel)},
-                  bound.other + group * filter_.rows * to_, layout_, backward_);
+      const std::int64_t first = at % filter_.count() * filter_.pitch;
+      const Panels<T> own =
+          packed(bound, group).part({first, std::min((panels.end() - at) * filter_.pitch, to_ - first)});
+      pack_filter(own, first, bound.other + group * filter_.rows * to_, layout_, backward_);
+      at += own.count();
     }
   }
 
@@ -123,22 +125,23 @@ class Gather {
     if (bound.program) program.emplace(*bound.program);
     const Range own = Range::piece(item, items_, chunks_.size() * layout_.groups * bands_);
     for (std::int64_t at = own.first; at < own.end(); ++at) {
-      const Chunks::Chunk chunk = chunks_[at % chunks_.size()];
+      // A turned chunk is transposed once for all its bands. Otherwise a band's weights serve all the chunks.
+      const std::int64_t number = turned_ ? at / bands_ : at % chunks_.size();
+      const Chunks::Chunk chunk = chunks_[number];
       const std::int64_t group = at / chunks_.size() / bands_;
-      const Range band = Range::piece(at / chunks_.size() % bands_, bands_, to_, filter_.pitch);
+      const Range band =
+          Range::piece((turned_ ? at : at / chunks_.size()) % bands_, bands_, to_, filter_.pitch);
       const std::int64_t sums_pitch = round_up(band.count, lanes<T>);
       const std::int64_t size = chunk.rows.count * sums_pitch;
       const std::int64_t source_pitch = turned_ ? staging_pitch(from_) : from_ * layout_.groups;
-      const std::int64_t passing = PassingPanels<T>::room(filter_.pitch);
-      const Matrix<T> sums{workspace<T>(2 * size + passing + (turned_ ? chunk.rows.count * source_pitch : 0)),
-                           sums_pitch};
-      const T* source = bound.source + group * from_;
-      if (turned_) {
-        const Matrix<T> stage{sums.data + 2 * size + passing, source_pitch};
-        transpose(stage, {source + chunk.rows.first, layout_.batch}, from_, chunk.rows.count);
-        source = stage.from(-chunk.rows.first, 0).data;
-      }
-      CacheWarmer warmer = foresee(bound, at % chunks_.size(), group, band);
+      const std::int64_t staged = turned_ ? chunk.rows.count * source_pitch : 0;
+      const Matrix<T> stage{workspace<T>(staged + 2 * size + PassingPanels<T>::room(filter_.pitch)),
+                            source_pitch};
+      const Matrix<T> sums{stage.data + staged, sums_pitch};
+      if (turned_ && (at == own.first || band.first == 0))
+        transpose(stage, {bound.source + chunk.rows.first, layout_.batch}, from_, chunk.rows.count);
+      const T* const source = turned_ ? stage.from(-chunk.rows.first, 0).data : bound.source + group * from_;
+      CacheWarmer warmer = foresee(bound, number, group, band);
       const auto product = [&](std::int64_t origin, Entries pixels, Entries terms) {
         const auto by = [&](const auto& filter) {
           multiply(source + origin, filter, sums.data, pixels, terms, false, warmer,

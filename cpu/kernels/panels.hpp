@@ -88,6 +88,15 @@ struct Panels {
   /// The columns in `range`, which starts at a panel.
   Panels part(Range range) const { return {(*this)[range.first / pitch].data, rows, range.count, pitch}; }
 
+  /// Copies a matrix to the rows `own`, a few at a time, so that memory is read nearly in order.
+  void fill(Range own, Matrix<const T> from) const {
+    for (std::int64_t top = 0, height = count() > 1 ? 8 : own.count; top < own.count; top += height) {
+      for (std::int64_t panel = 0; panel < count(); ++panel)
+        copy((*this)[panel].from(own.first + top, 0), from.from(top, panel * pitch),
+             std::min(height, own.count - top), width(panel), true);
+    }
+  }
+
   /// Where `multiply` finds a stretch of a panel's rows. It adds each one's offset itself.
   const T* stretch(std::int64_t panel, Entries /*terms*/) const { return (*this)[panel].data; }
   /// Panels that stay in the cache need no fetching.

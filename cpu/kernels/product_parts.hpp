@@ -22,7 +22,7 @@ inline std::int64_t filter_owners(const Im2colLayout& layout, std::int64_t threa
   return outweighs ? std::clamp<std::int64_t>(channels / 16, 1, threads) : 1;
 }
 
-/// This thread's own memory, which only ever grows.
+/// This thread's own memory, which only ever grows, and keeps its contents.
 template <class T>
 T* workspace(std::int64_t elements) {
   thread_local std::vector<Tile> memory;
@@ -45,17 +45,21 @@ inline Range source_of(Range rows, std::int64_t target_pixels, std::int64_t sour
   return {static_cast<std::int64_t>(rows.first * scale), static_cast<std::int64_t>(rows.count * scale)};
 }
 
-/// Copies the target's `channels` of one group's `filter` to a panel, with a row for each tap and channel of
-/// the source.
+/// Copies one group's `filter` to panels, with a row for each tap and channel of the source, and a column for
+/// each channel of the target from `first` on.
 template <class T>
-void pack_filter(Matrix<T> panel, Range channels, const T* filter, const Im2colLayout& layout,
+void pack_filter(const Panels<T>& panels, std::int64_t first, const T* filter, const Im2colLayout& layout,
                  bool backward) {
   const Matrix<const T> own{filter, layout.columns()};
-  if (!backward) return transpose(panel, own.from(channels.first, 0), channels.count, layout.columns());
-  for (std::int64_t tap = 0; tap < layout.taps(); ++tap)
-    copy(panel.from(tap * layout.group_filters(), 0),
-         own.from(0, tap * layout.group_channels() + channels.first), layout.group_filters(), channels.count,
-         true);
+  if (backward) {
+    for (std::int64_t tap = 0; tap < layout.taps(); ++tap)
+      panels.fill({tap * layout.group_filters(), layout.group_filters()},
+                  own.from(0, tap * layout.group_channels() + first));
+  } else {
+    for (std::int64_t panel = 0; panel < panels.count(); ++panel)
+      transpose(panels[panel], own.from(first + panel * panels.pitch, 0), panels.width(panel),
+                layout.columns());
+  }
 }
 
 /// Runs a product's program on a dense block of its result, whose rows are `width` long.

@@ -46,8 +46,8 @@ class WinogradGather {
     const std::int64_t step = filter_step();
     T* const taps = workspace<T>(9 * size);
     T* const to = packed(bound, 0)[panel].data;
-    pack_filter<T>({taps, filter_.pitch}, {panel * filter_.pitch, filter_.width(panel)}, bound.other, layout_,
-                   backward_);
+    pack_filter<T>({taps, layout_.taps() * from_, filter_.width(panel), filter_.pitch}, panel * filter_.pitch,
+                   bound.other, layout_, backward_);
     for (std::int64_t at = 0; at < size; at += lanes<T>) {
       transform_square<3>(
           filter_to_points,

@@ -78,6 +78,7 @@ TEST(Cpu, EveryCutOfAProductIsExact) {
       {{2050, 64, 1, 1}, {65, 64, 1, 1}},        // its program, on several panels
       {{7, 1100, 1, 1}, {75, 1100, 1, 1}},       // a turned weight gradient, in chunks and bands
       {{5, 65, 11, 10}, {33, 65, 1, 1}},         // the same, with long sums
+      {{3, 2130, 1, 1}, {107, 2130, 1, 1}},      // the same, whose items start and end within a chunk
       {{4, 24, 3, 3}, {200, 24, 3, 3}, 1, 1},    // a filter that outweighs its input
       {{2, 900, 1, 1}, {600, 900, 1, 1}},        // too few rows to pack the filter
       {{1100, 20, 1, 1}, {520, 20, 1, 1}},       // more channels than a tile

@@ -12,6 +12,8 @@ namespace {
 
 /// Each loop at least doubles a size, which stays below 2^48.
 constexpr std::size_t most_loops = 50;
+/// Tensors of so many elements are seldom in a core's own cache.
+constexpr std::int64_t least_fetched = 1 << 18;
 
 /// Divides `number`, and returns the remainder. Many processors divide 32 bits several times faster than 64.
 std::int64_t split_off(std::int64_t& number, std::int64_t divisor) {
@@ -61,8 +63,9 @@ void TiledProgram::write_operations(const Program& program, std::span<std::byte*
     operation.memory = addresses[access.slot];
     const DType dtype = program.code[value].dtype;
     const std::vector<Run> runs = runs_of(program, access.strides, 0, program.loops());
-    if (runs.size() == 1 && runs[0].stride == 1 && access.dynamic == none && access.offset == 0)
-      streams_[operation.memory] = static_cast<std::int64_t>(size_of(dtype));
+    const auto bytes = static_cast<std::int64_t>(size_of(dtype));
+    if (runs.size() == 1 && runs[0].stride == 1 && access.dynamic == none && access.offset >= 0)
+      streams_.emplace_back(operation.memory + access.offset * bytes, bytes);
     const bool whole = operation.pattern.length == tile_size() && operation.pattern.stride == 1 &&
                        access.dynamic == none && (access.guard == none || (stores && !varies_[access.guard]));
     if (whole && varies_[value] && !invariant[value] && size_of(dtype) >= 4)
@@ -107,6 +110,13 @@ void TiledProgram::write_operations(const Program& program, std::span<std::byte*
     }
   }
   for (Operation& store : stores) store.borrows = 0, each_tile_.push_back(std::move(store));
+  std::ranges::sort(streams_);
+  streams_.erase(std::unique(streams_.begin(), streams_.end()), streams_.end());
+  const auto applied =
+      std::ranges::count_if(each_tile_, [](const Operation& step) { return step.apply != nullptr; });
+  // A product fetches for its program itself.
+  if (size_ >= least_fetched && givens_.empty() && applied > 0)
+    fetched_each_ = round_up(divide_up(tile_size(), applied), 16);
 }
 
 void TiledProgram::choose_tile(const Program& program) {
@@ -194,7 +204,7 @@ void TiledProgram::prepare(const Frame& frame) const {
   for (const auto& [value, instruction] : constants_)
     fill(frame.tiles[tile_of_[value]], instruction.number, instruction.dtype,
          varies_[value] ? tile_size() : block_size);
-  execute(once_, frame.values, std::array<std::int64_t, most_loops>{}.data(), 0, tile_size());
+  execute(once_, frame.values, std::array<std::int64_t, most_loops>{}.data(), 0, tile_size(), {});
 }
 
 int TiledProgram::run(const Frame& frame, std::int64_t first, std::int64_t end, std::byte* const* given,
@@ -215,16 +225,24 @@ int TiledProgram::run(const Frame& frame, std::int64_t first, std::int64_t end, 
         frame.tiles[tile_of_[shared.value]].as() + std::int64_t{passed} * shared.bytes;
   for (const auto& [value, bytes, which] : givens_)
     frame.values[value] = given[which] + (first - given_first) * bytes;
-  execute(each_tile_, frame.values, counters.data(), passed, count);
+  const bool fetches = fetched_each_ > 0 && first + 3 * count <= end;
+  execute(each_tile_, frame.values, counters.data(), passed, count, {first + 2 * count, fetches ? count : 0});
   return count;
 }
 
 void TiledProgram::execute(const std::vector<Operation>& operations, std::byte** values,
-                           const std::int64_t* counters, int first, int count) const {
+                           const std::int64_t* counters, int first, int count, Range ahead) const {
   for (const Operation& step : operations) {
     const auto [a, b, c] = step.arguments;
     const int size = step.varies ? count : block_size;
     if (step.apply != nullptr) {
+      // A few lines at a time keep the memory busy during the arithmetic.
+      if (const std::int64_t taken = std::min(fetched_each_, ahead.count); taken > 0) {
+        for (std::int64_t at = ahead.first; at < ahead.first + taken; at += 16) {
+          for (const auto& [memory, bytes] : streams_) __builtin_prefetch(memory + at * bytes, 0, 2);
+        }
+        ahead = {ahead.first + taken, ahead.count - taken};
+      }
       step.apply(values[step.value],
                  {{{values[a], step.steps[0]}, {values[b], step.steps[1]}, {values[c], step.steps[2]}}},
                  size);

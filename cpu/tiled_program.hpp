@@ -1,10 +1,10 @@
 #pragma once
 
-#include <map>
 #include <span>
 #include <vector>
 
 #include "cpu/kernels/tile_ops.hpp"
+#include "cpu/windows.hpp"
 
 namespace lamina::detail::cpu {
 
@@ -23,8 +23,9 @@ class TiledProgram {
   int tiles_needed() const { return tiles_needed_; }
   int registers() const { return static_cast<int>(tile_of_.size()); }
 
-  /// The tensors that it walks from end to end, and the bytes of an element of each.
-  const std::map<const std::byte*, std::int64_t>& streams() const { return streams_; }
+  /// Memory that it walks from end to end, and the bytes of an element.
+  using Walk = std::pair<const std::byte*, std::int64_t>;
+  const std::vector<Walk>& streams() const { return streams_; }
 
   /// One thread's memory for a program.
   struct Frame {
@@ -82,8 +83,9 @@ class TiledProgram {
   /// Runs end at the loops whose bits are set in `breaks`.
   Operation moving(Move move, Register value, const Access& access, const Program& program,
                    std::uint64_t breaks) const;
+  /// Meanwhile it fetches the streams' elements that are `ahead`.
   void execute(const std::vector<Operation>& operations, std::byte** values, const std::int64_t* counters,
-               int first, int count) const;
+               int first, int count, Range ahead) const;
 
   std::int64_t size_ = 1;
   /// The loops around a tile, of which it has `piece_` turns of the last.
@@ -92,7 +94,9 @@ class TiledProgram {
   std::int64_t pieces_ = 1;
   std::int64_t inner_ = 1;
   int tiles_needed_ = 0;
-  std::map<const std::byte*, std::int64_t> streams_;
+  std::vector<Walk> streams_;
+  /// The elements of each that are fetched before one arithmetic operation.
+  std::int64_t fetched_each_ = 0;
   std::vector<Accumulation> accumulations_;
   std::vector<int> tile_of_;
   /// Whether a register fills its tile, rather than one block.

@@ -47,6 +47,22 @@ TEST(Cpu, TilesOfAnyShapeMatchPlainLoops) {
   }
 }
 
+TEST(Cpu, LoopsThatFetchAheadKeepToTheirSlices) {
+  constexpr std::int64_t size = 300'007;
+  const Tensor x = random_integers({size + 5}, -9, 9, 1, DType::f32);
+  const std::vector<float> in = x.to_vector<float>();
+  std::vector<float> expected(size);
+  for (std::int64_t i = 0; i < size; ++i) expected[i] = in[i + 5] * in[i] + (i < 2 ? 7 : in[i - 2]);
+  const auto function = [](Value v) {
+    return slice(v, 0, 5, size + 5) * slice(v, 0, 0, size) + pad(slice(v, 0, 0, size - 2), 0, 2, 0, 7);
+  };
+  for (const int count : {1, 3}) {
+    const Threads threads(count);
+    EXPECT_TRUE(run_once(Device::cpu(), function, x)[0].to_vector<float>() == expected)
+        << count << " threads";
+  }
+}
+
 TEST(Cpu, VectorFunctionsKeepTheirDigitsAndTheirSpecialValues) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   std::vector<double> points{0, infinity, -infinity, std::nan(""), 1e-20, -1e-7, 1e30, -200};

@@ -48,6 +48,12 @@ class MnistTest(ProgramTest):
         self.assertIn("device: cpu", output)
         self.assertRegex(output.splitlines()[-1], r"^test accuracy: [89]\d\.\d\d%")
 
+    def test_it_takes_a_thread_for_each_core_that_it_may_use(self):
+        cores = sorted(os.sched_getaffinity(0))
+        for own in [cores[:1], cores[:2]]:
+            result = run("taskset", "-c", ",".join(map(str, own)), MNIST, *QUICK, "--device", "cpu")
+            self.assertIn(f"CPU, {len(own)} thread(s)", self.output_of(result))
+
     def test_the_bar_is_only_for_terminals(self):
         command = [str(word) for word in [MNIST, *QUICK]]
         self.assertNotRegex(subprocess.check_output(command), b"[\r\x1b]")

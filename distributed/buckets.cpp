@@ -12,7 +12,7 @@ Buckets::Ticket Buckets::add(Value term) {
                      : is_real(term.dtype())    ? DType::f32
                                                 : DType::i32;
   const auto [open, is_new] = open_.try_emplace(wide, entries_.size());
-  if (is_new) entries_.push_back({{wide}});
+  if (is_new) entries_.push_back({{device_, wide}});
   Bucket& bucket = entries_[open->second].bucket;
   // Each part starts where vector loads can.
   const Ticket ticket{open->second, round_up(bucket.size, 16), term.shape(), term.dtype()};
@@ -29,14 +29,18 @@ void Buckets::send(DType dtype) {
   std::vector<Value> inputs = entry.bucket.parts;
   if (latest_) inputs.push_back(*latest_);
   latest_ = entry.sum.emplace(transport_->start(entry.bucket, inputs)).started;
+  under_way_.push_back(&entry);
 }
 
 Value Buckets::total(const Ticket& ticket) {
   Entry& entry = entries_[ticket.bucket];
   while (!entry.totals && !open_.empty()) send(open_.begin()->first);
-  if (!entry.totals) {
+  // Each wait follows a first use of the totals before it, so that the work on those hides it.
+  for (std::optional<Value> before = latest_; !entry.totals; under_way_.pop_front()) {
     const Origin origin("ranks");
-    entry.totals = entry.sum.value().finish(latest_.value());
+    Entry& oldest = *under_way_.front();
+    oldest.totals = oldest.sum.value().finish(before.value());
+    before = slice(*oldest.totals, 0, 0, 1);
   }
   const Value own = slice(*entry.totals, 0, ticket.offset, ticket.offset + ticket.shape.size());
   return cast(reshape(own, ticket.shape), ticket.dtype);

@@ -12,7 +12,8 @@ namespace lamina::detail {
 /// for only when one of its own is.
 class Buckets {
  public:
-  Buckets(Transport& transport, std::int64_t bytes) : transport_(&transport), bytes_(bytes) {}
+  Buckets(Transport& transport, Device device, std::int64_t bytes)
+      : transport_(&transport), device_(device), bytes_(bytes) {}
 
   struct Ticket {
     std::size_t bucket;
@@ -33,9 +34,11 @@ class Buckets {
   void send(DType dtype);
 
   Transport* transport_;
+  Device device_;
   std::int64_t bytes_;
   std::deque<Entry> entries_;
   std::map<DType, std::size_t> open_;
+  std::deque<Entry*> under_way_;
   std::optional<Value> latest_;
 };
 

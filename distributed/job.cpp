@@ -84,7 +84,8 @@ class MpiJob final : public Ranks {
     const std::size_t fingerprint =
         fingerprint_of(graph, fn::mix(options_.bucket_bytes, device.is_cuda() ? 1 : 0));
     const auto attendance = std::make_shared<Attendance>(meetings_, graph, fingerprint, device);
-    graph = divided(std::move(graph), trace, *this, Buckets(transport_for(device), options_.bucket_bytes));
+    graph = divided(std::move(graph), trace, *this,
+                    Buckets(transport_for(device), device, options_.bucket_bytes));
     return [attendance] { attendance->before_run(); };
   }
 

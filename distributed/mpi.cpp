@@ -90,10 +90,15 @@ class Courier {
   std::uint64_t summed_ = 0;
 };
 
-/// One bucket's way through host memory. The device's queue calls back to send it off and to wait for it.
+/// One bucket's way through host memory. A GPU's queue calls back to send it off and to wait for it.
 class Journey {
  public:
-  Journey(Courier& courier, Bucket bucket) : courier_(&courier), bucket_(std::move(bucket)) {}
+  Journey(Courier& courier, const Bucket& bucket)
+      : courier_(&courier),
+        bucket_(bucket),
+        memory_(bucket.device, Allocation::Kind::pinned, bucket.size, size_of(bucket.dtype)) {
+    std::memset(memory_.data(), 0, memory_.bytes());
+  }
   Journey(const Journey&) = delete;
   Journey& operator=(const Journey&) = delete;
   /// After a step that broke off, the courier may never be done with the memory.
@@ -101,32 +106,51 @@ class Journey {
     if (Ranks::current.load()->broken && !memory_.device().is_cuda()) courier_->keep(std::move(memory_));
   }
 
-  void start(const OpCall& call) {
-    Runtime& owner = runtime(call.stream().device());
-    if (memory_.data() == nullptr) {
-      memory_ =
-          Allocation(call.stream().device(), Allocation::Kind::pinned, bucket_.size, size_of(bucket_.dtype));
-      std::memset(memory_.data(), 0, memory_.bytes());
+  /// The two ops, which keep `journey` alive. The CPU's kernels work in its memory, so there they copy
+  /// nothing.
+  static Transport::Sum trace(const std::shared_ptr<Journey>& journey, const std::vector<Value>& inputs) {
+    const Bucket& bucket = journey->bucket_;
+    Custom sending({"send", [journey](const OpCall&) { journey->send(); },
+                    [journey](const OpCall& call) { journey->send_from_gpu(call); }},
+                   false);
+    Custom receiving({"receive", [journey](const OpCall&) { journey->await(); },
+                      [journey](const OpCall& call) { journey->receive_on_gpu(call); }},
+                     false);
+    if (!bucket.device.is_cuda()) {
+      for (std::size_t part = 0; part < bucket.parts.size(); ++part)
+        sending.input_homes.push_back(journey->place_of(part));
+      receiving.output_home = journey->memory_.data();
     }
+    const Node start{Op::custom, DType::i32, {1}, {}, std::make_shared<const Custom>(sending)};
+    const Node totals{Op::custom, bucket.dtype, {bucket.size}, {}, std::make_shared<const Custom>(receiving)};
+    return {Trace::current().add(start, inputs),
+            [totals](Value before) { return Trace::current().add(totals, {before}); }};
+  }
+
+ private:
+  std::byte* place_of(std::size_t part) const {
+    return memory_.data() + bucket_.offsets[part] * size_of(bucket_.dtype);
+  }
+
+  void send_from_gpu(const OpCall& call) {
+    Runtime& owner = runtime(bucket_.device);
     with_type(bucket_.dtype, [&]<class T>(T) {
       for (std::size_t part = 0; part < bucket_.offsets.size(); ++part) {
         const BufferView<const T> from = call.input<T>(part);
-        owner.copy(memory_.data() + bucket_.offsets[part] * sizeof(T), from.data(), from.size() * sizeof(T),
-                   call.stream().handle());
+        owner.copy(place_of(part), from.data(), from.size() * sizeof(T), call.stream().handle());
       }
     });
     owner.call([](void* self) { static_cast<Journey*>(self)->send(); }, this, call.stream().handle());
   }
 
-  void finish(const OpCall& call) {
-    Runtime& owner = runtime(call.stream().device());
+  void receive_on_gpu(const OpCall& call) {
+    Runtime& owner = runtime(bucket_.device);
     owner.call([](void* self) { static_cast<Journey*>(self)->await(); }, this, call.stream().handle());
     with_type(bucket_.dtype, [&]<class T>(T) {
       owner.copy(call.output<T>().data(), memory_.data(), memory_.bytes(), call.stream().handle());
     });
   }
 
- private:
   void send() { number_ = courier_->send({{memory_.data(), memory_.bytes()}, bucket_.dtype}); }
   void await() const { courier_->await(number_); }
 
@@ -142,13 +166,7 @@ class MpiTransport final : public Transport {
   explicit MpiTransport(Ranks& ranks) : courier_(ranks) {}
 
   Sum start(const Bucket& bucket, const std::vector<Value>& inputs) override {
-    const auto journey = std::make_shared<Journey>(courier_, bucket);
-    const auto begin = [journey](const OpCall& call) { journey->start(call); };
-    const auto end = [journey](const OpCall& call) { journey->finish(call); };
-    const Value started = CustomOp{"send", begin, begin}(inputs, {1}, DType::i32);
-    return {started, [end, size = bucket.size, dtype = bucket.dtype](Value latest) {
-              return CustomOp{"receive", end, end}({latest}, {size}, dtype);
-            }};
+    return Journey::trace(std::make_shared<Journey>(courier_, bucket), inputs);
   }
 
  private:

@@ -27,7 +27,7 @@ class NcclTransport final : public Transport {
                         enqueue(call, offsets);
                       }};
     const Value totals = op(inputs, {bucket.size}, bucket.dtype);
-    return {totals, [totals](Value /*latest*/) { return totals; }};
+    return {totals, [totals](Value /*before*/) { return totals; }};
   }
 
  private:

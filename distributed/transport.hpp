@@ -9,6 +9,7 @@ namespace lamina::detail {
 
 /// Tensors of one type, at `offsets` in a vector of `size`, to be summed over the ranks together.
 struct Bucket {
+  Device device;
   DType dtype;
   std::vector<Value> parts = {};
   std::vector<std::int64_t> offsets = {};
@@ -21,8 +22,8 @@ class Transport {
   struct Sum {
     /// What a later sum waits for, to keep the order.
     Value started;
-    /// Gives the bucket's vector. `latest` is the last sum that should be on its way before the wait begins.
-    std::function<Value(Value latest)> finish;
+    /// Gives the bucket's vector. The wait for it begins only once `before` has been computed.
+    std::function<Value(Value before)> finish;
   };
 
   virtual ~Transport() = default;

@@ -125,6 +125,10 @@ struct Custom {
   bool poisoned;
   /// If set, the backend has the kernel.
   std::optional<Attention> attention;
+  /// Places in the op's own memory: for copies of its first inputs, which it may overwrite, and for its
+  /// output.
+  std::vector<std::byte*> input_homes;
+  std::byte* output_home = nullptr;
 };
 
 enum class Op : std::uint8_t {

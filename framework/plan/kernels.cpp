@@ -112,7 +112,10 @@ class KernelWriter {
     return static_cast<SlotId>(memory_.slots.size()) - 1;
   }
   SlotId new_slot(NodeId id, const Layout& layout) {
-    return new_slot(graph_[id].dtype, layout.elements, layout.elements != graph_[id].shape.size());
+    const SlotId slot =
+        new_slot(graph_[id].dtype, layout.elements, layout.elements != graph_[id].shape.size());
+    if (lowered_.homes.contains(id)) memory_.slots[slot].home = lowered_.homes.at(id);
+    return slot;
   }
 
   void bind(const Output& output) {

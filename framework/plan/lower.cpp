@@ -25,19 +25,18 @@ class Lowering {
       Node node{old.op, old.dtype, old.shape, old.inputs, old.attribute};
       for (NodeId& input : node.inputs) input = renamed[input];
       out_.origin = old.origin;
-      if (old.op == Op::custom) lay_out_inputs(node);
-      renamed[id] = old.op == Op::contract ? contraction(node) : out_.add(node);
+      renamed[id] = old.op == Op::contract ? contraction(node)
+                    : old.op == Op::custom ? custom(node)
+                                           : out_.add(node);
       if (old.op == Op::argument || old.op == Op::variable || old.op == Op::custom || old.op == Op::byproduct)
         layouts_.emplace(renamed[id], Layout::row_major(old.shape));
     }
     for (Output output : graph.outputs) {
-      out_.origin = graph[output.node].origin;
-      output.node = copy(renamed[output.node], Layout::row_major(graph[output.node].shape),
-                         -1 - std::ssize(out_.graph.outputs));
+      output.node = own_copy(renamed[output.node], graph[output.node].origin);
       out_.graph.outputs.push_back(output);
     }
     out_.graph.origins = graph.origins;
-    return {std::move(out_.graph), std::move(engines_), std::move(layouts_)};
+    return {std::move(out_.graph), std::move(engines_), std::move(layouts_), std::move(homes_)};
   }
 
  private:
@@ -58,6 +57,13 @@ class Lowering {
     return id;
   }
 
+  /// A row-major one that nothing else reads. It usually computes `x`, so it belongs to the `origin` of that.
+  NodeId own_copy(NodeId x, int origin) {
+    const NodeId id = copy(x, Layout::row_major(out_.graph[x].shape), -++own_copies_);
+    out_.graph.nodes[id].origin = origin;
+    return id;
+  }
+
   /// `x` or a copy, in memory as `wanted`.
   NodeId stored(NodeId x, const Layout& wanted, int tag) {
     return layouts_.emplace(x, wanted).first->second == wanted ? x : copy(x, wanted, tag);
@@ -73,13 +79,21 @@ class Lowering {
     return stored(x, wanted, tag);
   }
 
-  void lay_out_inputs(Node& custom) {
-    // Other ops are told the shapes of their inputs.
-    const bool sees_only_memory = custom.as<std::shared_ptr<const Custom>>()->attention.has_value();
-    for (NodeId& x : custom.inputs) {
+  NodeId custom(Node node) {
+    const auto op = node.as<std::shared_ptr<const Custom>>();
+    for (std::size_t which = 0; which < node.inputs.size(); ++which) {
+      NodeId& x = node.inputs[which];
       const Layout wanted = Layout::row_major(out_.graph[x].shape);
-      x = sees_only_memory ? in_memory(x, wanted, 0) : stored(x, wanted, 0);
+      if (which < op->input_homes.size()) {
+        homes_.emplace(x = own_copy(x, out_.graph[x].origin), op->input_homes[which]);
+      } else {
+        // Ops other than attention are told the shapes of their inputs.
+        x = op->attention ? in_memory(x, wanted, 0) : stored(x, wanted, 0);
+      }
     }
+    const NodeId id = out_.add(node);
+    if (op->output_home != nullptr) homes_.emplace(id, op->output_home);
+    return id;
   }
 
   NodeId rounded(NodeId x, const Contraction& op, const Engine& engine) {
@@ -171,6 +185,8 @@ class Lowering {
   Rewriter out_;
   std::map<NodeId, Engine> engines_;
   std::map<NodeId, Layout> layouts_;
+  std::map<NodeId, std::byte*> homes_;
+  int own_copies_ = 0;
 };
 
 }  // namespace

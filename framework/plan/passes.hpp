@@ -29,6 +29,8 @@ struct Lowered {
   std::map<NodeId, Engine> engines;
   /// Nodes that must be in memory, in this layout.
   std::map<NodeId, Layout> layouts;
+  /// Those of them that lie in a custom op's own memory.
+  std::map<NodeId, std::byte*> homes;
 
   int channel_axis(NodeId contraction) const { return engines.at(contraction).splits > 1 ? 2 : 1; }
 };

@@ -25,8 +25,10 @@ struct Slot {
   bool padded = false;
   /// In the plan's arena, where all but variables and the fault word live.
   std::int64_t offset = 0;
+  /// Instead of that, in a custom op's own memory.
+  std::byte* home = nullptr;
 
-  bool in_arena() const { return kind != Kind::variable && kind != Kind::fault; }
+  bool in_arena() const { return kind != Kind::variable && kind != Kind::fault && home == nullptr; }
   std::int64_t bytes() const { return elements * static_cast<std::int64_t>(size_of(dtype)); }
 };
 

@@ -143,6 +143,7 @@ class Compiled {
 
   std::byte* address(const Slot& slot) {
     if (slot.in_arena()) return arena_.data() + slot.offset;
+    if (slot.home != nullptr) return slot.home;
     if (slot.kind == Slot::Kind::variable) return bindings_[slot.index].home;
     return reinterpret_cast<std::byte*>(fault_word());
   }

@@ -1,5 +1,7 @@
 // Any number of ranks must give what one process gives for the same batches.
 
+#include <fmt/core.h>
+
 #include <atomic>
 
 #include "tests/distributed/job.hpp"
@@ -146,6 +148,27 @@ RANKS_TEST(HandWrittenStepsThatMixSamples) {
     }
     found["maker"] = maker.parameter("0.weight").tensor();
     found["critic"] = critic.parameter("0.weight").tensor();
+    return found;
+  });
+}
+
+// The CPU sums in the memory that its kernels wrote the terms to.
+RANKS_TEST(SumsLeaveTheirTermsAsTheyWere) {
+  expect_equal_to_one_process([&](const StepOptions& options) {
+    const Model model(input(600) | identity(), in_double(device));
+    Step step(
+        [&](Value batch) {
+          // With one sample for each rank, a term is the sample itself.
+          const Value x = model(batch);
+          return std::array{sum(x, 0), sum(x, 0), x * sum(x, 0), sum(x * sum(x, 0), 0)};
+        },
+        options);
+    Snapshot found;
+    for (int run = 0; run < 2; ++run) {
+      const Results results = step(random_tensor({ranks.count, 600}, run));
+      for (std::size_t i = 0; i < results.size(); ++i)
+        found[fmt::format("{} of run {}", i, run)] = results[i];
+    }
     return found;
   });
 }

@@ -44,6 +44,17 @@ RANKS_TEST(SendGradientsWhileTheBackwardPassRuns) {
   EXPECT_GE(std::count_if(first_sum, kernels.end(), is_product), 8);
 }
 
+RANKS_TEST(UpdateWithTheFirstSumsBeforeWaitingForTheLast) {
+  if (device.is_cuda()) GTEST_SKIP() << "a GPU runs independent kernels side by side";
+  const Model model(input(2) | linear(2048) | relu() | linear(1024), {.device = device});
+  const std::vector<Profile::Entry> kernels =
+      profile_of_update(model, random_tensor({6, 2}, 1, DType::f32)).kernels;
+  const auto large_update = std::ranges::find_if(kernels, [](const Profile::Entry& kernel) {
+    return kernel.layer == "optimizer" && kernel.bytes > 2048 * 1024 * 4;
+  });
+  EXPECT_GT(std::ranges::count(large_update, kernels.end(), "ranks", &Profile::Entry::layer), 0);
+}
+
 RANKS_TEST(StartFromTheWeightsOfRankZero) {
   const auto trained = [&](std::uint64_t seed, const StepOptions& step) {
     Model model(input(3) | dropout(0.2) | linear(2),

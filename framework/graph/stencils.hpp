@@ -9,7 +9,7 @@ namespace lamina::detail {
 /// The public stencils, and a bound on the error of `five_point` that stays large across a kink.
 enum class Formula : int { forward, central, five_point, doubt };
 
-LAMINA_SHARED int tap_count(Formula formula) {
+LAMINA_SHARED constexpr int tap_count(Formula formula) {
   return formula == Formula::forward ? 1 : formula == Formula::central ? 2 : 4;
 }
 /// Taps 0 to 3 lie 1, -1, 2 and -2 steps from the point.

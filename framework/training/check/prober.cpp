@@ -10,7 +10,7 @@ namespace {
 
 /// One size for every check lets them share the kernels that keep the books.
 constexpr std::int64_t table_rows = 256;
-const std::int64_t taps = tap_count(Formula::five_point);
+constexpr std::int64_t taps = tap_count(Formula::five_point);
 
 Tensor doubles(const Shape& shape) { return Tensor::full(shape, 0, DType::f64); }
 

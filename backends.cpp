@@ -6,7 +6,7 @@
 #include "cpu/element_work.hpp"
 #ifdef LAMINA_CUDA
 #include "cuda/backend.hpp"
-#include "cuda/element_work.hpp"
+#include "cuda/engines/element_work.hpp"
 #endif
 
 namespace lamina::detail {

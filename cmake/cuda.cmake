@@ -1,7 +1,7 @@
 # The GPU backend is plain C++. Its kernels are embedded as text and compiled by NVRTC at run time.
 find_package(CUDAToolkit 13.0 REQUIRED)
 
-file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
 file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} cuda/kernels/*.cuh)
 list(APPEND kernel_files framework/graph/functions.hpp framework/graph/im2col_layout.hpp
   framework/graph/sorting.hpp framework/graph/stencils.hpp)
@@ -19,5 +19,5 @@ target_sources(lamina PRIVATE ${cuda_sources} ${embedded})
 # cuBLAS and NVRTC are loaded on first use: linking them would slow every start and need them everywhere.
 target_link_libraries(lamina PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 set_source_files_properties(backends.cpp PROPERTIES COMPILE_DEFINITIONS LAMINA_CUDA)
-set_source_files_properties(cuda/shared_library.cpp PROPERTIES
+set_source_files_properties(cuda/runtime/shared_library.cpp PROPERTIES
   COMPILE_DEFINITIONS LAMINA_TOOLKIT_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")

@@ -6,7 +6,7 @@ foreach(name IN LISTS FILES)
 endforeach()
 file(WRITE ${OUTPUT} "#include <array>
 
-#include \"cuda/compiler.hpp\"
+#include \"cuda/runtime/compiler.hpp\"
 
 std::span<const lamina::detail::cuda::KernelFile> lamina::detail::cuda::kernel_files() {
   static constexpr std::array files{

@@ -21,9 +21,9 @@ class HostTarget final : public Target {
   }
 
   std::int64_t parts(const Task& task) const override {
-    const std::int64_t shares = task.folds_rows ? divide_up(task.kept(), tile_capacity) : task.kept();
-    const std::int64_t most = task.folds_rows ? task.folded() / 16 : task.folded() / tile_capacity;
-    return std::max<std::int64_t>(1, std::min(worthwhile_items(task.body) / shares, most));
+    const std::int64_t pieces = task.reduces_rows ? divide_up(task.kept(), tile_capacity) : task.kept();
+    const std::int64_t most = task.reduces_rows ? task.reduced() / 16 : task.reduced() / tile_capacity;
+    return std::max<std::int64_t>(1, std::min(worthwhile_items(task.body) / pieces, most));
   }
 };
 

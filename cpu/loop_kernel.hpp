@@ -10,7 +10,7 @@ class LoopKernel {
  public:
   LoopKernel(const Task& task, std::span<std::byte* const> addresses);
 
-  std::int64_t items() const { return task_->parts * shares_; }
+  std::int64_t items() const { return task_->parts * pieces_; }
   void run(std::int64_t item) const;
   const TiledProgram& body() const { return body_; }
 
@@ -27,7 +27,7 @@ class LoopKernel {
    private:
     const LoopKernel* kernel_;
     std::int64_t first_row_;
-    Tile* totals_;
+    Tile* accumulators_;
     TiledProgram::Frame frame_;
   };
 
@@ -35,9 +35,9 @@ class LoopKernel {
   const Task* task_;
   TiledProgram body_;
   TiledProgram finish_;
-  std::vector<Fold> folds_;
+  std::vector<Reducer> reducers_;
   /// Pieces of a map, or of the side that a reduction keeps.
-  std::int64_t shares_ = 1;
+  std::int64_t pieces_ = 1;
 };
 
 /// Into how many pieces a task's elements are worth cutting, for the threads that there are.

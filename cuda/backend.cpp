@@ -6,13 +6,13 @@
 #include <map>
 #include <mutex>
 
-#include "cuda/blas.hpp"
-#include "cuda/capture.hpp"
-#include "cuda/compiler.hpp"
-#include "cuda/gpu.hpp"
-#include "cuda/implicit.hpp"
-#include "cuda/initcheck.hpp"
-#include "cuda/job.hpp"
+#include "cuda/codegen/job.hpp"
+#include "cuda/engines/implicit.hpp"
+#include "cuda/runtime/blas.hpp"
+#include "cuda/runtime/capture.hpp"
+#include "cuda/runtime/compiler.hpp"
+#include "cuda/runtime/gpu.hpp"
+#include "cuda/runtime/initcheck.hpp"
 #include "cuda/target.hpp"
 
 namespace lamina::detail::cuda {
@@ -107,12 +107,13 @@ class GraphExecutable final : public Executable {
 
   /// Records launch `at` behind `needs`, and gives what its successors must wait for.
   std::vector<End> enqueue(Capture& capture, std::size_t at, std::vector<End> needs) const {
-    const bool early = jobs_[at].starts_early && gpu_.hardware().architecture >= 90 && !under_initcheck();
+    const bool programmatic =
+        jobs_[at].programmatic && gpu_.hardware().architecture >= 90 && !under_initcheck();
     // Off the critical path, starting early only takes room from the kernels that are on it.
-    for (End& need : needs) need.early = need.early && early && critical_[at];
+    for (End& need : needs) need.programmatic = need.programmatic && programmatic && critical_[at];
     jobs_[at].enqueue({modules_[at], addresses_, Stream::borrow(gpu_.device(), capture.after(needs))});
     std::vector<End> ends;
-    for (cudaGraphNode_t node : capture.latest()) ends.push_back({node, early});
+    for (cudaGraphNode_t node : capture.latest()) ends.push_back({node, programmatic});
     return ends;
   }
 
@@ -131,14 +132,14 @@ class GraphExecutable final : public Executable {
         }
         if (under_initcheck() && at > 0) needs = ends.back();
         ends.push_back(enqueue(capture, at, std::move(needs)));
-        if (critical_[at] && jobs_[at].starts_early) urgent.push_back(ends.back().front().from);
+        if (critical_[at] && jobs_[at].programmatic) urgent.push_back(ends.back().front().from);
       }
       previous_step.clear();
       for (std::size_t at = 0; at < jobs_.size(); ++at) {
         if (!awaited[at]) previous_step.insert(previous_step.end(), ends[at].begin(), ends[at].end());
       }
     }
-    for (End& end : previous_step) end.early = false;
+    for (End& end : previous_step) end.programmatic = false;
     capture.after(previous_step);
     return capture.finish(urgent);
   }

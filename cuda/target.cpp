@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "cuda/attention_job.hpp"
-#include "cuda/blas_job.hpp"
-#include "cuda/implicit.hpp"
-#include "cuda/kernels/sweep.cuh"
-#include "cuda/loop_job.hpp"
+#include "cuda/codegen/loops.hpp"
+#include "cuda/engines/attention.hpp"
+#include "cuda/engines/im2col.hpp"
+#include "cuda/engines/implicit.hpp"
+#include "cuda/kernels/conv_problem.cuh"
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/plan/depthwise.hpp"

@@ -20,8 +20,8 @@ class Divider {
     for (NodeId id = 0; id < graph_->size(); ++id) {
       const Placement& place = places_[id];
       if (!live[id]) continue;
-      if (place.split && place.cut) {
-        parts_[{id, *place.cut}] = computed(id, *place.split);
+      if (place.split && place.sharding) {
+        parts_[{id, *place.sharding}] = computed(id, *place.split);
       } else if (place.passed_on) {
         terms_[id] = term(id);
       } else if (place.summed) {
@@ -40,7 +40,7 @@ class Divider {
 
  private:
   const Node& node(NodeId id) const { return (*graph_)[id]; }
-  bool has_samples(const Cut& cut) const { return ranks_->share_of(cut.samples).count > 0; }
+  bool has_samples(const Sharding& sharding) const { return ranks_->shard_of(sharding.samples).count > 0; }
 
   Value add(NodeId id, const Node& own, const std::vector<Value>& inputs) {
     trace_.set_origin(node(id).origin);
@@ -51,9 +51,9 @@ class Divider {
   Value computed(NodeId id, const Split& split) {
     std::vector<Value> inputs;
     std::vector<Shape> shapes;
-    for (const std::optional<Cut>& cut : split.inputs) {
+    for (const std::optional<Sharding>& sharding : split.inputs) {
       const NodeId input = node(id).inputs[inputs.size()];
-      shapes.push_back(inputs.emplace_back(cut ? part(input, *cut) : whole(input)).shape());
+      shapes.push_back(inputs.emplace_back(sharding ? part(input, *sharding) : whole(input)).shape());
     }
     return add(id, node_of_part(node(id), split, shapes, *ranks_), inputs);
   }
@@ -82,8 +82,8 @@ class Divider {
     if (place.summed) {
       value = cast(buckets_.total(tickets_.at(id)), node(id).dtype);
     } else if (place.scattered) {
-      value = buckets_.total(
-          buckets_.add(among_zeros(part(id, place.cut.value()), node(id).shape, place.cut.value())));
+      value = buckets_.total(buckets_.add(
+          among_zeros(part(id, place.sharding.value()), node(id).shape, place.sharding.value())));
     } else if (place.split) {
       value = reshape(reduce(node(id).as<Reduction>().combine, buckets_.total(tickets_.at(id)), 0),
                       node(id).shape);
@@ -95,43 +95,43 @@ class Divider {
     return wholes_[id] = value;
   }
 
-  Value part(NodeId id, const Cut& cut) {
-    if (const auto known = parts_.find({id, cut}); known != parts_.end()) return known->second;
+  Value part(NodeId id, const Sharding& sharding) {
+    if (const auto known = parts_.find({id, sharding}); known != parts_.end()) return known->second;
     const Placement& place = places_[id];
     const bool travels = place.scattered || place.summed || place.split;
     // Of what every rank could compute, such as dropout's numbers, each computes only the part that it needs.
     const std::optional<Split> split =
-        travels ? std::nullopt : split_with(*graph_, node(id), the_result, cut);
-    if (split) return parts_[{id, cut}] = computed(id, *split);
-    const bool is_at_hand = place.scattered && place.cut == cut;
-    return parts_[{id, cut}] = own_part(is_at_hand ? add(id, node(id), {}) : whole(id), cut);
+        travels ? std::nullopt : split_with(*graph_, node(id), the_result, sharding);
+    if (split) return parts_[{id, sharding}] = computed(id, *split);
+    const bool is_at_hand = place.scattered && place.sharding == sharding;
+    return parts_[{id, sharding}] = own_part(is_at_hand ? add(id, node(id), {}) : whole(id), sharding);
   }
 
   static Value or_zero(bool counts, Value x) { return counts ? x : full(x.shape(), 0, x.dtype()); }
 
   /// `x` with its `samples` at the front of an axis, and that axis.
-  static std::pair<Value, int> exposed(Value x, const Cut& cut, std::int64_t samples) {
-    if (cut.outer == 1) return {x, cut.axis};
-    std::int64_t outer = cut.outer;
-    for (int axis = 0; axis < cut.axis; ++axis) outer *= x.shape()[axis];
+  static std::pair<Value, int> exposed(Value x, const Sharding& sharding, std::int64_t samples) {
+    if (sharding.outer == 1) return {x, sharding.axis};
+    std::int64_t outer = sharding.outer;
+    for (int axis = 0; axis < sharding.axis; ++axis) outer *= x.shape()[axis];
     return {reshape(x, {outer, samples, -1}), 1};
   }
 
-  Value own_part(Value all, const Cut& cut) const {
-    const auto [first, count] = computed_share(cut, *ranks_);
-    const auto [x, axis] = exposed(all, cut, cut.samples);
-    const std::int64_t each = x.shape()[axis] / cut.samples;
+  Value own_part(Value all, const Sharding& sharding) const {
+    const auto [first, count] = computed_shard(sharding, *ranks_);
+    const auto [x, axis] = exposed(all, sharding, sharding.samples);
+    const std::int64_t each = x.shape()[axis] / sharding.samples;
     return reshape(slice(x, axis, first * each, (first + count) * each),
-                   shape_of_part(all.shape(), cut, *ranks_));
+                   shape_of_part(all.shape(), sharding, *ranks_));
   }
 
   /// Summed over the ranks, these give the whole.
-  Value among_zeros(Value own, const Shape& shape, const Cut& cut) const {
-    const auto [first, count] = computed_share(cut, *ranks_);
-    const auto [x, axis] = exposed(own, cut, count);
+  Value among_zeros(Value own, const Shape& shape, const Sharding& sharding) const {
+    const auto [first, count] = computed_shard(sharding, *ranks_);
+    const auto [x, axis] = exposed(own, sharding, count);
     const std::int64_t each = x.shape()[axis] / count;
-    return or_zero(has_samples(cut),
-                   reshape(pad(x, axis, first * each, (cut.samples - first - count) * each), shape));
+    return or_zero(has_samples(sharding),
+                   reshape(pad(x, axis, first * each, (sharding.samples - first - count) * each), shape));
   }
 
   const Graph* graph_;
@@ -140,7 +140,7 @@ class Divider {
   Buckets buckets_;
   Trace trace_;
   std::map<NodeId, Value> wholes_;
-  std::map<std::pair<NodeId, Cut>, Value> parts_;
+  std::map<std::pair<NodeId, Sharding>, Value> parts_;
   std::map<NodeId, Value> terms_;
   std::map<NodeId, Buckets::Ticket> tickets_;
 };

@@ -11,7 +11,7 @@
 #include <set>
 
 #include "distributed/division.hpp"
-#include "distributed/meetings.hpp"
+#include "distributed/rendezvous.hpp"
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/runtime.hpp"
@@ -21,7 +21,7 @@ namespace lamina {
 namespace detail {
 namespace {
 
-using Errand = Meetings::Errand;
+using Purpose = Rendezvous::Purpose;
 
 std::size_t fingerprint_of(const Graph& graph, std::int64_t settings) {
   const auto take = [&](auto number) { settings = fn::mix(settings, static_cast<std::int64_t>(number)); };
@@ -34,18 +34,18 @@ std::size_t fingerprint_of(const Graph& graph, std::int64_t settings) {
   return settings;
 }
 
-/// One compiled step's meetings. Before its first run, every rank takes its variables from rank 0.
-class Attendance {
+/// One compiled step's rendezvous. Before its first run, every rank takes its variables from rank 0.
+class StepRendezvous {
  public:
-  Attendance(Meetings& meetings, const Graph& graph, std::size_t fingerprint, Device device)
-      : meetings_(&meetings), variables_(graph.variables), fingerprint_(fingerprint), device_(device) {
+  StepRendezvous(Rendezvous& rendezvous, const Graph& graph, std::size_t fingerprint, Device device)
+      : rendezvous_(&rendezvous), variables_(graph.variables), fingerprint_(fingerprint), device_(device) {
     std::erase_if(variables_,
                   [](const Variable& variable) { return VariableState::of(variable).holds_samples; });
   }
-  Attendance(const Attendance&) = delete;
-  Attendance& operator=(const Attendance&) = delete;
+  StepRendezvous(const StepRendezvous&) = delete;
+  StepRendezvous& operator=(const StepRendezvous&) = delete;
   /// The other ranks need the sums that are still queued here, even if this process is about to end.
-  ~Attendance() {
+  ~StepRendezvous() {
     try {
       runtime(device_).wait();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA may have shut down, and the queue with it
@@ -53,17 +53,17 @@ class Attendance {
   }
 
   void before_run() {
-    if (std::ranges::max(meetings_->meet(Errand::stepping, fingerprint_, std::exchange(is_new_, 0))) == 0)
+    if (std::ranges::max(rendezvous_->meet(Purpose::stepping, fingerprint_, std::exchange(is_new_, 0))) == 0)
       return;
     for (const Variable& variable : variables_) {
       const Tensor copy = variable.tensor().to(Device::cpu());
-      broadcast({address_of(copy), bytes_of(copy)}, meetings_->world());
+      broadcast({address_of(copy), bytes_of(copy)}, rendezvous_->world());
       if (device_.is_cuda()) variable.tensor().copy_from(copy);
     }
   }
 
  private:
-  Meetings* meetings_;
+  Rendezvous* rendezvous_;
   std::vector<Variable> variables_;
   std::size_t fingerprint_;
   Device device_;
@@ -73,27 +73,27 @@ class Attendance {
 class MpiJob final : public Ranks {
  public:
   explicit MpiJob(const DistributeOptions& options)
-      : options_(options), meetings_(*this), mpi_(&mpi_transport(*this)) {
+      : options_(options), rendezvous_(*this), mpi_(&mpi_transport(*this)) {
     sync_batch_norm = options.sync_batch_norm;
-    MPI_Comm_rank(meetings_.world(), &own);
-    MPI_Comm_size(meetings_.world(), &count);
+    MPI_Comm_rank(rendezvous_.world(), &own);
+    MPI_Comm_size(rendezvous_.world(), &count);
     survey_machine();
   }
 
   std::function<void()> divide(Graph& graph, const Trace& trace, Device device) override {
     const std::size_t fingerprint =
         fingerprint_of(graph, fn::mix(options_.bucket_bytes, device.is_cuda() ? 1 : 0));
-    const auto attendance = std::make_shared<Attendance>(meetings_, graph, fingerprint, device);
+    const auto step = std::make_shared<StepRendezvous>(rendezvous_, graph, fingerprint, device);
     graph = divided(std::move(graph), trace, *this,
                     Buckets(transport_for(device), device, options_.bucket_bytes));
-    return [attendance] { attendance->before_run(); };
+    return [step] { step->before_run(); };
   }
 
   std::int64_t largest(std::int64_t value) override {
-    return std::ranges::max(meetings_.meet(Errand::fitting, 0, value));
+    return std::ranges::max(rendezvous_.meet(Purpose::fitting, 0, value));
   }
   void await_file(const std::filesystem::path& path) override {
-    meetings_.meet(Errand::writing, hash_value(path));
+    rendezvous_.meet(Purpose::writing, hash_value(path));
   }
 
   /// A rank that fails leaves without a word, which makes the launcher end the others.
@@ -102,7 +102,7 @@ class MpiJob final : public Ranks {
     MPI_Finalized(&finalized);
     if (status != 0 || finalized != 0) return;
     std::fflush(nullptr);
-    meetings_.meet(Errand::leaving);
+    rendezvous_.meet(Purpose::leaving);
     if (started_mpi) MPI_Finalize();
   } catch (const Error& error) {
     std::fprintf(stderr, "%s\n", error.what());
@@ -112,7 +112,7 @@ class MpiJob final : public Ranks {
   void survey_machine() {
     constexpr const char* action = "finding the ranks on this machine";
     MPI_Comm machine = MPI_COMM_NULL;
-    check_mpi(MPI_Comm_split_type(meetings_.world(), MPI_COMM_TYPE_SHARED, own, MPI_INFO_NULL, &machine),
+    check_mpi(MPI_Comm_split_type(rendezvous_.world(), MPI_COMM_TYPE_SHARED, own, MPI_INFO_NULL, &machine),
               action);
     int neighbours = 0;
     MPI_Comm_rank(machine, &local);
@@ -135,18 +135,18 @@ class MpiJob final : public Ranks {
     const std::scoped_lock lock(connecting_);
     if (!by_gpu_.contains(device.index())) {
       const std::vector<std::int64_t> gpus =
-          meetings_.meet(Errand::connecting, 0, runtime(device).identity());
+          rendezvous_.meet(Purpose::connecting, 0, runtime(device).identity());
       // NCCL refuses two ranks on one GPU.
       const bool all_differ = std::set(gpus.begin(), gpus.end()).size() == gpus.size();
       by_gpu_.emplace(device.index(),
-                      all_differ ? nccl_transport(*this, device, meetings_.world()) : nullptr);
+                      all_differ ? nccl_transport(*this, device, rendezvous_.world()) : nullptr);
     }
     const std::unique_ptr<Transport>& nccl = by_gpu_.at(device.index());
     return nccl ? *nccl : *mpi_;
   }
 
   DistributeOptions options_;
-  Meetings meetings_;
+  Rendezvous rendezvous_;
   Transport* mpi_;
   std::mutex connecting_;
   std::map<int, std::unique_ptr<Transport>> by_gpu_;

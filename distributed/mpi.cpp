@@ -19,21 +19,21 @@ namespace {
 constexpr std::size_t most_bytes = 1 << 30;
 
 /// Sums one piece of host memory after another, while the step goes on.
-class Courier {
+class CommunicationThread {
  public:
-  struct Parcel {
+  struct Request {
     std::span<std::byte> memory;
     DType dtype;
   };
 
-  explicit Courier(Ranks& ranks) : ranks_(&ranks), world_(new_world()) {
+  explicit CommunicationThread(Ranks& ranks) : ranks_(&ranks), world_(new_world()) {
     std::thread([this] { serve(); }).detach();
   }
 
   /// Returns what to wait for.
-  std::uint64_t send(const Parcel& parcel) {
+  std::uint64_t send(const Request& request) {
     const std::scoped_lock lock(mutex_);
-    waiting_.push_back(parcel);
+    waiting_.push_back(request);
     changed_.notify_all();
     return ++sent_;
   }
@@ -53,12 +53,12 @@ class Courier {
     std::unique_lock lock(mutex_);
     while (true) {
       changed_.wait(lock, [&] { return !waiting_.empty(); });
-      const Parcel& parcel = waiting_.front();
+      const Request& request = waiting_.front();
       lock.unlock();
       try {
-        sum(parcel);
+        sum(request);
       } catch (const Error& error) {
-        // A GPU's step has no caller to throw to. The next meeting throws.
+        // A GPU's step has no caller to throw to. The next rendezvous throws.
         if (!ranks_->broken.exchange(true)) std::fprintf(stderr, "%s\n", error.what());
       }
       lock.lock();
@@ -68,14 +68,14 @@ class Courier {
     }
   }
 
-  void sum(const Parcel& parcel) const {
-    const bool wide = size_of(parcel.dtype) == 8;
+  void sum(const Request& request) const {
+    const bool wide = size_of(request.dtype) == 8;
     MPI_Datatype type =
-        is_real(parcel.dtype) ? (wide ? MPI_DOUBLE : MPI_FLOAT) : (wide ? MPI_INT64_T : MPI_INT32_T);
-    for (std::size_t at = 0; at < parcel.memory.size(); at += most_bytes) {
-      const std::size_t count = std::min(most_bytes, parcel.memory.size() - at) / size_of(parcel.dtype);
+        is_real(request.dtype) ? (wide ? MPI_DOUBLE : MPI_FLOAT) : (wide ? MPI_INT64_T : MPI_INT32_T);
+    for (std::size_t at = 0; at < request.memory.size(); at += most_bytes) {
+      const std::size_t count = std::min(most_bytes, request.memory.size() - at) / size_of(request.dtype);
       check_mpi(
-          MPI_Allreduce(MPI_IN_PLACE, &parcel.memory[at], static_cast<int>(count), type, MPI_SUM, world_),
+          MPI_Allreduce(MPI_IN_PLACE, &request.memory[at], static_cast<int>(count), type, MPI_SUM, world_),
           "summing over the ranks");
     }
   }
@@ -84,42 +84,43 @@ class Courier {
   MPI_Comm world_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Parcel> waiting_;
+  std::deque<Request> waiting_;
   std::vector<Allocation> kept_;
   std::uint64_t sent_ = 0;
   std::uint64_t summed_ = 0;
 };
 
 /// One bucket's way through host memory. A GPU's queue calls back to send it off and to wait for it.
-class Journey {
+class AllReduce {
  public:
-  Journey(Courier& courier, const Bucket& bucket)
-      : courier_(&courier),
+  AllReduce(CommunicationThread& thread, const Bucket& bucket)
+      : thread_(&thread),
         bucket_(bucket),
         memory_(bucket.device, Allocation::Kind::pinned, bucket.size, size_of(bucket.dtype)) {
     std::memset(memory_.data(), 0, memory_.bytes());
   }
-  Journey(const Journey&) = delete;
-  Journey& operator=(const Journey&) = delete;
-  /// After a step that broke off, the courier may never be done with the memory.
-  ~Journey() {
-    if (Ranks::current.load()->broken && !memory_.device().is_cuda()) courier_->keep(std::move(memory_));
+  AllReduce(const AllReduce&) = delete;
+  AllReduce& operator=(const AllReduce&) = delete;
+  /// After a step that broke off, the thread may never be done with the memory.
+  ~AllReduce() {
+    if (Ranks::current.load()->broken && !memory_.device().is_cuda()) thread_->keep(std::move(memory_));
   }
 
-  /// The two ops, which keep `journey` alive. The CPU's kernels work in its memory, so there they copy
+  /// The two ops, which keep `all_reduce` alive. The CPU's kernels work in its memory, so there they copy
   /// nothing.
-  static Transport::Sum trace(const std::shared_ptr<Journey>& journey, const std::vector<Value>& inputs) {
-    const Bucket& bucket = journey->bucket_;
-    Custom sending({"send", [journey](const OpCall&) { journey->send(); },
-                    [journey](const OpCall& call) { journey->send_from_gpu(call); }},
+  static Transport::Sum trace(const std::shared_ptr<AllReduce>& all_reduce,
+                              const std::vector<Value>& inputs) {
+    const Bucket& bucket = all_reduce->bucket_;
+    Custom sending({"send", [all_reduce](const OpCall&) { all_reduce->send(); },
+                    [all_reduce](const OpCall& call) { all_reduce->send_from_gpu(call); }},
                    false);
-    Custom receiving({"receive", [journey](const OpCall&) { journey->await(); },
-                      [journey](const OpCall& call) { journey->receive_on_gpu(call); }},
+    Custom receiving({"receive", [all_reduce](const OpCall&) { all_reduce->await(); },
+                      [all_reduce](const OpCall& call) { all_reduce->receive_on_gpu(call); }},
                      false);
     if (!bucket.device.is_cuda()) {
       for (std::size_t part = 0; part < bucket.parts.size(); ++part)
-        sending.input_homes.push_back(journey->place_of(part));
-      receiving.output_home = journey->memory_.data();
+        sending.input_homes.push_back(all_reduce->place_of(part));
+      receiving.output_home = all_reduce->memory_.data();
     }
     const Node start{Op::custom, DType::i32, {1}, {}, std::make_shared<const Custom>(sending)};
     const Node totals{Op::custom, bucket.dtype, {bucket.size}, {}, std::make_shared<const Custom>(receiving)};
@@ -140,21 +141,21 @@ class Journey {
         owner.copy(place_of(part), from.data(), from.size() * sizeof(T), call.stream().handle());
       }
     });
-    owner.call([](void* self) { static_cast<Journey*>(self)->send(); }, this, call.stream().handle());
+    owner.call([](void* self) { static_cast<AllReduce*>(self)->send(); }, this, call.stream().handle());
   }
 
   void receive_on_gpu(const OpCall& call) {
     Runtime& owner = runtime(bucket_.device);
-    owner.call([](void* self) { static_cast<Journey*>(self)->await(); }, this, call.stream().handle());
+    owner.call([](void* self) { static_cast<AllReduce*>(self)->await(); }, this, call.stream().handle());
     with_type(bucket_.dtype, [&]<class T>(T) {
       owner.copy(call.output<T>().data(), memory_.data(), memory_.bytes(), call.stream().handle());
     });
   }
 
-  void send() { number_ = courier_->send({{memory_.data(), memory_.bytes()}, bucket_.dtype}); }
-  void await() const { courier_->await(number_); }
+  void send() { number_ = thread_->send({{memory_.data(), memory_.bytes()}, bucket_.dtype}); }
+  void await() const { thread_->await(number_); }
 
-  Courier* courier_;
+  CommunicationThread* thread_;
   Bucket bucket_;
   std::atomic<std::uint64_t> number_ = 0;
   /// Last, because releasing pinned memory waits for the steps that may still call back.
@@ -163,14 +164,14 @@ class Journey {
 
 class MpiTransport final : public Transport {
  public:
-  explicit MpiTransport(Ranks& ranks) : courier_(ranks) {}
+  explicit MpiTransport(Ranks& ranks) : thread_(ranks) {}
 
   Sum start(const Bucket& bucket, const std::vector<Value>& inputs) override {
-    return Journey::trace(std::make_shared<Journey>(courier_, bucket), inputs);
+    return AllReduce::trace(std::make_shared<AllReduce>(thread_, bucket), inputs);
   }
 
  private:
-  Courier courier_;
+  CommunicationThread thread_;
 };
 
 }  // namespace

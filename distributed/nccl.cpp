@@ -4,7 +4,7 @@
 #ifdef LAMINA_NCCL
 #include <nccl.h>
 
-#include "cuda/shared_library.hpp"
+#include "cuda/runtime/shared_library.hpp"
 
 namespace lamina::detail {
 namespace {

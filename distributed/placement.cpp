@@ -22,8 +22,8 @@ std::vector<Placement> place_nodes(const Graph& graph, const std::vector<bool>& 
   std::vector<Placement> places(graph.size());
   for (const auto& [value, only_own_rows] : trace.batches) {
     Placement& place = places[trace.id(value)];
-    place.cut = batch_cut(graph[trace.id(value)].shape, ranks);
-    place.scattered = place.scattered || (place.cut && only_own_rows);
+    place.sharding = batch_sharding(graph[trace.id(value)].shape, ranks);
+    place.scattered = place.scattered || (place.sharding && only_own_rows);
   }
 
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -32,21 +32,21 @@ std::vector<Placement> place_nodes(const Graph& graph, const std::vector<bool>& 
     Placement& place = places[id];
     place.split = split_by_rank(graph, node, ranks);
     for (int which = 0; which < std::ssize(node.inputs) && !place.split; ++which) {
-      const std::optional<Cut>& cut = places[node.inputs[which]].cut;
-      if (!cut) continue;
-      place.split = split_with(graph, node, which, *cut);
+      const std::optional<Sharding>& sharding = places[node.inputs[which]].sharding;
+      if (!sharding) continue;
+      place.split = split_with(graph, node, which, *sharding);
       // What can't be divided is computed whole. If it still looks like a batch, what follows is divided
       // again.
       const bool keeps_batch =
-          cut->axis == 0 && node.shape.rank() > 0 && node.shape[0] == graph[node.inputs[which]].shape[0];
+          sharding->axis == 0 && node.shape.rank() > 0 && node.shape[0] == graph[node.inputs[which]].shape[0];
       if (keeps_batch && attention_of(node) == nullptr && node.op != Op::byproduct)
-        place.cut = batch_cut(node.shape, ranks);
+        place.sharding = batch_sharding(node.shape, ranks);
     }
     if (place.split) {
-      place.cut = place.split->result;
-      place.scattered = place.cut.has_value();
-      place.summed = !place.cut && (node.op == Op::contract || node.as<Reduction>().combine == Fn::add);
-    } else if (!place.cut && graph.origins[node.origin].ends_with('\'') && is_linear(graph, node)) {
+      place.sharding = place.split->result;
+      place.scattered = place.sharding.has_value();
+      place.summed = !place.sharding && (node.op == Op::contract || node.as<Reduction>().combine == Fn::add);
+    } else if (!place.sharding && graph.origins[node.origin].ends_with('\'') && is_linear(graph, node)) {
       // A weight that is used many times still sends one gradient.
       for (const NodeId input : node.inputs) {
         if (places[input].summed && readers[input] == 1) place.summed = places[input].passed_on = true;

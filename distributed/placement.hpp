@@ -1,6 +1,6 @@
 #pragma once
 
-#include "distributed/cuts.hpp"
+#include "distributed/sharding.hpp"
 #include "framework/graph/trace.hpp"
 
 namespace lamina::detail {
@@ -8,7 +8,7 @@ namespace lamina::detail {
 /// How the ranks hold one node of a step. By default each can compute all of it.
 struct Placement {
   /// Where its samples lie, if its readers are to be divided.
-  std::optional<Cut> cut = std::nullopt;
+  std::optional<Sharding> sharding = std::nullopt;
   /// Set where it is computed from parts of its inputs.
   std::optional<Split> split = std::nullopt;
   /// Each rank has only its own part, so the whole takes an exchange.

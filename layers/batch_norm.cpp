@@ -39,13 +39,13 @@ Value detail::BatchNorm::operator()(Scope& self, Value x) const {
   axes.push_back(0);
   const std::int64_t count = x.shape().erased(1).size();
   const bool measures = self.training() && count > 1;
-  const detail::Cohorts cohorts{axes, x.shape(), measures && ranks_go_alone(x.shape())};
+  const detail::NormGroups groups{axes, x.shape(), measures && ranks_go_alone(x.shape())};
   if (measures) {
-    average = cohorts.mean_of(wide);
-    variance = detail::variance_of(x, average, cohorts);
-    const Value size = cohorts.size(wide.dtype());
+    average = groups.mean_of(wide);
+    variance = detail::variance_of(x, average, groups);
+    const Value size = groups.size(wide.dtype());
     const auto blend = [&](const Variable& running, Value seen) {
-      if (cohorts.by_rank) seen = sum(seen * size, 0) / count;
+      if (groups.by_rank) seen = sum(seen * size, 0) / count;
       running.assign((1 - options.momentum) * running + options.momentum * reshape(seen, channels));
     };
     blend(running_mean, average);
@@ -53,7 +53,7 @@ Value detail::BatchNorm::operator()(Scope& self, Value x) const {
     batches.assign(batches + 1);
   }
   const Value scale = weight * rsqrt(variance + options.epsilon);
-  return cast((wide - cohorts.spread(average)) * cohorts.spread(scale) + bias, x.dtype());
+  return cast((wide - groups.broadcast(average)) * groups.broadcast(scale) + bias, x.dtype());
 }
 
 }  // namespace lamina

@@ -146,9 +146,9 @@ Value binary_cross_entropy(Value probabilities, Value target, const LossOptions&
   note({.scores = probabilities, .target = target, .threshold = 0.5});
   const Value fixed = detach(probabilities);
   // These slopes add up to PyTorch's, which is finite at 0 and 1 and still points the right way.
-  const Value spread = maximum(probabilities * (1 - probabilities), 1e-12);
-  const Value yes = with_slope(maximum(log(fixed), -100), probabilities, (1 - probabilities) / spread);
-  const Value no = with_slope(maximum(log1p(-fixed), -100), probabilities, -probabilities / spread);
+  const Value variance = maximum(probabilities * (1 - probabilities), 1e-12);
+  const Value yes = with_slope(maximum(log(fixed), -100), probabilities, (1 - probabilities) / variance);
+  const Value no = with_slope(maximum(log1p(-fixed), -100), probabilities, -probabilities / variance);
   return reduced((target - 1) * no - target * yes, options.reduction);
 }
 

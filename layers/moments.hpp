@@ -5,7 +5,7 @@
 namespace lamina::detail {
 
 /// The elements that a normalisation takes together: those along `axes`, and `by_rank` of one rank only.
-struct Cohorts {
+struct NormGroups {
   Axes axes;
   Shape shape;
   bool by_rank = false;
@@ -23,23 +23,23 @@ struct Cohorts {
   Value mean_of(Value x) const {
     return by_rank ? sum_by_rank(x, axes) / size(x.dtype()) : mean(x, axes, true);
   }
-  /// Gives each element its cohort's value.
-  Value spread(Value values) const { return by_rank ? spread_by_rank(values, axes, shape) : values; }
+  /// Gives each element its group's value.
+  Value broadcast(Value values) const { return by_rank ? broadcast_by_rank(values, axes, shape) : values; }
 };
 
 /// The biased variance of `x`, whose mean is `average`.
-inline Value variance_of(Value x, Value average, const Cohorts& cohorts) {
+inline Value variance_of(Value x, Value average, const NormGroups& groups) {
   // Float sums resolve any spread that bf16 can express, so one pass will do. Below their rounding error
   // the difference is noise, and might be zero: the floor keeps such a channel from blowing up.
   if (x.dtype() == DType::bf16) {
-    const Value variance = cohorts.mean_of(square(widened(x))) - square(average);
+    const Value variance = groups.mean_of(square(widened(x))) - square(average);
     const Value noise = detach(square(average)) * 0x1p-23;
     return where(variance < noise, noise, variance);
   }
   // The identity holds for any constant shift, to every order of derivative. This one avoids
-  // cancellation, and detaching it saves the backward pass a second sweep.
+  // cancellation, and detaching it saves the backward pass a second read.
   const Value shift = detach(average);
-  return cohorts.mean_of(square(x - cohorts.spread(shift))) - square(average - shift);
+  return groups.mean_of(square(x - groups.broadcast(shift))) - square(average - shift);
 }
 
 }  // namespace lamina::detail

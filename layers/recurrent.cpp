@@ -45,7 +45,8 @@ Value scan(Value x, bool reverse, const std::function<Value(Value)>& step) {
 }
 
 /// Runs one direction of one layer over `x`, and leaves its final `state`.
-Value sweep(Scope& self, const Cell& cell, bool biased, int layer, bool reverse, Value x, State& state) {
+Value run_direction(Scope& self, const Cell& cell, bool biased, int layer, bool reverse, Value x,
+                    State& state) {
   const std::int64_t hidden = state[0].shape()[2];
   const std::int64_t rows = cell.gates * hidden;
   const auto parameter = [&](const char* name, const Shape& shape) {
@@ -95,7 +96,7 @@ std::array<Value, Count + 1> recur(Scope& self, const Cell& cell, const Layer& s
       const int at = layer * directions + direction;
       State state;
       for (const Value all : initial) state.push_back(slice(all, 1, at, at + 1));
-      outputs.push_back(sweep(self, cell, options.bias, layer, direction == 1, x, state));
+      outputs.push_back(run_direction(self, cell, options.bias, layer, direction == 1, x, state));
       for (std::size_t i = 0; i < Count; ++i) finals[i].push_back(state[i]);
     }
     x = cat(outputs, 2);

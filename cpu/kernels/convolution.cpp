@@ -2,12 +2,12 @@
 
 #include <lamina/core/threads.hpp>
 
+#include "cpu/kernels/conv.hpp"
 #include "cpu/kernels/depthwise_pass.hpp"
-#include "cpu/kernels/filter_gradient.hpp"
-#include "cpu/kernels/gather.hpp"
-#include "cpu/kernels/thin_gather.hpp"
-#include "cpu/kernels/winograd_filter_gradient.hpp"
-#include "cpu/kernels/winograd_gather.hpp"
+#include "cpu/kernels/thin_conv.hpp"
+#include "cpu/kernels/wgrad.hpp"
+#include "cpu/kernels/winograd_conv.hpp"
+#include "cpu/kernels/winograd_wgrad.hpp"
 #include "framework/plan/depthwise.hpp"
 
 namespace lamina::detail::cpu {
@@ -21,11 +21,11 @@ auto with_pass(const Contraction& op, int kind, Use use) {
   const int threads = kind % plainly;
   const auto typed = [&]<class T>(T) {
     if (kind < plainly && suits_winograd(op, threads))
-      return op.result == Role::filter ? use(WinogradFilterGradient<T>(op, threads))
-                                       : use(WinogradGather<T>(op, threads));
+      return op.result == Role::filter ? use(WinogradWgrad<T>(op, threads))
+                                       : use(WinogradConv<T>(op, threads));
     if (kind < plainly && suits_taps(op.layout)) return use(DepthwisePass<T>(op, threads));
-    if (kind < plainly && ThinGather<T>::suits(op)) return use(ThinGather<T>(op, threads));
-    return Gather<T>::suits(op) ? use(Gather<T>(op, threads)) : use(FilterGradient<T>(op, threads));
+    if (kind < plainly && ThinConv<T>::suits(op)) return use(ThinConv<T>(op, threads));
+    return Conv<T>::suits(op) ? use(Conv<T>(op, threads)) : use(Wgrad<T>(op, threads));
   };
   return op.precision == Precision::f64 ? typed(double{}) : typed(float{});
 }

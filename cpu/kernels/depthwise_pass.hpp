@@ -52,9 +52,9 @@ class DepthwisePass {
 
   void sum_over_pixels(const Bound<T>& bound, std::int64_t split) const {
     const std::int64_t size = layout_.taps() * channels_;
-    T* const totals = workspace<T>(2 * size);
-    T* const sums = totals + size;
-    std::fill_n(totals, size, T{});
+    T* const accumulators = workspace<T>(2 * size);
+    T* const sums = accumulators + size;
+    std::fill_n(accumulators, size, T{});
     const Range own = Range::piece(split, items_, chunks_.size());
     for (std::int64_t at = own.first; at < own.end(); ++at) {
       const Chunks::Chunk chunk = chunks_[at];
@@ -62,12 +62,12 @@ class DepthwisePass {
         multiply_channels(bound.source + origin, bound.other + chunk.rows.first * channels_, sums, taps,
                           pixels);
         for (const Entry& tap : taps)
-          std::transform(sums + tap.row, sums + tap.row + channels_, totals + tap.row, totals + tap.row,
-                         std::plus{});
+          std::transform(sums + tap.row, sums + tap.row + channels_, accumulators + tap.row,
+                         accumulators + tap.row, std::plus{});
       };
       bound.windows.each_kind(chunk, {1, channels_, channels_, channels_}, std::ref(product));
     }
-    transpose<T>({bound.result + split * size, layout_.taps()}, {totals, channels_}, layout_.taps(),
+    transpose<T>({bound.result + split * size, layout_.taps()}, {accumulators, channels_}, layout_.taps(),
                  channels_);
   }
 

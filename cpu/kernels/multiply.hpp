@@ -79,7 +79,7 @@ void multiply_blocks(const T* left, const T* right, T* result, Entries rows, Ent
 /// `fetched_pitch` is its pitch, and its rows are fetched a block ahead.
 template <class T, class Right>
 void multiply(const T* left, const Right& right, T* result, Entries rows, Entries terms, bool add,
-              CacheWarmer& warmer, std::int64_t fetched_pitch = 0) {
+              Prefetcher& prefetcher, std::int64_t fetched_pitch = 0) {
   if (rows.empty()) return;
   constexpr auto blocks = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{
@@ -101,14 +101,14 @@ void multiply(const T* left, const Right& right, T* result, Entries rows, Entrie
       const int vectors = static_cast<int>(divide_up(right.width(panel), lanes<T>));
       const unsigned most = most_rows(vectors);
       const T* const packed = right.stretch(panel, own);
-      CacheWarmer ahead;
+      Prefetcher ahead;
       if (fetched_pitch > 0 && panel == 0 && !own.empty())
         ahead.add(left + rows[0].source + own[0].source, sizeof(T), fetched_pitch,
                   {most, std::ssize(rows) - most}, {0, std::ssize(own)});
       if ((panel + 1) * right.pitch < right.columns) {
-        right.foresee(ahead, panel + 1, own);
+        right.prefetch(ahead, panel + 1, own);
       } else if (stretch + 1 < stretches) {
-        right.foresee(ahead, 0, terms_of(stretch + 1));
+        right.prefetch(ahead, 0, terms_of(stretch + 1));
       }
       for (Entries rest = rows; !rest.empty();) {
         // Two short blocks keep the multipliers busier than a full one and a sliver.
@@ -122,7 +122,7 @@ void multiply(const T* left, const Right& right, T* result, Entries rows, Entrie
         Line* const next = ahead.take(lines * count, wanted.data());
         kernels[8 * (vectors - 1) + height - 1](
             left, packed, result + panel * right.pitch, rest.first(count * height), own, add || stretch > 0,
-            {wanted.data(), warmer.take(lines * count - (next - wanted.data()), next)}, lines);
+            {wanted.data(), prefetcher.take(lines * count - (next - wanted.data()), next)}, lines);
         rest = rest.subspan(count * height);
       }
     }

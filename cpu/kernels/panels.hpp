@@ -5,7 +5,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 
-#include "cpu/kernels/cache_warmer.hpp"
+#include "cpu/kernels/prefetcher.hpp"
 #include "cpu/windows.hpp"
 #include "framework/core/bytes.hpp"
 
@@ -100,7 +100,7 @@ struct Panels {
   /// Where `multiply` finds a stretch of a panel's rows. It adds each one's offset itself.
   const T* stretch(std::int64_t panel, Entries /*terms*/) const { return (*this)[panel].data; }
   /// Panels that stay in the cache need no fetching.
-  void foresee(CacheWarmer& ahead, std::int64_t panel, Entries terms) const {
+  void prefetch(Prefetcher& ahead, std::int64_t panel, Entries terms) const {
     if (rows * columns * sizeof(T) > 256 << 10)
       ahead.add((*this)[panel].data, sizeof(T), pitch, rows_of(terms), {0, pitch});
   }
@@ -125,7 +125,7 @@ struct PassingPanels : Panels<T> {
                : copy(to, matrix.from(own.first, panel * to.pitch), own.count, this->width(panel), false);
     return to.from(-own.first, 0).data;
   }
-  void foresee(CacheWarmer& ahead, std::int64_t panel, Entries terms) const {
+  void prefetch(Prefetcher& ahead, std::int64_t panel, Entries terms) const {
     const Range own = this->rows_of(terms);
     const Range columns{panel * this->pitch, this->width(panel)};
     ahead.add(matrix.data, sizeof(T), matrix.pitch, transposed ? columns : own, transposed ? own : columns);
@@ -136,7 +136,7 @@ struct PassingPanels : Panels<T> {
 template <class T>
 struct PanelsInPlace : Panels<const T> {
   const T* stretch(std::int64_t panel, Entries /*terms*/) const { return this->data + panel * this->pitch; }
-  void foresee(CacheWarmer& /*ahead*/, std::int64_t /*panel*/, Entries /*terms*/) const {}
+  void prefetch(Prefetcher& /*ahead*/, std::int64_t /*panel*/, Entries /*terms*/) const {}
 };
 
 }  // namespace lamina::detail::cpu

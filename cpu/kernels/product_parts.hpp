@@ -91,10 +91,10 @@ struct Bound {
   }
 
   /// Adds the elements that the program will read and write for a block of the result.
-  void foresee(CacheWarmer& warmer, std::int64_t width, Range rows, Range columns) const {
+  void prefetch(Prefetcher& prefetcher, std::int64_t width, Range rows, Range columns) const {
     if (!program) return;
     for (const auto& [memory, bytes] : program->body().streams())
-      warmer.add(memory, bytes, width, rows, columns);
+      prefetcher.add(memory, bytes, width, rows, columns);
   }
 
   Windows windows;

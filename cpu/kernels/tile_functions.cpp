@@ -131,17 +131,17 @@ Apply apply_op(DType operands, DType result) {
 }
 
 template <Fn combine, class T>
-Fold fold_op() {
+Reducer reducer_op() {
   using Total = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
-  const auto each = [](Tile& totals, const void* values, int count) {
-    Total* __restrict total = totals.as<Total>();
+  const auto each = [](Tile& accumulators, const void* values, int count) {
+    Total* __restrict total = accumulators.as<Total>();
     for (int i = 0; i < count; ++i)
       total[i] = Formula<combine>::of(total[i], Total{static_cast<const T*>(values)[i]});
   };
-  const auto all = [](Tile& totals, int at, const void* values, int first, int count) {
+  const auto all = [](Tile& accumulators, int at, const void* values, int first, int count) {
     constexpr int ways = 16;
     const T* value = static_cast<const T*>(values) + first;
-    Total total = totals.as<Total>()[at];
+    Total total = accumulators.as<Total>()[at];
     int done = 0;
     if (count >= 2 * ways) {
       std::array<Total, ways> partial;
@@ -152,15 +152,15 @@ Fold fold_op() {
       for (const Total part : partial) total = Formula<combine>::of(total, part);
     }
     for (; done < count; ++done) total = Formula<combine>::of(total, Total{value[done]});
-    totals.as<Total>()[at] = total;
+    accumulators.as<Total>()[at] = total;
   };
-  const auto finish = [](Tile& totals, int period, int count) {
-    Total* total = totals.as<Total>();
+  const auto finish = [](Tile& accumulators, int period, int count) {
+    Total* total = accumulators.as<Total>();
     for (int i = count - 1; i >= period; --i)
       total[i - period] = Formula<combine>::of(total[i - period], total[i]);
     std::array<T, tile_capacity> converted;
     for (int i = 0; i < period; ++i) converted[i] = static_cast<T>(total[i]);
-    std::memcpy(totals.as(), converted.data(), period * sizeof(T));
+    std::memcpy(accumulators.as(), converted.data(), period * sizeof(T));
   };
   return {each, all, finish};
 }
@@ -194,10 +194,10 @@ void fill(Tile& out, Number number, DType dtype, int count) {
   });
 }
 
-Fold fold_op(Fn combine, DType dtype) {
+Reducer reducer_op(Fn combine, DType dtype) {
   return with_tile_type(dtype, [&]<class T>(T) {
-    if (combine == Fn::add) return fold_op<Fn::add, T>();
-    return combine == Fn::maximum ? fold_op<Fn::maximum, T>() : fold_op<Fn::minimum, T>();
+    if (combine == Fn::add) return reducer_op<Fn::add, T>();
+    return combine == Fn::maximum ? reducer_op<Fn::maximum, T>() : reducer_op<Fn::minimum, T>();
   });
 }
 

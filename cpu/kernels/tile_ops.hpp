@@ -76,14 +76,14 @@ Move load_op(DType dtype);
 Move store_op(DType dtype);
 
 /// Totals are doubles or i64.
-struct Fold {
+struct Reducer {
   /// totals[i] takes in values[i].
-  void (*each)(Tile& totals, const void* values, int count);
+  void (*each)(Tile& accumulators, const void* values, int count);
   /// totals[at] takes in `count` values from `first` on.
-  void (*all)(Tile& totals, int at, const void* values, int first, int count);
+  void (*all)(Tile& accumulators, int at, const void* values, int first, int count);
   /// Combines the totals that are `period` apart, and converts them in place to the values' type.
-  void (*finish)(Tile& totals, int period, int count);
+  void (*finish)(Tile& accumulators, int period, int count);
 };
-Fold fold_op(Fn combine, DType dtype);
+Reducer reducer_op(Fn combine, DType dtype);
 
 }  // namespace lamina::detail::cpu

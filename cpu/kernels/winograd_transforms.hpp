@@ -30,7 +30,7 @@ inline constexpr auto result_to_points = [](auto a, auto b) { return std::array{
 
 /// `function(element(0), ..., element(Count - 1))`.
 template <int Count>
-[[gnu::always_inline]] inline auto spread(auto function, auto element) {
+[[gnu::always_inline]] inline auto call_with(auto function, auto element) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     return function(element(I)...);
   }(std::make_integer_sequence<int, Count>());
@@ -39,13 +39,13 @@ template <int Count>
 /// Runs `transform` along both axes of a square, between `load(index)` and `store(index, value)`.
 template <int Side>
 [[gnu::always_inline]] inline void transform_square(auto transform, auto load, auto store) {
-  const auto lines =
-      spread<Side>([](auto... line) { return std::array{line...}; },
-                   [&](int y) { return spread<Side>(transform, [&](int x) { return load(y * Side + x); }); });
+  const auto lines = call_with<Side>(
+      [](auto... line) { return std::array{line...}; },
+      [&](int y) { return call_with<Side>(transform, [&](int x) { return load(y * Side + x); }); });
   constexpr int side = std::tuple_size_v<typename decltype(lines)::value_type>;
 #pragma GCC unroll 4
   for (int x = 0; x < side; ++x) {
-    const auto column = spread<Side>(transform, [&](int y) { return lines[y][x]; });
+    const auto column = call_with<Side>(transform, [&](int y) { return lines[y][x]; });
 #pragma GCC unroll 4
     for (int y = 0; y < side; ++y) store(y * side + x, column[y]);
   }

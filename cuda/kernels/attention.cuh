@@ -7,19 +7,19 @@
 
 namespace lamina {
 
-/// `Pass` has the fields of `detail::Attention`, and `keeps_totals`. The grid is (batch times heads, blocks
-/// of 64 positions, sides of the backward pass), and a tile has `Span` positions.
+/// `Pass` has the fields of `detail::Attention`, and `keeps_log_sum_exp`. The grid is (batch times heads,
+/// blocks of 64 positions, sides of the backward pass), and a tile has `Span` positions.
 template <class Pass, int Span>
 class Attend {
  public:
-  enum Slot { packed, mask, random_key, result, totals, upstream, row_sums };
+  enum Slot { packed, mask, random_key, result, log_sum_exp, upstream, row_sums };
 
-  LAMINA_SHARED explicit Attend(void* const* slots) : slots_(slots) {
-    await_inputs();
+  LAMINA_INLINE explicit Attend(void* const* slots) : slots_(slots) {
+    grid_dependency_wait();
     if (Pass::dropout > 0) key_ = load<i64, 1>(slots[random_key], 0).get(0);
   }
 
-  LAMINA_SHARED void forward() const {
+  LAMINA_INLINE void forward() const {
     const int top = first_query();
     Own queries;
     Sums output = {};
@@ -56,18 +56,18 @@ class Attend {
       for (int bit = 1; bit < 4; bit *= 2) total[half] += __shfl_xor_sync(~0U, total[half], bit);
       factor[half] = total[half] == 0 ? 0 : 1 / total[half];
       const Pack<float, 1> exponent{total[half] == 0 ? infinity() : largest[half] + log2f(total[half])};
-      store(slots_[totals], total_at(row(top, half)), exponent,
-            Pass::keeps_totals && lane_ % 4 == 0 && row(top, half) < length);
+      store(slots_[log_sum_exp], row_index(row(top, half)), exponent,
+            Pass::keeps_log_sum_exp && lane_ % 4 == 0 && row(top, half) < length);
     }
     each(output, [&](float& sum, int half, int) { sum *= factor[half]; });
     write(output, 0, top);
   }
 
-  LAMINA_SHARED void backward() const { blockIdx.z == 0 ? by_key() : by_query(); }
+  LAMINA_INLINE void backward() const { blockIdx.z == 0 ? by_key() : by_query(); }
 
  private:
   static constexpr int length = Pass::length, width = Pass::width, slices = (width + 15) / 16;
-  /// Of a tile's row; the padding spreads the banks. A stage is two tiles and two floats for each row.
+  /// Of a tile's row; the padding avoids bank conflicts. A stage is two tiles and two floats for each row.
   static constexpr int pitch = 32 * slices + 16, tile_bytes = Span * pitch,
                        stage_bytes = 2 * tile_bytes + 8 * Span;
   /// Exponents are kept in base 2.
@@ -76,7 +76,7 @@ class Attend {
   using Sums = float[2 * slices][4];
   using Scores = float[Span / 8][4];
 
-  LAMINA_SHARED void by_query() const {
+  LAMINA_INLINE void by_query() const {
     const int top = first_query();
     Own queries, own_upstream;
     Sums gradient = {};
@@ -87,7 +87,7 @@ class Attend {
       UNROLL
       for (int half = 0; half < 2; ++half) {
         const int query = min(row(top, half), length - 1);
-        exponent[half] = load<float, 1>(slots_[totals], total_at(query)).get(0);
+        exponent[half] = load<float, 1>(slots_[log_sum_exp], row_index(query)).get(0);
         expected[half] = load<float, 1>(slots_[row_sums], sum_at(query)).get(0);
       }
     };
@@ -104,7 +104,7 @@ class Attend {
     write(gradient, 0, top, Pass::scale);
   }
 
-  LAMINA_SHARED void by_key() const {
+  LAMINA_INLINE void by_key() const {
     const int top = 64 * blockIdx.y;
     Own keys, values;
     Sums key_gradient = {}, value_gradient = {};
@@ -130,7 +130,7 @@ class Attend {
   /// Calls `visit(first position, tile, tile)` with the keys and values that the block's queries see, or
   /// `ByKey` with the queries that see its keys and their upstream. `begin` runs while the first arrive.
   template <bool ByKey>
-  LAMINA_SHARED void each_tile(int top, auto begin, auto visit) const {
+  LAMINA_INLINE void each_tile(int top, auto begin, auto visit) const {
     const int first = Pass::causal && ByKey ? top : 0,
               end = Pass::causal && !ByKey ? min(top + 64, length) : length;
     const auto stage = [&](int left) { return base_ + left / Span % 2 * stage_bytes; };
@@ -146,7 +146,7 @@ class Attend {
       if (!ByKey || threadIdx.x >= Span) return;
       const int query = left + threadIdx.x;
       const unsigned to = stage(left) + 2 * tile_bytes + 4 * threadIdx.x;
-      copy_async<4>(to, slots_[totals], 2 * total_at(query), query < length);
+      copy_async<4>(to, slots_[log_sum_exp], 2 * row_index(query), query < length);
       copy_async<4>(to + 4 * Span, slots_[row_sums], 2 * sum_at(query), query < length);
     };
     copy(first);
@@ -161,7 +161,7 @@ class Attend {
   }
 
   /// Each own position times each of the tile's.
-  LAMINA_SHARED void multiply(Scores& out, const Own& own, unsigned tile) const {
+  LAMINA_INLINE void multiply(Scores& out, const Own& own, unsigned tile) const {
     each(out, [](float& sum, int, int) { sum = 0; });
     UNROLL
     for (int i = 0; i < Span / 16 * slices; ++i) {
@@ -174,7 +174,7 @@ class Attend {
   }
   /// The same, and minus infinity where the query doesn't see the key.
   template <bool ByKey>
-  LAMINA_SHARED void compare(Scores& out, const Own& own, unsigned tile, int top, int left) const {
+  LAMINA_INLINE void compare(Scores& out, const Own& own, unsigned tile, int top, int left) const {
     multiply(out, own, tile);
     const bool diagonal = Pass::causal && left < top + 64 && top < left + Span;
     if (!Pass::masked && !diagonal && left + Span <= length) return;
@@ -186,7 +186,7 @@ class Attend {
     });
   }
   /// Adds the tile's rows, weighted.
-  LAMINA_SHARED void accumulate(Sums& sums, const Scores& weights, unsigned tile) const {
+  LAMINA_INLINE void accumulate(Sums& sums, const Scores& weights, unsigned tile) const {
     UNROLL
     for (int i = 0; i < Span / 16 * slices; ++i) {
       const int n = i % slices, k = i / slices;
@@ -200,7 +200,7 @@ class Attend {
     }
   }
 
-  LAMINA_SHARED void read(Own& own, Slot slot, int part, int top) const {
+  LAMINA_INLINE void read(Own& own, Slot slot, int part, int top) const {
     UNROLL
     for (int i = 0; i < 4 * slices; ++i) {
       const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
@@ -209,7 +209,7 @@ class Attend {
                               .pairs[0];
     }
   }
-  LAMINA_SHARED void write(const Sums& sums, int part, int top, float factor = 1) const {
+  LAMINA_INLINE void write(const Sums& sums, int part, int top, float factor = 1) const {
     UNROLL
     for (int i = 0; i < width / 4; ++i) {
       const float* pair = sums[i / 2] + i % 2 * 2;
@@ -221,34 +221,34 @@ class Attend {
 
   /// Calls `visit(a's element, b's, which of the thread's two rows, column)`.
   template <int Count>
-  LAMINA_SHARED void each(float (&a)[Count][4], float (&b)[Count][4], auto visit) const {
+  LAMINA_INLINE void each(float (&a)[Count][4], float (&b)[Count][4], auto visit) const {
     UNROLL
     for (int i = 0; i < 4 * Count; ++i)
       visit(a[i / 4][i % 4], b[i / 4][i % 4], i / 2 % 2, i / 4 * 8 + lane_ % 4 * 2 + i % 2);
   }
   template <int Count>
-  LAMINA_SHARED void each(float (&a)[Count][4], auto visit) const {
+  LAMINA_INLINE void each(float (&a)[Count][4], auto visit) const {
     each(a, a, [&](float& x, float, int half, int column) { visit(x, half, column); });
   }
 
   /// Dropout's factor, from the numbers that the same step draws when it runs as ops.
-  LAMINA_SHARED float kept(int query, int key) const {
+  LAMINA_INLINE float kept(int query, int key) const {
     if (Pass::dropout == 0) return 1;
-    return fn::uniform(key_, Pass::first_draw + i64(total_at(query)) * length + key) >= float(Pass::dropout)
+    return fn::uniform(key_, Pass::first_draw + i64(row_index(query)) * length + key) >= float(Pass::dropout)
                ? float(1 / (1 - Pass::dropout))
                : 0;
   }
   /// Late queries have the most to do, so they start first.
-  LAMINA_SHARED static int first_query() { return 64 * (gridDim.y - 1 - blockIdx.y); }
-  LAMINA_SHARED int row(int top, int half) const { return top + 16 * warp_ + 8 * half + lane_ / 4; }
-  LAMINA_SHARED int start(Slot slot, int part, int position) const {
+  LAMINA_INLINE static int first_query() { return 64 * (gridDim.y - 1 - blockIdx.y); }
+  LAMINA_INLINE int row(int top, int half) const { return top + 16 * warp_ + 8 * half + lane_ / 4; }
+  LAMINA_INLINE int start(Slot slot, int part, int position) const {
     const int parts = slot == packed || (slot == result && Pass::backward) ? 3 : 1;
     return (((sample_ * length + position) * parts + part) * Pass::heads + head_) * width;
   }
-  LAMINA_SHARED static int total_at(int query) { return blockIdx.x * length + query; }
-  LAMINA_SHARED int sum_at(int query) const { return (sample_ * length + query) * Pass::heads + head_; }
-  LAMINA_SHARED static float infinity() { return __int_as_float(0x7f800000); }
-  LAMINA_SHARED static float two_to(float x) {
+  LAMINA_INLINE static int row_index(int query) { return blockIdx.x * length + query; }
+  LAMINA_INLINE int sum_at(int query) const { return (sample_ * length + query) * Pass::heads + head_; }
+  LAMINA_INLINE static float infinity() { return __int_as_float(0x7f800000); }
+  LAMINA_INLINE static float two_to(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
   }

@@ -8,7 +8,7 @@
 namespace lamina::detail {
 
 template <class Work>
-LAMINA_SHARED void write_all(const Work& work) {
+LAMINA_INLINE void write_all(const Work& work) {
   const long long threads = static_cast<long long>(gridDim.x) * blockDim.x;
   for (long long at = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x; at < work.size();
        at += threads) {

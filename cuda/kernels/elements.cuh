@@ -22,14 +22,14 @@ struct bf16 {
 extern __shared__ __align__(1024) char shared[];
 
 /// From Hopper on, a kernel is launched while its predecessors still run. It touches no memory before this.
-LAMINA_SHARED void await_inputs() {
+LAMINA_INLINE void grid_dependency_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 /// Rounds both to bf16, `low` into the lower half.
-LAMINA_SHARED unsigned pack_bf16(float low, float high) {
+LAMINA_INLINE unsigned pack_bf16(float low, float high) {
 #if __CUDA_ARCH__ >= 800
   unsigned both;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
@@ -42,32 +42,32 @@ LAMINA_SHARED unsigned pack_bf16(float low, float high) {
   return round(low) | round(high) << 16;
 #endif
 }
-LAMINA_SHARED float round_to_bf16(float x) { return __uint_as_float(pack_bf16(0, x)); }
+LAMINA_INLINE float round_to_bf16(float x) { return __uint_as_float(pack_bf16(0, x)); }
 
 /// `Count` neighbouring elements, moved with the widest instructions.
 template <class T, int Count>
 struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Pack {
   T lanes[Count];
 
-  LAMINA_SHARED T get(int lane) const { return lanes[lane]; }
-  LAMINA_SHARED void set(int lane, T value) { lanes[lane] = value; }
+  LAMINA_INLINE T get(int lane) const { return lanes[lane]; }
+  LAMINA_INLINE void set(int lane, T value) { lanes[lane] = value; }
 };
 template <>
 struct Pack<bf16, 1> {
   unsigned short bits;
 
-  LAMINA_SHARED float get(int) const { return __uint_as_float(unsigned(bits) << 16); }
-  LAMINA_SHARED void set(int, float rounded) { bits = __float_as_uint(rounded) >> 16; }
+  LAMINA_INLINE float get(int) const { return __uint_as_float(unsigned(bits) << 16); }
+  LAMINA_INLINE void set(int, float rounded) { bits = __float_as_uint(rounded) >> 16; }
 };
 template <int Count>
 struct alignas(2 * Count < 16 ? 2 * Count : 16) Pack<bf16, Count> {
   unsigned pairs[Count / 2];
 
-  LAMINA_SHARED float get(int lane) const {
+  LAMINA_INLINE float get(int lane) const {
     return __uint_as_float(lane % 2 ? pairs[lane / 2] & 0xffff0000U : pairs[lane / 2] << 16);
   }
   /// Lanes are set in order.
-  LAMINA_SHARED void set(int lane, float rounded) {
+  LAMINA_INLINE void set(int lane, float rounded) {
     pairs[lane / 2] =
         lane % 2 ? __byte_perm(pairs[lane / 2], __float_as_uint(rounded), 0x7632) : __float_as_uint(rounded);
   }
@@ -96,14 +96,14 @@ struct Word<8> {
 };
 
 template <class To, class From>
-LAMINA_SHARED To bit_cast(const From& from) {
+LAMINA_INLINE To bit_cast(const From& from) {
   To to;
   memcpy(&to, &from, sizeof to);
   return to;
 }
 
 template <class T, int Count, class Index>
-LAMINA_SHARED Pack<T, Count> load(const void* slot, Index at, bool wanted = true) {
+LAMINA_INLINE Pack<T, Count> load(const void* slot, Index at, bool wanted = true) {
   __builtin_assume(__isGlobal(slot));
   using Moved = Word<sizeof(T) * Count>;
   Moved word{};
@@ -112,7 +112,7 @@ LAMINA_SHARED Pack<T, Count> load(const void* slot, Index at, bool wanted = true
 }
 
 template <class T, int Count, class Index>
-LAMINA_SHARED void store(void* slot, Index at, const Pack<T, Count>& pack, bool wanted = true) {
+LAMINA_INLINE void store(void* slot, Index at, const Pack<T, Count>& pack, bool wanted = true) {
   __builtin_assume(__isGlobal(slot));
   using Moved = Word<sizeof(T) * Count>;
   if (wanted) *reinterpret_cast<Moved*>(static_cast<T*>(slot) + at) = bit_cast<Moved>(pack);
@@ -127,8 +127,8 @@ struct Slots {
 /// Also the `Finish` of a program without totals.
 struct Nothing {
   using Fetched = int;
-  LAMINA_SHARED static int fetch(auto&&...) { return 0; }
-  LAMINA_SHARED static void apply(auto&&...) {}
+  LAMINA_INLINE static int fetch(auto&&...) { return 0; }
+  LAMINA_INLINE static void apply(auto&&...) {}
 };
 
 }  // namespace lamina

@@ -13,9 +13,9 @@ struct Epilogue {
   struct Fetched {
     typename Body::Fetched pack[packs];
   };
-  typename Body::template Totals<lanes> totals[packs];
+  typename Body::template Accumulators<lanes> accumulators[packs];
 
-  LAMINA_SHARED static Fetched fetch(void* const* slots, int row, int column) {
+  LAMINA_INLINE static Fetched fetch(void* const* slots, int row, int column) {
     Fetched fetched;
     UNROLL
     for (int p = 0; p < packs; ++p) {
@@ -25,7 +25,7 @@ struct Epilogue {
     return fetched;
   }
 
-  LAMINA_SHARED void apply(void* const* slots, int row, int column, const Fetched& fetched,
+  LAMINA_INLINE void apply(void* const* slots, int row, int column, const Fetched& fetched,
                            const float* sums) {
     UNROLL
     for (int p = 0; p < packs; ++p) {
@@ -33,23 +33,23 @@ struct Epilogue {
         const float* v0;
       } given{sums + p * lanes};
       if (row >= 0 && column + p * lanes < Body::columns)
-        Body::apply(slots, row, column + p * lanes, fetched.pack[p], given, totals[p]);
+        Body::apply(slots, row, column + p * lanes, fetched.pack[p], given, accumulators[p]);
     }
   }
 
-  /// Adds up the totals of a warp, in which lanes `Period` apart share columns. `board` is
+  /// Adds up the totals of a warp, in which lanes `Period` apart share columns. `scratch` is
   /// [total][Warps][Columns], and `place` this thread's place in the last two.
   template <int Period, int Warps, int Columns>
-  LAMINA_SHARED void post(float* board, int place) {
+  LAMINA_INLINE void post(float* scratch, int place) {
     UNROLL
     for (int p = 0; p < packs; ++p) {
       int which = 0;
-      totals[p].each(totals[p], [&](float* own, float*, auto) {
+      accumulators[p].each(accumulators[p], [&](float* own, float*, auto) {
         UNROLL
         for (int l = 0; l < lanes; ++l) {
           UNROLL
           for (int bit = Period; bit < 32; bit *= 2) own[l] += __shfl_xor_sync(~0U, own[l], bit);
-          if (threadIdx.x % 32 < Period) board[which * Warps * Columns + place + p * lanes + l] = own[l];
+          if (threadIdx.x % 32 < Period) scratch[which * Warps * Columns + place + p * lanes + l] = own[l];
         }
         ++which;
       });
@@ -58,13 +58,13 @@ struct Epilogue {
 
   /// After a barrier: adds up the warps' totals for column `left + offset` and stores them as `part`.
   template <class Finish, int Warps, int Columns>
-  LAMINA_SHARED static void finish(void* const* slots, const float* board, int part, int left, int offset) {
+  LAMINA_INLINE static void finish(void* const* slots, const float* scratch, int part, int left, int offset) {
     if (offset >= Columns || left + offset >= Body::columns) return;
-    typename Body::template Totals<1> result;
+    typename Body::template Accumulators<1> result;
     result.each(result, [&](float* total, float*, auto) {
       UNROLL
-      for (int warp = 0; warp < Warps; ++warp) *total += board[warp * Columns + offset];
-      board += Warps * Columns;
+      for (int warp = 0; warp < Warps; ++warp) *total += scratch[warp * Columns + offset];
+      scratch += Warps * Columns;
     });
     Nothing nothing;
     Finish::apply(slots, part, left + offset, Finish::fetch(slots, part, left + offset), result, nothing);

@@ -9,7 +9,7 @@ namespace lamina {
 
 /// A thread copies `Lanes` channels of one tap.
 template <detail::Im2colLayout Geometry, class T, int Lanes, class Index>
-LAMINA_SHARED void im2col(const void* x, void* matrix, Index first_row, Index rows) {
+LAMINA_INLINE void im2col(const void* x, void* matrix, Index first_row, Index rows) {
   constexpr detail::Im2colLayout layout = Geometry;
   constexpr int own = layout.group_channels(), taps = layout.taps();
   constexpr Index pitch = Index(taps) * layout.channels;
@@ -24,7 +24,7 @@ LAMINA_SHARED void im2col(const void* x, void* matrix, Index first_row, Index ro
 /// A thread gathers what the chunk holds for `Lanes` channels of one input pixel, so nothing races.
 /// The chunk is either whole samples or part of one, whose later parts add to the first.
 template <detail::Im2colLayout Geometry, class Sum, class T, int Lanes, class Index>
-LAMINA_SHARED void col2im(const void* matrix, void* dx, Index first_row, Index rows) {
+LAMINA_INLINE void col2im(const void* matrix, void* dx, Index first_row, Index rows) {
   constexpr detail::Im2colLayout layout = Geometry;
   constexpr int own = layout.group_channels(), taps = layout.taps();
   constexpr Index outputs = layout.sample_outputs(), sample = layout.sample_inputs() * layout.channels;

@@ -11,7 +11,7 @@ constexpr int loop_threads = 256;
 
 /// A thread's `Turns` packs lie a block apart, so they mostly share their channels' coefficients.
 template <class Body, int Turns>
-LAMINA_SHARED void map(void* const* slots, unsigned block) {
+LAMINA_INLINE void map(void* const* slots, unsigned block) {
   using Counter = typename Body::Counter;
   constexpr Counter step = loop_threads * Body::lanes;
   static_assert(Turns == 1 || Body::columns % (Turns * step) == 0);
@@ -26,7 +26,7 @@ LAMINA_SHARED void map(void* const* slots, unsigned block) {
 }
 
 template <class T>
-LAMINA_SHARED T from_lane(T value, int flipped_bits) {
+LAMINA_INLINE T from_lane(T value, int flipped_bits) {
   if constexpr (sizeof(T) < 4) {
     return T(__shfl_xor_sync(~0U, int(value), flipped_bits));
   } else {
@@ -36,8 +36,8 @@ LAMINA_SHARED T from_lane(T value, int flipped_bits) {
 
 /// Runs `Body` at every `Step`-th position from `first` up to `End`, with several fetches of `Bytes` in
 /// flight.
-template <class Body, int Bytes, auto Step, auto End, class Counter, class Place, class Totals>
-LAMINA_SHARED void sweep(void* const* slots, Counter first, Place place, Totals& totals) {
+template <class Body, int Bytes, auto Step, auto End, class Counter, class Place, class Accumulators>
+LAMINA_INLINE void strided_loop(void* const* slots, Counter first, Place place, Accumulators& accumulators) {
   constexpr int most = Bytes > 64 ? 2 : Bytes > 16 ? 4 : Bytes > 8 ? 8 : 16;
   constexpr int batch = (End + Step - 1) / Step < most ? (End + Step - 1) / Step : most;
   for (Counter base = first; base < End; base += batch * Step) {
@@ -50,7 +50,7 @@ LAMINA_SHARED void sweep(void* const* slots, Counter first, Place place, Totals&
     UNROLL
     for (int i = 0; i < batch; ++i) {
       const auto [row, column] = place(base + i * Step);
-      if (base + i * Step < End) Body::apply(slots, row, column, fetched[i], Nothing{}, totals);
+      if (base + i * Step < End) Body::apply(slots, row, column, fetched[i], Nothing{}, accumulators);
     }
   }
 }
@@ -62,7 +62,7 @@ struct Place {
 
 /// A total for each column. A block takes `Across` packs of columns, and every `Parts`-th band of rows.
 template <class Body, class Finish, int Across, int Parts>
-LAMINA_SHARED void fold_rows(void* const* slots, unsigned block) {
+LAMINA_INLINE void reduce_rows(void* const* slots, unsigned block) {
   using Counter = typename Body::Counter;
   constexpr int down = loop_threads / Across, width = Across * Body::lanes, warps = loop_threads / 32;
   const unsigned part = block % Parts, lane = threadIdx.x % 32;
@@ -71,26 +71,26 @@ LAMINA_SHARED void fold_rows(void* const* slots, unsigned block) {
   typename Finish::Fetched fetched;
   if (finishes) fetched = Finish::fetch(slots, part, left + threadIdx.x);
 
-  typename Body::template Totals<Body::lanes> totals;
+  typename Body::template Accumulators<Body::lanes> accumulators;
   if (column < Body::columns) {
     const auto place = [&](Counter row) { return Place<Counter>{row, column}; };
-    sweep<Body, Body::row_bytes, Parts * down, Body::rows>(slots, Counter(part * down + threadIdx.x / Across),
-                                                           place, totals);
+    strided_loop<Body, Body::row_bytes, Parts * down, Body::rows>(
+        slots, Counter(part * down + threadIdx.x / Across), place, accumulators);
   }
 
-  typename Body::template Totals<1> result;
-  totals.each(result, [&]<class T>(T* own, T* out, auto combine) {
-    T* board = reinterpret_cast<T*>(shared);
+  typename Body::template Accumulators<1> result;
+  accumulators.each(result, [&]<class T>(T* own, T* out, auto combine) {
+    T* scratch = reinterpret_cast<T*>(shared);
     UNROLL
     for (int l = 0; l < Body::lanes; ++l) {
       UNROLL
       for (int bit = Across; bit < 32; bit *= 2) own[l] = combine(own[l], from_lane(own[l], bit));
-      if (lane < Across) board[threadIdx.x / 32 * width + lane * Body::lanes + l] = own[l];
+      if (lane < Across) scratch[threadIdx.x / 32 * width + lane * Body::lanes + l] = own[l];
     }
     __syncthreads();
     UNROLL
     for (int warp = 0; warp < warps; ++warp) {
-      if (finishes) *out = combine(*out, board[warp * width + threadIdx.x]);
+      if (finishes) *out = combine(*out, scratch[warp * width + threadIdx.x]);
     }
     __syncthreads();
   });
@@ -100,7 +100,7 @@ LAMINA_SHARED void fold_rows(void* const* slots, unsigned block) {
 
 /// A total for each row. `Across` threads share a row, and take every `Parts`-th stretch of it.
 template <class Body, class Finish, int Across, int Parts>
-LAMINA_SHARED void fold_columns(void* const* slots, unsigned block) {
+LAMINA_INLINE void reduce_columns(void* const* slots, unsigned block) {
   using Counter = typename Body::Counter;
   constexpr int width = Across * Body::lanes;
   const unsigned part = block % Parts;
@@ -109,26 +109,26 @@ LAMINA_SHARED void fold_columns(void* const* slots, unsigned block) {
   typename Finish::Fetched fetched;
   if (finishes) fetched = Finish::fetch(slots, part, row);
 
-  typename Body::template Totals<Body::lanes> totals;
+  typename Body::template Accumulators<Body::lanes> accumulators;
   if (row < Body::rows) {
     const auto place = [&](Counter column) { return Place<Counter>{row, column}; };
-    sweep<Body, sizeof(typename Body::Fetched), Parts * width, Body::columns>(
-        slots, Counter(part * width + threadIdx.x % Across * Body::lanes), place, totals);
+    strided_loop<Body, sizeof(typename Body::Fetched), Parts * width, Body::columns>(
+        slots, Counter(part * width + threadIdx.x % Across * Body::lanes), place, accumulators);
   }
 
-  typename Body::template Totals<1> result;
-  totals.each(result, [&]<class T>(T* own, T* out, auto combine) {
+  typename Body::template Accumulators<1> result;
+  accumulators.each(result, [&]<class T>(T* own, T* out, auto combine) {
     UNROLL
     for (int l = 0; l < Body::lanes; ++l) *out = combine(*out, own[l]);
     UNROLL
     for (int bit = 1; bit < Across && bit < 32; bit *= 2) *out = combine(*out, from_lane(*out, bit));
     if constexpr (Across > 32) {
-      T* board = reinterpret_cast<T*>(shared) + threadIdx.x / 32;
-      if (threadIdx.x % 32 == 0) *board = *out;
+      T* scratch = reinterpret_cast<T*>(shared) + threadIdx.x / 32;
+      if (threadIdx.x % 32 == 0) *scratch = *out;
       __syncthreads();
       UNROLL
       for (int warp = 1; warp < Across / 32; ++warp) {
-        if (finishes) *out = combine(*out, board[warp]);
+        if (finishes) *out = combine(*out, scratch[warp]);
       }
       __syncthreads();
     }

@@ -14,10 +14,10 @@ struct Graph;
 class Trace;
 
 /// Some of a batch's samples.
-struct Share {
+struct Shard {
   std::int64_t first;
   std::int64_t count;
-  bool operator==(const Share&) const = default;
+  bool operator==(const Shard&) const = default;
 };
 
 /// What the library needs of a distributed job. The optional component in distributed/ provides it.
@@ -29,13 +29,13 @@ class Ranks {
   virtual ~Ranks() = default;
 
   /// Where the samples don't go round evenly, the first ranks have one more.
-  Share share_of(std::int64_t samples) const {
+  Shard shard_of(std::int64_t samples) const {
     const std::int64_t rest = samples % count;
     return {own * (samples / count) + std::min<std::int64_t>(own, rest),
             samples / count + (own < rest ? 1 : 0)};
   }
 
-  /// Rewrites a finished trace's graph to compute this rank's share. Returns what must precede each run.
+  /// Rewrites a finished trace's graph to compute this rank's shard. Returns what must precede each run.
   virtual std::function<void()> divide(Graph& graph, const Trace& trace, Device device) = 0;
   /// Waits for all ranks, and gives the largest of their values.
   virtual std::int64_t largest(std::int64_t value) = 0;

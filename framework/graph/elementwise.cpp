@@ -73,7 +73,7 @@ Value comparison(Fn function, Value a, Value b) {
 Value truth(Value x) { return convert(x, DType::boolean, is_weak(x)); }
 
 /// The gradient of the larger of `mine` and `other`; a tie halves it.
-Value share(Value g, Value mine, Value other) {
+Value split_at_ties(Value g, Value mine, Value other) {
   return where(mine == other, g * 0.5, where(mine < other, 0, g));
 }
 
@@ -117,7 +117,7 @@ using detail::comparison;
 using detail::elementwise;
 using detail::Fn;
 using detail::real_arithmetic;
-using detail::share;
+using detail::split_at_ties;
 using detail::truth;
 
 Value cast(Value x, DType dtype) { return detail::convert(x, dtype, false); }
@@ -161,12 +161,14 @@ Value where(Value condition, Value a, Value b) {
                      });
 }
 Value maximum(Value a, Value b) {
-  return arithmetic(Fn::maximum, {a, b},
-                    [=](Value g, Value, int which) { return which == 0 ? share(g, a, b) : share(g, b, a); });
+  return arithmetic(Fn::maximum, {a, b}, [=](Value g, Value, int which) {
+    return which == 0 ? split_at_ties(g, a, b) : split_at_ties(g, b, a);
+  });
 }
 Value minimum(Value a, Value b) {
-  return arithmetic(Fn::minimum, {a, b},
-                    [=](Value g, Value, int which) { return which == 0 ? share(g, b, a) : share(g, a, b); });
+  return arithmetic(Fn::minimum, {a, b}, [=](Value g, Value, int which) {
+    return which == 0 ? split_at_ties(g, b, a) : split_at_ties(g, a, b);
+  });
 }
 Value pow(Value base, Value exponent) {
   return real_arithmetic(Fn::pow, {base, exponent}, [=](Value g, Value y, int which) {

@@ -3,10 +3,10 @@
 // The element-wise functions, written once for the CPU and for NVRTC, which can include nothing.
 
 #ifdef __CUDACC_RTC__
-#define LAMINA_SHARED __device__ __forceinline__
+#define LAMINA_INLINE __device__ __forceinline__
 #else
 #include <math.h>  // NOLINT(modernize-deprecated-headers): the float overloads, under CUDA's names
-#define LAMINA_SHARED [[gnu::always_inline]] inline
+#define LAMINA_INLINE [[gnu::always_inline]] inline
 #endif
 
 // Each function's name, number of arguments and rough cost in instructions.
@@ -27,158 +27,158 @@ namespace lamina::fn {
 // A product is never fused into a sum, so that a value has the same bits in every kernel that
 // recomputes it: the gradients of max and relu compare such values.
 template <class T>
-LAMINA_SHARED T multiply(T a, T b) {
+LAMINA_INLINE T multiply(T a, T b) {
   return a * b;
 }
 #ifdef __CUDACC_RTC__
-LAMINA_SHARED float multiply(float a, float b) { return __fmul_rn(a, b); }
-LAMINA_SHARED double multiply(double a, double b) { return __dmul_rn(a, b); }
-LAMINA_SHARED float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
-LAMINA_SHARED double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
+LAMINA_INLINE float multiply(float a, float b) { return __fmul_rn(a, b); }
+LAMINA_INLINE double multiply(double a, double b) { return __dmul_rn(a, b); }
+LAMINA_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+LAMINA_INLINE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 #elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-LAMINA_SHARED float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
-LAMINA_SHARED double multiply_add(double a, double b, double c) { return ::fma(a, b, c); }
+LAMINA_INLINE float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
+LAMINA_INLINE double multiply_add(double a, double b, double c) { return ::fma(a, b, c); }
 #endif
 /// The exception, for the terms of a convolution.
 template <class T>
-LAMINA_SHARED T multiply_add(T a, T b, T c) {
+LAMINA_INLINE T multiply_add(T a, T b, T c) {
   return a * b + c;
 }
 
 template <class T>
-LAMINA_SHARED T cast(T x) {
+LAMINA_INLINE T cast(T x) {
   return x;
 }
 template <class T>
-LAMINA_SHARED T negate(T x) {
+LAMINA_INLINE T negate(T x) {
   return -x;
 }
 template <class T>
-LAMINA_SHARED T abs(T x) {
+LAMINA_INLINE T abs(T x) {
   return x <= 0 ? T(0) - x : x;
 }
 template <class T>
-LAMINA_SHARED T square(T x) {
+LAMINA_INLINE T square(T x) {
   return multiply(x, x);
 }
 template <class T>
-LAMINA_SHARED T sqrt(T x) {
+LAMINA_INLINE T sqrt(T x) {
   return ::sqrt(x);
 }
 template <class T>
-LAMINA_SHARED T rsqrt(T x) {
+LAMINA_INLINE T rsqrt(T x) {
   return 1 / ::sqrt(x);
 }
 template <class T>
-LAMINA_SHARED T exp(T x) {
+LAMINA_INLINE T exp(T x) {
   return ::exp(x);
 }
 template <class T>
-LAMINA_SHARED T log(T x) {
+LAMINA_INLINE T log(T x) {
   return ::log(x);
 }
 template <class T>
-LAMINA_SHARED T log1p(T x) {
+LAMINA_INLINE T log1p(T x) {
   return ::log1p(x);
 }
 template <class T>
-LAMINA_SHARED T expm1(T x) {
+LAMINA_INLINE T expm1(T x) {
   return ::expm1(x);
 }
 template <class T>
-LAMINA_SHARED T erf(T x) {
+LAMINA_INLINE T erf(T x) {
   return ::erf(x);
 }
 template <class T>
-LAMINA_SHARED T floor(T x) {
+LAMINA_INLINE T floor(T x) {
   return ::floor(x);
 }
 template <class T>
-LAMINA_SHARED T round(T x) {
+LAMINA_INLINE T round(T x) {
   return ::rint(x);
 }
 template <class T>
-LAMINA_SHARED T sin(T x) {
+LAMINA_INLINE T sin(T x) {
   return ::sin(x);
 }
 template <class T>
-LAMINA_SHARED T cos(T x) {
+LAMINA_INLINE T cos(T x) {
   return ::cos(x);
 }
 template <class T>
-LAMINA_SHARED T tanh(T x) {
+LAMINA_INLINE T tanh(T x) {
   return ::tanh(x);
 }
 template <class T>
-LAMINA_SHARED T sigmoid(T x) {
+LAMINA_INLINE T sigmoid(T x) {
   return 1 / (1 + ::exp(-x));
 }
 template <class T>
-LAMINA_SHARED T add(T a, T b) {
+LAMINA_INLINE T add(T a, T b) {
   return a + b;
 }
 template <class T>
-LAMINA_SHARED T subtract(T a, T b) {
+LAMINA_INLINE T subtract(T a, T b) {
   return a - b;
 }
 /// Truncates integers; only the library divides those, and never by zero.
 template <class T>
-LAMINA_SHARED T divide(T a, T b) {
+LAMINA_INLINE T divide(T a, T b) {
   return a / b;
 }
 // These three pass NaN on.
 template <class T>
-LAMINA_SHARED T relu(T x) {
+LAMINA_INLINE T relu(T x) {
   return x <= 0 ? T(0) : x;
 }
 template <class T>
-LAMINA_SHARED T maximum(T a, T b) {
+LAMINA_INLINE T maximum(T a, T b) {
   return ((a > b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression)
 }
 template <class T>
-LAMINA_SHARED T minimum(T a, T b) {
+LAMINA_INLINE T minimum(T a, T b) {
   return ((a < b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression)
 }
 template <class T>
-LAMINA_SHARED T pow(T a, T b) {
+LAMINA_INLINE T pow(T a, T b) {
   return ::pow(a, b);
 }
 template <class T>
-LAMINA_SHARED bool less(T a, T b) {
+LAMINA_INLINE bool less(T a, T b) {
   return a < b;
 }
 template <class T>
-LAMINA_SHARED bool less_equal(T a, T b) {
+LAMINA_INLINE bool less_equal(T a, T b) {
   return a <= b;
 }
 template <class T>
-LAMINA_SHARED bool equal(T a, T b) {
+LAMINA_INLINE bool equal(T a, T b) {
   return a == b;
 }
 template <class T>
-LAMINA_SHARED bool not_equal(T a, T b) {
+LAMINA_INLINE bool not_equal(T a, T b) {
   return a != b;
 }
 /// Whether `x` is the `extreme` of its kind, as NaN always is.
 template <class T>
-LAMINA_SHARED bool attains(T x, T extreme) {
+LAMINA_INLINE bool attains(T x, T extreme) {
   return (x == extreme) | (x != x);  // NOLINT(misc-redundant-expression)
 }
 template <class T>
-LAMINA_SHARED bool both(T a, T b) {
+LAMINA_INLINE bool both(T a, T b) {
   return (a != 0) & (b != 0);
 }
 template <class T>
-LAMINA_SHARED bool either(T a, T b) {
+LAMINA_INLINE bool either(T a, T b) {
   return (a != 0) | (b != 0);
 }
 template <class C, class T>
-LAMINA_SHARED T where(C condition, T a, T b) {
+LAMINA_INLINE T where(C condition, T a, T b) {
   return condition ? a : b;
 }
 
 /// A new random key from a key and a counter (the SplitMix64 finaliser).
-LAMINA_SHARED long long mix(long long key, long long counter) {
+LAMINA_INLINE long long mix(long long key, long long counter) {
   using Word = unsigned long long;
   Word x = Word(key) + (Word(counter) + 1) * 0x9e3779b97f4a7c15ULL;
   x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
@@ -186,24 +186,24 @@ LAMINA_SHARED long long mix(long long key, long long counter) {
   return static_cast<long long>(x ^ x >> 31);
 }
 
-LAMINA_SHARED unsigned scramble(unsigned x) {
+LAMINA_INLINE unsigned scramble(unsigned x) {
   x = (x ^ x >> 16) * 0x21f0aaadU;
   x = (x ^ x >> 15) * 0x735a2d97U;
   return x ^ x >> 15;
 }
 
-LAMINA_SHARED unsigned random_bits(long long key, long long index) {
+LAMINA_INLINE unsigned random_bits(long long key, long long index) {
   return scramble(scramble(unsigned(index) ^ unsigned(key)) + unsigned(key >> 32) + unsigned(index >> 32));
 }
 
 /// The `index`-th number of the stream `key`, in [0, 1).
-LAMINA_SHARED float uniform(long long key, long long index) {
+LAMINA_INLINE float uniform(long long key, long long index) {
   return float(int(random_bits(key, index) >> 8)) * 0x1p-24F;
 }
 
 /// Where the permutation `key` of `count` things sends `index`. A Feistel network permutes the next
 /// power of two, and is applied until it lands in range, so a shuffle needs no table and no host.
-LAMINA_SHARED long long shuffle(long long index, long long count, long long key) {
+LAMINA_INLINE long long shuffle(long long index, long long count, long long key) {
   if (index < 0 || index >= count) return 0;  // its cycle might never come in range
   int bits = 6;                               // narrower halves would mix poorly
   while (count > 1LL << bits) ++bits;

@@ -16,12 +16,12 @@ struct ConvAxis {
   int dilation = 1;
 
   /// -1 in the padding.
-  LAMINA_SHARED constexpr int input_at(int output, int tap) const {
+  LAMINA_INLINE constexpr int input_at(int output, int tap) const {
     const int at = output * stride + tap * dilation - padding;
     return at >= 0 && at < in ? at : -1;
   }
   /// -1 where no output reads `input` through `tap`.
-  LAMINA_SHARED constexpr int output_at(int input, int tap) const {
+  LAMINA_INLINE constexpr int output_at(int input, int tap) const {
     const int at = input + padding - tap * dilation;
     return at >= 0 && at % stride == 0 && at / stride < out ? at / stride : -1;
   }
@@ -40,25 +40,25 @@ struct Im2colLayout {
   ConvAxis height = {};
   ConvAxis width = {};
 
-  LAMINA_SHARED constexpr int taps() const { return depth.kernel * height.kernel * width.kernel; }
-  LAMINA_SHARED constexpr int group_channels() const { return channels / groups; }
-  LAMINA_SHARED constexpr int group_filters() const { return filters / groups; }
-  LAMINA_SHARED constexpr long long sample_inputs() const { return 1LL * depth.in * height.in * width.in; }
-  LAMINA_SHARED constexpr long long sample_outputs() const {
+  LAMINA_INLINE constexpr int taps() const { return depth.kernel * height.kernel * width.kernel; }
+  LAMINA_INLINE constexpr int group_channels() const { return channels / groups; }
+  LAMINA_INLINE constexpr int group_filters() const { return filters / groups; }
+  LAMINA_INLINE constexpr long long sample_inputs() const { return 1LL * depth.in * height.in * width.in; }
+  LAMINA_INLINE constexpr long long sample_outputs() const {
     return 1LL * depth.out * height.out * width.out;
   }
-  LAMINA_SHARED constexpr long long input_pixels() const { return batch * sample_inputs(); }
-  LAMINA_SHARED constexpr long long rows() const { return batch * sample_outputs(); }
-  LAMINA_SHARED constexpr long long columns() const { return 1LL * taps() * group_channels(); }
+  LAMINA_INLINE constexpr long long input_pixels() const { return batch * sample_inputs(); }
+  LAMINA_INLINE constexpr long long rows() const { return batch * sample_outputs(); }
+  LAMINA_INLINE constexpr long long columns() const { return 1LL * taps() * group_channels(); }
   /// Whether the input is its own column matrix.
-  LAMINA_SHARED constexpr bool pointwise() const {
+  LAMINA_INLINE constexpr bool pointwise() const {
     return taps() == 1 && depth.stride * height.stride * width.stride == 1 &&
            depth.padding + height.padding + width.padding == 0;
   }
 
   /// The input pixel that `row` reads through `tap`, or -1 in the padding.
   template <class Index>
-  LAMINA_SHARED constexpr Index input_pixel(Index row, int tap) const {
+  LAMINA_INLINE constexpr Index input_pixel(Index row, int tap) const {
     const int w = width.input_at(int(row % width.out), tap % width.kernel);
     const int h = height.input_at(int(row / width.out % height.out), tap / width.kernel % height.kernel);
     const Index plane = row / width.out / height.out;
@@ -67,7 +67,7 @@ struct Im2colLayout {
   }
   /// The row that reads input `pixel` through `tap`, or -1 if none does.
   template <class Index>
-  LAMINA_SHARED constexpr Index row_reading(Index pixel, int tap) const {
+  LAMINA_INLINE constexpr Index row_reading(Index pixel, int tap) const {
     const int w = width.output_at(int(pixel % width.in), tap % width.kernel);
     const int h = height.output_at(int(pixel / width.in % height.in), tap / width.kernel % height.kernel);
     const Index plane = pixel / width.in / height.in;

@@ -25,7 +25,7 @@ Value reduce(Fn combine, Value x, const Axes& axes, Backward backward = {});
 /// In a step that the ranks share: sums over `axes`, of which the batch keeps a row for each rank's samples.
 Value sum_by_rank(Value x, const Axes& axes);
 /// Its adjoint, which broadcasts to `shape` with each rank's row for that rank's samples.
-Value spread_by_rank(Value rows, const Axes& axes, const Shape& shape);
+Value broadcast_by_rank(Value rows, const Axes& axes, const Shape& shape);
 /// Which elements of `x` are the maximum `largest`.
 Value attains(Value x, Value largest);
 /// Along `axes`, which stay as size 1: the row-major position of the first true element.

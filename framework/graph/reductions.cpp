@@ -50,12 +50,12 @@ Value reduce(Fn combine, Value x, const Axes& axes, Backward backward) {
 Value sum_by_rank(Value x, const Axes& axes) {
   Shape shape = x.shape();
   for (const int axis : axes.list) shape[axis] = axis == 0 ? Trace::current().ranks->count : 1;
-  const auto backward = [=](Value g, Value, int) { return spread_by_rank(g, axes, x.shape()); };
+  const auto backward = [=](Value g, Value, int) { return broadcast_by_rank(g, axes, x.shape()); };
   return Trace::current().add(
       {Op::reduce, x.dtype(), shape, {}, Reduction{Fn::add, mask_of(shape, axes)}, backward}, {x});
 }
 
-Value spread_by_rank(Value rows, const Axes& axes, const Shape& shape) {
+Value broadcast_by_rank(Value rows, const Axes& axes, const Shape& shape) {
   const auto backward = [=](Value g, Value, int) { return sum_by_rank(g, axes); };
   return Trace::current().add({Op::broadcast, rows.dtype(), shape, {}, {}, backward}, {rows});
 }

@@ -8,7 +8,7 @@ namespace lamina::detail {
 
 /// The first of the positions from `low` up to `high` that isn't `early`.
 template <class Early>
-LAMINA_SHARED int first_late(int low, int high, Early early) {
+LAMINA_INLINE int first_late(int low, int high, Early early) {
   while (low < high) {
     const int middle = low + (high - low) / 2;
     early(middle) ? low = middle + 1 : high = middle;
@@ -30,8 +30,8 @@ struct Merge : Keys {
   bool descending;
   int* result;
 
-  LAMINA_SHARED long long size() const { return rows * length; }
-  LAMINA_SHARED void write(long long at) const {
+  LAMINA_INLINE long long size() const { return rows * length; }
+  LAMINA_INLINE void write(long long at) const {
     const long long row = at / length * length;
     const int own = order[at];
     const auto less = [](double a, double b) { return a == a && !(a >= b); };  // NOLINT: NaN is the largest
@@ -54,8 +54,8 @@ struct FindStarts : Keys {
   long long entries;
   int* result;
 
-  LAMINA_SHARED long long size() const { return rows * (entries + 1); }
-  LAMINA_SHARED void write(long long at) const {
+  LAMINA_INLINE long long size() const { return rows * (entries + 1); }
+  LAMINA_INLINE void write(long long at) const {
     const long long row = at / (entries + 1) * length;
     const auto key = double(at % (entries + 1));
     result[at] =
@@ -73,8 +73,8 @@ struct FoldByKey {
   const int* starts;
   T* result;
 
-  LAMINA_SHARED long long size() const { return rows * entries * width; }
-  LAMINA_SHARED void write(long long at) const {
+  LAMINA_INLINE long long size() const { return rows * entries * width; }
+  LAMINA_INLINE void write(long long at) const {
     const long long line = at / width;
     const long long row = line / entries;
     const T* column = values + row * length * width + (at - line * width);

@@ -9,15 +9,15 @@ namespace lamina::detail {
 /// The public stencils, and a bound on the error of `five_point` that stays large across a kink.
 enum class Formula : int { forward, central, five_point, doubt };
 
-LAMINA_SHARED constexpr int tap_count(Formula formula) {
+LAMINA_INLINE constexpr int tap_count(Formula formula) {
   return formula == Formula::forward ? 1 : formula == Formula::central ? 2 : 4;
 }
 /// Taps 0 to 3 lie 1, -1, 2 and -2 steps from the point.
-LAMINA_SHARED int tap_offset(int tap) { return (tap / 2 + 1) * (tap % 2 == 0 ? 1 : -1); }
+LAMINA_INLINE int tap_offset(int tap) { return (tap / 2 + 1) * (tap % 2 == 0 ? 1 : -1); }
 
 /// `formula` for a step of 1, from the values at the point and at the taps, which lie `pitch` apart.
 template <class T>
-LAMINA_SHARED T difference(Formula formula, T centre, const T* taps, long long pitch) {
+LAMINA_INLINE T difference(Formula formula, T centre, const T* taps, long long pitch) {
   if (formula == Formula::forward) return taps[0] - centre;
   const T near = taps[0] - taps[pitch];
   if (formula == Formula::central) return near / 2;
@@ -30,7 +30,7 @@ LAMINA_SHARED T difference(Formula formula, T centre, const T* taps, long long p
 }
 
 /// From 0.5 to 1 in size, with either sign: never too small to matter, and unlikely to cancel another.
-LAMINA_SHARED double random_weight(long long key, long long index) {
+LAMINA_INLINE double random_weight(long long key, long long index) {
   const double drawn = fn::uniform(key, index);
   return drawn < 0.5 ? drawn - 1 : drawn;
 }
@@ -46,12 +46,12 @@ struct Probe {
   double step = 1;
   double key = 0;
 
-  LAMINA_SHARED bool is_single() const { return end - begin == 1; }
+  LAMINA_INLINE bool is_single() const { return end - begin == 1; }
 
   /// How far one step takes `coordinate`, whose value is `x`. It is rounded to a distance that the sum
   /// with `x` can represent, so that the quotient divides by the distance that was really moved.
   template <class T>
-  LAMINA_SHARED T move(long long coordinate, T x) const {
+  LAMINA_INLINE T move(long long coordinate, T x) const {
     if (double(coordinate) < begin || double(coordinate) >= end) return 0;
     const double weight = is_single() ? 1 : random_weight(static_cast<long long>(key), coordinate);
     const T size = fn::abs(x);
@@ -60,13 +60,13 @@ struct Probe {
   }
   /// What a difference at `point` is divided by.
   template <class T>
-  LAMINA_SHARED T unit(const T* point) const {
+  LAMINA_INLINE T unit(const T* point) const {
     const auto first = static_cast<long long>(begin);
     return is_single() ? move(first, point[first]) : T(step);
   }
 };
 
-LAMINA_SHARED Probe probe_at(const double* table, long long row) {
+LAMINA_INLINE Probe probe_at(const double* table, long long row) {
   const double* fields = table + row * Probe::columns;
   return {fields[0], fields[1], fields[2], fields[3]};
 }
@@ -81,8 +81,8 @@ struct Perturb {
   /// [probes, taps, points, coordinates]
   T* result;
 
-  LAMINA_SHARED long long size() const { return probe_count * taps_each * point_count * coordinates; }
-  LAMINA_SHARED void write(long long at) const {
+  LAMINA_INLINE long long size() const { return probe_count * taps_each * point_count * coordinates; }
+  LAMINA_INLINE void write(long long at) const {
     const long long copy = at / (point_count * coordinates);
     const T x = points[at % (point_count * coordinates)];
     const T move = probe_at(probes, copy / taps_each).move(at % coordinates, x);
@@ -103,8 +103,8 @@ struct Combine {
   /// [points, probes]
   T* result;
 
-  LAMINA_SHARED long long size() const { return point_count * probe_count; }
-  LAMINA_SHARED void write(long long at) const {
+  LAMINA_INLINE long long size() const { return point_count * probe_count; }
+  LAMINA_INLINE void write(long long at) const {
     const long long point = at / probe_count;
     const long long probe = at % probe_count;
     const T* taps = values + probe * tap_count(formula) * point_count + point;

@@ -30,13 +30,13 @@ struct VariableState {
 };
 
 /// Values that a step hands to the host after each run, besides its results.
-struct Delivery {
+struct Outfeed {
   std::function<void(const std::vector<Tensor>&)> receive;
   std::vector<Value> values;
 };
 
 /// Work on the host that fills variables before each run of a step.
-struct Supply {
+struct Infeed {
   /// Changes nothing if it throws.
   std::function<void()> provide;
   /// Undoes `provide` for a run that failed or doesn't count.
@@ -88,8 +88,8 @@ class Trace {
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;
-  std::vector<Delivery> deliveries;
-  std::vector<Supply> supplies;
+  std::vector<Outfeed> outfeeds;
+  std::vector<Infeed> infeeds;
 
   /// A value with its samples in front. If it is streamed, each rank may have read only its own.
   struct Batch {

@@ -98,13 +98,13 @@ Value broadcast_to(Value x, const Shape& shape) {
     fail("broadcast_to: {} can't become {}", from, shape);
   }
   while (from.rank() < shape.rank()) from = from.inserted(0, 1);
-  std::vector<int> spread;
+  std::vector<int> expanded;
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (from[axis] != shape[axis]) spread.push_back(axis);
+    if (from[axis] != shape[axis]) expanded.push_back(axis);
   }
-  if (spread.empty()) return reshape(x, shape);
+  if (expanded.empty()) return reshape(x, shape);
   return detail::view(Op::broadcast, reshape(x, from), shape, {},
-                      [=](Value g, Value, int) { return sum(g, spread, true); });
+                      [=](Value g, Value, int) { return sum(g, expanded, true); });
 }
 
 Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step) {

@@ -18,10 +18,10 @@ std::vector<std::int64_t> outline(const Shape& shape, unsigned axes = 0) {
   return sizes;
 }
 
-/// The axes of `shape` that `folded`, an outline of it, folds.
-unsigned folded_axes(const Shape& shape, const std::vector<std::int64_t>& folded) {
+/// The axes of `shape` that `reduced`, an outline of it, folds.
+unsigned reduced_axes(const Shape& shape, const std::vector<std::int64_t>& reduced) {
   unsigned axes = 0;
-  auto size = folded.begin();
+  auto size = reduced.begin();
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] > 1 && *size++ < 0) axes |= 1U << axis;
   }
@@ -59,7 +59,7 @@ class Fuser {
   const Shape& domain(NodeId id) const {
     return graph_[storage_.looped[id] ? graph_[id].inputs[0] : id].shape;
   }
-  std::vector<std::int64_t> fold_outline(NodeId id) const {
+  std::vector<std::int64_t> reduction_outline(NodeId id) const {
     return outline(domain(id), graph_[id].as<Reduction>().axes);
   }
 
@@ -87,14 +87,14 @@ class Fuser {
   int add_reduction(NodeId id, int at) {
     if (fusion_.groups[at].finish == none) {
       Shape kept = fusion_.groups[at].domain;
-      const unsigned axes = folded_axes(kept, fold_outline(id));
+      const unsigned axes = reduced_axes(kept, reduction_outline(id));
       for (int axis = 0; axis < kept.rank(); ++axis) {
         if ((axes >> axis & 1U) != 0) kept[axis] = 1;
       }
       const int finish = open({.domain = kept, .source = at});
       fusion_.precedence.require(at, finish);
       fusion_.groups[at].finish = finish;
-      fusion_.groups[at].folded_axes = axes;
+      fusion_.groups[at].reduced_axes = axes;
     }
     fusion_.groups[at].reductions.push_back(id);
     return fusion_.groups[at].finish;
@@ -134,9 +134,9 @@ class Fuser {
     if (product) {
       const bool sums = lowered_.engines.at(*product).sum_parts > 0 &&
                         graph_[id].as<Reduction>().combine == Fn::add && graph_[id].dtype == DType::f32;
-      return sums && fold_outline(id) == outline(group.domain, ~(1U << lowered_.channel_axis(*product)));
+      return sums && reduction_outline(id) == outline(group.domain, ~(1U << lowered_.channel_axis(*product)));
     }
-    if (group.finish != none) return fold_outline(id) == outline(group.domain, group.folded_axes);
+    if (group.finish != none) return reduction_outline(id) == outline(group.domain, group.reduced_axes);
     return outline(group.domain) == outline(domain(id));
   }
 

@@ -141,9 +141,9 @@ class KernelWriter {
       task.body = write(group, loops, [&](const Program& program, std::vector<int>& order) {
         order = memory_order(program, memory_.slots);
         if (group.reductions.empty()) return 0;
-        const auto folded = [&](int loop) { return (group.folded_axes >> loops[loop].axis & 1U) != 0; };
-        task.folds_rows = !folded(order.back());
-        return partition(order, [&](int loop) { return folded(loop) == task.folds_rows; });
+        const auto reduced = [&](int loop) { return (group.reduced_axes >> loops[loop].axis & 1U) != 0; };
+        task.reduces_rows = !reduced(order.back());
+        return partition(order, [&](int loop) { return reduced(loop) == task.reduces_rows; });
       });
       if (task.accumulates()) task.parts = target_.parts(task);
     } else if (graph_[first].op == Op::custom) {
@@ -156,14 +156,14 @@ class KernelWriter {
           return partition(order, [&](int loop) { return loops[loop].axis != channels; });
         });
       }
-      task.folds_rows = true;
+      task.reduces_rows = true;
       task.parts = product.engine.sum_parts;
     }
 
     if (task.accumulates()) {
       const auto border = loops.begin() + task.body.row_loops;
       pending_[at] = {tasks_.size(),
-                      task.folds_rows ? Loops(border, loops.end()) : Loops(loops.begin(), border)};
+                      task.reduces_rows ? Loops(border, loops.end()) : Loops(loops.begin(), border)};
     }
     tasks_.push_back(std::move(task));
   }

@@ -80,13 +80,13 @@ void search_for_nan(const std::vector<Value>& results) {
 
   trace.discard_assignments();
   for (const auto& [variable, last] : assignments) variable.assign(where(failed == 0, last, variable));
-  const auto report = [suspects, supplies = trace.supplies](const std::vector<Tensor>& found) {
+  const auto report = [suspects, infeeds = trace.infeeds](const std::vector<Tensor>& found) {
     const Suspect* culprit = culprit_of(suspects, found);
     if (culprit == nullptr) return;
-    for (const Supply& supply : supplies) supply.take_back();
+    for (const Infeed& infeed : infeeds) infeed.take_back();
     fail("a NaN first appeared in {}; the step changed nothing", culprit->place);
   };
-  trace.deliveries.push_back({report, flags});
+  trace.outfeeds.push_back({report, flags});
 }
 
 }  // namespace lamina::detail

@@ -62,9 +62,9 @@ struct Group {
   std::vector<NodeId> given = {};
   int source = none;
   std::vector<NodeId> members = {};
-  /// Reductions whose terms it computes, all over `folded_axes`. Their totals belong to group `finish`.
+  /// Reductions whose terms it computes, all over `reduced_axes`. Their totals belong to group `finish`.
   std::vector<NodeId> reductions = {};
-  unsigned folded_axes = 0;
+  unsigned reduced_axes = 0;
   int finish = none;
 };
 struct Fusion {

@@ -75,7 +75,7 @@ inline constexpr int most_members = 32;
 struct Task {
   std::optional<Product> product;
   Program body;
-  bool folds_rows = false;
+  bool reduces_rows = false;
   std::int64_t parts = 1;
   Program finish;
   /// The layer that it mostly belongs to; a prime marks the backward pass.
@@ -86,8 +86,8 @@ struct Task {
   bool continues = false;
 
   bool accumulates() const { return !body.accumulations.empty(); }
-  std::int64_t folded() const { return folds_rows ? body.rows() : body.columns(); }
-  std::int64_t kept() const { return folds_rows ? body.columns() : body.rows(); }
+  std::int64_t reduced() const { return reduces_rows ? body.rows() : body.columns(); }
+  std::int64_t kept() const { return reduces_rows ? body.columns() : body.rows(); }
   std::vector<SlotId> reads() const;
   std::vector<SlotId> writes() const;
 };

@@ -21,7 +21,7 @@ std::int64_t row_pitch(const Program& program, const Access& access, bool finish
 
 }  // namespace
 
-bool starts_rows(const Task& task) { return task.accumulates() && !task.folds_rows && task.parts == 1; }
+bool starts_rows(const Task& task) { return task.accumulates() && !task.reduces_rows && task.parts == 1; }
 
 std::optional<Task> continued(const std::vector<const Task*>& earlier, Task task) {
   const Program& first = earlier.front()->body;

@@ -30,17 +30,17 @@ struct Binding {
   bool frozen;
 };
 
-void take_back(std::span<const Supply> supplies) {
-  for (const Supply& supply : supplies | std::views::reverse) supply.take_back();
+void take_back(std::span<const Infeed> infeeds) {
+  for (const Infeed& infeed : infeeds | std::views::reverse) infeed.take_back();
 }
 
 /// All or none.
-void provide(std::span<const Supply> supplies) {
+void provide(std::span<const Infeed> infeeds) {
   std::size_t done = 0;
   try {
-    for (; done < supplies.size(); ++done) supplies[done].provide();
+    for (; done < infeeds.size(); ++done) infeeds[done].provide();
   } catch (...) {
-    take_back(supplies.first(done));
+    take_back(infeeds.first(done));
     throw;
   }
 }
@@ -51,8 +51,8 @@ class Compiled {
   Compiled(std::vector<TensorType> signature, const Graph& graph, const Trace& trace, Device device,
            const StepOptions& options)
       : signature_(std::move(signature)),
-        deliveries_(trace.deliveries),
-        supplies_(trace.supplies),
+        outfeeds_(trace.outfeeds),
+        infeeds_(trace.infeeds),
         ranks_(trace.ranks),
         device_(device),
         plan_(make_plan(graph, backend(device).target(), options)),
@@ -78,7 +78,7 @@ class Compiled {
   }
 
   const std::vector<TensorType>& signature() const { return signature_; }
-  const std::vector<Delivery>& deliveries() const { return deliveries_; }
+  const std::vector<Outfeed>& outfeeds() const { return outfeeds_; }
   std::size_t bytes() const { return arena_.size(); }
 
   /// Whether just the variables that were frozen when it was traced are frozen now.
@@ -94,8 +94,8 @@ class Compiled {
 
   Profile profile(const std::vector<Tensor>& arguments) {
     receive(arguments);
-    provide(supplies_);
-    take_back(supplies_);
+    provide(infeeds_);
+    take_back(infeeds_);
     std::vector<std::pair<Tensor, Tensor>> saved;
     saved.reserve(assigned_.size());
     for (const Variable& variable : assigned_)
@@ -108,16 +108,16 @@ class Compiled {
   /// Gives the results, and then the values of each delivery.
   std::vector<Tensor> run(const std::vector<Tensor>& arguments, std::int64_t count) {
     receive(arguments);
-    const std::int64_t together = supplies_.empty() ? count : 1;
+    const std::int64_t together = infeeds_.empty() ? count : 1;
     for (; count > 0; count -= together) {
-      provide(supplies_);
+      provide(infeeds_);
       try {
         executable_->run(together);
       } catch (...) {
         if (ranks_ != nullptr) ranks_->broken = true;
         throw;
       }
-      if (own_fault_ != 0) take_back(supplies_);
+      if (own_fault_ != 0) take_back(infeeds_);
       throw_if_faulted(runtime(device_), fault_word());
     }
 
@@ -150,8 +150,8 @@ class Compiled {
 
   std::vector<TensorType> signature_;
   std::vector<TensorType> results_;
-  std::vector<Delivery> deliveries_;
-  std::vector<Supply> supplies_;
+  std::vector<Outfeed> outfeeds_;
+  std::vector<Infeed> infeeds_;
   std::vector<Binding> bindings_;
   std::vector<Slot> argument_slots_;
   std::vector<Slot> result_slots_;
@@ -168,16 +168,16 @@ namespace {
 
 /// Takes each delivery's values off the end of `outputs`, and hands them over. All are served before the
 /// first exception goes on.
-void deliver(const std::vector<Delivery>& deliveries, std::vector<Tensor>& outputs) {
+void deliver(const std::vector<Outfeed>& outfeeds, std::vector<Tensor>& outputs) {
   auto first = outputs.end();
-  for (const Delivery& delivery : deliveries) first -= std::ssize(delivery.values);
+  for (const Outfeed& outfeed : outfeeds) first -= std::ssize(outfeed.values);
   std::exception_ptr failure;
   auto next = first;
-  for (const Delivery& delivery : deliveries) {
-    const std::vector<Tensor> values(next, next + std::ssize(delivery.values));
+  for (const Outfeed& outfeed : outfeeds) {
+    const std::vector<Tensor> values(next, next + std::ssize(outfeed.values));
     next += std::ssize(values);
     try {
-      delivery.receive(values);
+      outfeed.receive(values);
     } catch (...) {
       if (!failure) failure = std::current_exception();
     }
@@ -272,11 +272,11 @@ struct Step::State {
     }
     if (options.find_nan) detail::search_for_nan(outputs);
     const Device device = detail::choose_device(trace, arguments, options);
-    for (const detail::Delivery& delivery : trace.deliveries)
-      outputs.insert(outputs.end(), delivery.values.begin(), delivery.values.end());
+    for (const detail::Outfeed& outfeed : trace.outfeeds)
+      outputs.insert(outputs.end(), outfeed.values.begin(), outfeed.values.end());
     detail::Graph graph = trace.finish(outputs);
     if (!trace.wants_ranks) trace.ranks = nullptr;
-    if (trace.ranks != nullptr) trace.supplies.push_back({trace.ranks->divide(graph, trace, device), [] {}});
+    if (trace.ranks != nullptr) trace.infeeds.push_back({trace.ranks->divide(graph, trace, device), [] {}});
     compiled.emplace_front(types, graph, trace, device, options);
     detail::trim(compiled, device);
     return compiled.front();
@@ -291,11 +291,11 @@ Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
   const std::scoped_lock lock(state.mutex);
   while (true) {
     detail::Compiled& compiled = state.find(arguments);
-    if (compiled.deliveries().empty()) return Results(compiled.run(arguments, count));
+    if (compiled.outfeeds().empty()) return Results(compiled.run(arguments, count));
     // A copy, since a receiver may freeze something and call this step, which ends the plan.
-    const std::vector<detail::Delivery> deliveries = compiled.deliveries();
+    const std::vector<detail::Outfeed> outfeeds = compiled.outfeeds();
     std::vector<Tensor> outputs = compiled.run(arguments, 1);
-    detail::deliver(deliveries, outputs);
+    detail::deliver(outfeeds, outputs);
     if (--count == 0) return Results(std::move(outputs));
   }
 }

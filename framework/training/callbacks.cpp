@@ -10,8 +10,8 @@
 
 #include "framework/files/file.hpp"
 #include "framework/training/check_range.hpp"
-#include "framework/training/checkpoint_part.hpp"
-#include "framework/training/history.hpp"
+#include "framework/training/checkpoints/checkpoint_part.hpp"
+#include "framework/training/metrics/history.hpp"
 
 namespace lamina {
 namespace {

@@ -7,18 +7,18 @@
 
 #include "framework/files/file.hpp"
 #include "framework/graph/primitives.hpp"
-#include "framework/training/checkpoint_part.hpp"
-#include "framework/training/history.hpp"
+#include "framework/training/checkpoints/checkpoint_part.hpp"
+#include "framework/training/epoch_runner.hpp"
+#include "framework/training/metrics/history.hpp"
 #include "framework/training/model_state.hpp"
 #include "framework/training/progress.hpp"
-#include "framework/training/sweep.hpp"
 
 namespace lamina {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using detail::EpochRunner;
 using detail::fail;
-using detail::Sweep;
 
 void check(const FitOptions& options) {
   if (options.epochs < 0) fail("fit: the number of epochs can't be negative, but is {}", options.epochs);
@@ -74,9 +74,9 @@ class Fitting {
  private:
   int epoch() const { return static_cast<int>(history_.size()); }
   std::int64_t steps() const { return epoch() * training_->steps() + step_; }
-  bool stops(const Sweep& sweep) {
+  bool stops(const EpochRunner& runner) {
     const bool wants_to = stopped_ || (options_->interrupted && options_->interrupted());
-    return stopped_ = sweep.agreed(wants_to ? 1 : 0) != 0;
+    return stopped_ = runner.agreed(wants_to ? 1 : 0) != 0;
   }
 
   void resume(const std::filesystem::path& path) {
@@ -194,8 +194,8 @@ class Fitting {
   Optimizer* optimizer_;
   const FitOptions* options_;
   detail::Progress progress_;
-  std::optional<Sweep> training_;
-  std::optional<Sweep> validation_;
+  std::optional<EpochRunner> training_;
+  std::optional<EpochRunner> validation_;
   Checkpoint checkpoint_;
   std::vector<Epoch> history_;
   /// The steps and the time of the epoch under way.
@@ -228,9 +228,9 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Opti
 }
 
 Metrics evaluate(const Model& model, const Dataset& data, const Loss& loss, const EvaluateOptions& options) {
-  Sweep sweep(model, data, loss, options.batch, options.step);
-  sweep.run(0, sweep.steps());
-  return sweep.metrics(sweep.steps());
+  EpochRunner runner(model, data, loss, options.batch, options.step);
+  runner.run(0, runner.steps());
+  return runner.metrics(runner.steps());
 }
 
 }  // namespace lamina

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "cuda/compiler.hpp"
-#include "cuda/job.hpp"
+#include "cuda/codegen/job.hpp"
+#include "cuda/runtime/compiler.hpp"
 #include "tests/cuda/plans.hpp"
 
 namespace lamina::test::compile_test {

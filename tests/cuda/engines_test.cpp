@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "cuda/implicit.hpp"
+#include "cuda/engines/implicit.hpp"
 #include "tests/cuda/plans.hpp"
 
 namespace lamina::test::engines_test {

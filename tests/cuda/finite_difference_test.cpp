@@ -1,8 +1,8 @@
 // The GPU's side of finite differences and of the planted bugs.
 
-#include "cuda/element_work.hpp"
+#include "cuda/engines/element_work.hpp"
 
-#include "cuda/compiler.hpp"
+#include "cuda/runtime/compiler.hpp"
 #include "tests/cuda/plans.hpp"
 #include "tests/training/planted_bugs.hpp"
 

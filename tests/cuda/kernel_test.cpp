@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "cuda/compiler.hpp"
-#include "cuda/gpu.hpp"
-#include "cuda/kernel_name.hpp"
+#include "cuda/runtime/compiler.hpp"
+#include "cuda/runtime/gpu.hpp"
+#include "cuda/runtime/kernel_name.hpp"
 #include "tests/support.hpp"
 
 namespace lamina::test::kernel_test {

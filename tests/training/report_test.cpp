@@ -4,7 +4,7 @@
 #include <fstream>
 #include <iterator>
 
-#include "framework/training/tally.hpp"
+#include "framework/training/metrics/tally.hpp"
 #include "tests/fixtures/fixture.hpp"
 
 namespace lamina::test::report_test {

@@ -44,19 +44,19 @@ std::vector<Findings> findings_for(const Subject& subject) {
 }
 
 /// How far each result gets from `expected` when the point's elements change by a share of up to `amount`.
-std::vector<double> spread_of(Subject& exact, const std::vector<double>& point,
-                              const std::vector<double>& expected, double amount, std::uint64_t seed) {
-  std::vector<double> spread(expected.size());
+std::vector<double> deviation_of(Subject& exact, const std::vector<double>& point,
+                                 const std::vector<double>& expected, double amount, std::uint64_t seed) {
+  std::vector<double> deviation(expected.size());
   for (int run = 0; run < 2 * jitter_pairs; ++run) {
     const std::int64_t key = key_for(seed, Draw::jitter, run / 2);
     std::vector<double> moved = point;
     for (std::int64_t i = 0; i < std::ssize(moved); ++i)
       moved[i] *= 1 + (run % 2 == 0 ? amount : -amount) * (2 * fn::uniform(key, i) - 1);
     const std::vector<double> results = results_at(exact, moved);
-    for (std::size_t i = 0; i < spread.size(); ++i)
-      spread[i] = std::fmax(spread[i], std::abs(results[i] - expected[i]));
+    for (std::size_t i = 0; i < deviation.size(); ++i)
+      deviation[i] = std::fmax(deviation[i], std::abs(results[i] - expected[i]));
   }
-  return spread;
+  return deviation;
 }
 
 std::string_view layer_of(std::string_view name) { return name.substr(0, name.rfind('.')); }
@@ -94,13 +94,13 @@ std::vector<GradientEntry> compare_with_double(Subject& fast, Subject& exact,
     for (double& x : point) x = static_cast<float>(x);  // so that both plans have the same weights
     const std::vector<double> found = results_at(fast, point);
     const std::vector<double> expected = results_at(exact, point);
-    const std::vector<double> spread = spread_of(exact, point, expected, rounding / 2, options.seed);
+    const std::vector<double> deviation = deviation_of(exact, point, expected, rounding / 2, options.seed);
 
     for (Findings& findings : all) {
       const double scale = scale_of(findings.part(), all, expected, rounding);
       for (const std::int64_t i : findings.open()) {
-        const Reading reading{i, found[i], expected[i], rounding * scale + spread[i]};
-        const bool clear = std::isfinite(expected[i]) && spread[i] <= scale / 2;
+        const Reading reading{i, found[i], expected[i], rounding * scale + deviation[i]};
+        const bool clear = std::isfinite(expected[i]) && deviation[i] <= scale / 2;
         Verdict verdict = clear ? Verdict::right : Verdict::unclear;
         if (clear && reading.excess() > 1)
           verdict = ++strikes[i] == strikes_to_fail ? Verdict::wrong : Verdict::unclear;

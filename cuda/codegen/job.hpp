@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+#include <lamina/cuda/kernel.hpp>
+
+#include "cuda/hardware.hpp"
+#include "cuda/runtime/tensor_map.hpp"
+#include "framework/plan/plan.hpp"
+
+namespace lamina::detail::cuda {
+
+/// What a launch needs once its source is compiled.
+struct JobContext {
+  /// Absent for a job without source.
+  const std::optional<Module>& module;
+  std::span<std::byte* const> addresses;
+  Stream stream;
+};
+
+/// One launch of a plan on a GPU: CUDA source, and how to queue it. Making one needs no GPU.
+struct Job {
+  std::string source;
+  std::function<void(const JobContext&)> enqueue;
+  /// Whether it is one kernel that calls `grid_dependency_wait`, and so may start before its predecessors
+  /// end.
+  bool programmatic = false;
+};
+
+Job make_job(const Launch& launch, const Hardware& hardware);
+
+/// A generated kernel, whose statements see its addresses as `slots.at`.
+struct KernelText {
+  /// A file of cuda/kernels/, without its ending.
+  std::string header;
+  std::string definitions;
+  std::string statements;
+  std::vector<SlotId> slots;
+  std::array<std::int64_t, 3> grid;
+  int threads;
+  std::size_t shared_bytes;
+  /// If set, the statements also see these as `first` and `second`.
+  std::function<std::array<TensorMap, 2>(std::span<std::byte* const> addresses)> maps = {};
+};
+Job kernel_job(KernelText kernel);
+
+}  // namespace lamina::detail::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cuda/codegen/job.hpp"
+
+namespace lamina::detail::cuda {
+
+/// Maps and reductions in one launch, each with its own range of blocks.
+Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware);
+std::int64_t reduction_parts(const Task& task, const Hardware& hardware);
+
+}  // namespace lamina::detail::cuda

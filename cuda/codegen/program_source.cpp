@@ -1,0 +1,273 @@
+#include "cuda/codegen/program_source.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "framework/core/fail.hpp"
+
+namespace lamina::detail::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+std::string register_type(DType dtype) { return dtype == DType::bf16 ? "f32" : to_string(dtype); }
+
+std::string literal(Number number, DType dtype) {
+  if (!is_real(dtype))
+    return fmt::format("{}({:#x}ULL)", register_type(dtype), static_cast<std::uint64_t>(number.integer));
+  if (std::isfinite(number.real)) return fmt::format("{}({:a})", register_type(dtype), number.real);
+  return fmt::format("{}(__longlong_as_double({:#x}ULL))", register_type(dtype),
+                     std::bit_cast<std::uint64_t>(number.real));
+}
+
+class Writer {
+ public:
+  Writer(Program program, int lanes, SlotTable& slots)
+      : program_(std::move(program)), lanes_(lanes), slots_(slots) {
+    program_.merge_loops();
+    for (const Instruction& instruction : program_.code) {
+      const auto any = [&](const std::vector<bool>& has) {
+        return std::ranges::any_of(instruction.reads(), [&](Register x) { return x != none && has[x]; });
+      };
+      const bool given = instruction.kind == Kind::given;
+      varies_.push_back(lanes_ > 1 && (given || lane_stride(instruction.access) != 0 || any(varies_)));
+      late_.push_back(given || any(late_));
+    }
+  }
+
+  std::string run() {
+    const std::string place = "void* const* slots, Counter row, Counter column";
+    std::string members;
+    std::string fetch;
+    std::string apply;
+    const std::vector<bool> locates = needed_to_fetch();
+    for (Register at = 0; at < std::ssize(program_.code); ++at) {
+      const Instruction& instruction = program_.code[at];
+      if (instruction.kind == Kind::load) {
+        const std::string declaration = fmt::format("{}{} p{}{};\n", late_[at] ? "  " : "",
+                                                    pack_type(instruction.dtype, instruction.access), at,
+                                                    moves_together(instruction.access) ? "" : "[lanes]");
+        (late_[at] ? apply : members) += declaration;
+        (late_[at] ? apply : fetch) += load(at);
+      }
+      if (locates[at]) fetch += define(at);
+      apply += define(at);
+    }
+    for (const Store& store : program_.stores) apply += write(store);
+    for (int which = 0; const auto& [combine, value] : program_.accumulations) {
+      apply += each_lane(fmt::format("accumulators.v{0}[l] = fn::{1}(accumulators.v{0}[l], {2});", which++,
+                                     info(combine).name, name(value)));
+    }
+    const bool wide = program_.index_type == DType::i64;
+    return fmt::format(
+        "using Index = {};\nusing Counter = unsigned {};\n"
+        "static constexpr Counter rows = {}, columns = {};\nstatic constexpr int lanes = {}, accumulations = "
+        "{}, row_bytes = {};\n{}"
+        "struct Fetched {{\n{}}};\n"
+        "LAMINA_INLINE static Fetched fetch({}) {{\n  Fetched in;\n{}  return in;\n}}\n"
+        "LAMINA_INLINE static void apply({}, const Fetched& in, const auto& given, auto& accumulators) "
+        "{{\n{}}}\n",
+        wide ? "i64" : "i32", wide ? "long long" : "int", program_.rows(), program_.columns(), lanes_,
+        program_.accumulations.size(), row_bytes(), accumulators(), members, place, fetch, place, apply);
+  }
+
+ private:
+  std::int64_t lane_stride(const Access& access) const {
+    return access.strides.empty() || lanes_ == 1 ? 0 : access.strides.back();
+  }
+  bool varies(Register x) const { return x != none && varies_[x]; }
+
+  /// How many lanes one instruction moves: all of them, or one.
+  int width(const Access& access) const {
+    const auto aligned = [&](std::int64_t step) { return step % lanes_ == 0; };
+    const bool vector = lane_stride(access) == 1 && !varies(access.dynamic) && !varies(access.guard) &&
+                        aligned(access.offset) && aligned(access.dynamic_step) &&
+                        std::all_of(access.strides.begin(), access.strides.end() - 1, aligned);
+    return vector ? lanes_ : 1;
+  }
+  bool moves_together(const Access& access) const {
+    return width(access) == lanes_ ||
+           (lane_stride(access) == 0 && !varies(access.dynamic) && !varies(access.guard));
+  }
+  std::string pack_type(DType dtype, const Access& access) const {
+    return fmt::format("Pack<{}, {}>", to_string(dtype), width(access));
+  }
+
+  /// What a fetch holds that differs from row to row.
+  std::size_t row_bytes() const {
+    std::size_t bytes = 0;
+    for (const Instruction& instruction : program_.code) {
+      const Access& access = instruction.access;
+      if (instruction.kind != Kind::load) continue;
+      const bool moves =
+          access.dynamic != none ||
+          std::any_of(access.strides.begin(), access.strides.begin() + program_.row_loops, std::identity{});
+      if (moves) bytes += lanes_ * size_of(instruction.dtype);
+    }
+    return bytes;
+  }
+
+  std::vector<bool> needed_to_fetch() const {
+    std::vector<bool> needed(program_.code.size());
+    for (auto at = std::ssize(needed) - 1; at >= 0; --at) {
+      if (!needed[at] && (program_.code[at].kind != Kind::load || late_[at])) continue;
+      for (const Register x : program_.code[at].reads()) {
+        if (x != none) needed[x] = true;
+      }
+    }
+    return needed;
+  }
+
+  std::string name(Register x) const { return fmt::format("r{}{}", x, varies(x) ? "[l]" : ""); }
+  static std::string each_lane(const std::string& statement) {
+    return fmt::format("  UNROLL for (int l = 0; l < lanes; ++l) {}\n", statement);
+  }
+
+  std::string position(const Access& access, bool of_lane) const {
+    std::string sum = fmt::format("Index({})", access.offset);
+    const auto add_runs = [&](const char* counter, int first_loop, int end_loop) {
+      std::int64_t inside = program_.size(first_loop, end_loop);
+      for (bool outermost = true; const Run& run : runs_of(program_, access.strides, first_loop, end_loop)) {
+        inside /= run.extent;
+        const std::string wrap = std::exchange(outermost, false) ? "" : fmt::format(" % {}U", run.extent);
+        if (run.stride != 0)
+          sum += fmt::format(" + Index({} / {}U{}) * {}", counter, inside, wrap, run.stride);
+      }
+    };
+    add_runs("row", 0, program_.row_loops);
+    add_runs("column", program_.row_loops, program_.loops());
+    if (of_lane && lane_stride(access) != 0) sum += fmt::format(" + Index(l) * {}", lane_stride(access));
+    return access.dynamic == none ? sum : sum + " + " + name(access.dynamic);
+  }
+  std::string guard(const Access& access) const {
+    return access.guard == none ? "" : ", " + name(access.guard);
+  }
+  std::string pack(Register at) const {
+    return fmt::format("{}p{}{}", late_[at] ? "" : "in.", at,
+                       moves_together(program_.code[at].access) ? "" : "[l]");
+  }
+
+  std::string load(Register at) const {
+    const Instruction& instruction = program_.code[at];
+    const Access& access = instruction.access;
+    const std::string statement = fmt::format(
+        "{} = load<{}, {}>(slots[{}], {}{});", pack(at), to_string(instruction.dtype), width(access),
+        slots_.number(access.slot), position(access, !moves_together(access)), guard(access));
+    return moves_together(access) ? "  " + statement + "\n" : each_lane(statement);
+  }
+
+  std::string write(const Store& store) const {
+    const auto& [access, value] = store;
+    const std::string type = pack_type(program_.code[value].dtype, access);
+    const bool together = width(access) == lanes_;
+    const std::string move = fmt::format("store(slots[{}], {}, out{});", slots_.number(access.slot),
+                                         position(access, !together), guard(access));
+    if (!together) return each_lane(fmt::format("{{ {} out; out.set(0, {}); {} }}", type, name(value), move));
+    return fmt::format("  {{\n  {} out;\n{}  {}\n  }}\n", type,
+                       each_lane(fmt::format("out.set(l, {});", name(value))), move);
+  }
+
+  /// Whether `instruction` gives a bf16 without rounding, as it only picks among such values.
+  bool stays_bf16(const Instruction& instruction) const {
+    constexpr std::array picking{Fn::relu, Fn::where, Fn::maximum, Fn::minimum, Fn::negate, Fn::abs};
+    return std::ranges::count(picking, instruction.function) > 0 &&
+           std::ranges::all_of(instruction.arguments, [&](Register x) {
+             if (x == none || program_.code[x].dtype != DType::f32) return true;
+             return program_.code[x].kind == Kind::constant && program_.code[x].number == Number{};
+           });
+  }
+
+  std::string expression(Register at) const {
+    const Instruction& instruction = program_.code[at];
+    const char* lane = varies(at) ? "l" : "0";
+    const bool rounds = instruction.dtype == DType::bf16;
+    switch (instruction.kind) {
+      case Kind::constant: return literal(instruction.number, instruction.dtype);
+      case Kind::index: return position(instruction.access, true);
+      case Kind::load: return fmt::format("{}.get({})", pack(at), width(instruction.access) > 1 ? "l" : "0");
+      case Kind::given:
+        return fmt::format("{}(given.v{}[{}])", rounds ? "round_to_bf16" : "", instruction.number.integer,
+                           lane);
+      default: break;
+    }
+    std::vector<std::string> arguments;
+    for (const Register x : instruction.arguments) {
+      if (x != none) arguments.push_back(name(x));
+    }
+    return fmt::format(
+        "{}(fn::{}({}))",
+        rounds && !stays_bf16(instruction) ? "round_to_bf16" : register_type(instruction.dtype),
+        info(instruction.function).name, fmt::join(arguments, ", "));
+  }
+
+  std::string define(Register at) const {
+    const std::string type = register_type(program_.code[at].dtype);
+    if (!varies(at)) return fmt::format("  const {} r{} = {};\n", type, at, expression(at));
+    return fmt::format("  {} r{}[lanes];{}", type, at,
+                       each_lane(fmt::format("r{}[l] = {};", at, expression(at))));
+  }
+
+  std::string accumulators() const {
+    std::string members;
+    std::string starts;
+    std::string visits;
+    for (int which = 0; const auto& [combine, value] : program_.accumulations) {
+      const DType dtype = program_.code[value].dtype;
+      members += fmt::format("  {} v{}[Lanes];\n", register_type(dtype), which);
+      starts += fmt::format("    UNROLL for (auto& total : v{}) total = {};\n", which,
+                            literal(Reduction{combine, 0}.identity(dtype), dtype));
+      visits += fmt::format("    visit(v{0}, other.v{0}, [](auto a, auto b) {{ return fn::{1}(a, b); }});\n",
+                            which++, info(combine).name);
+    }
+    return fmt::format(
+        "template <int Lanes>\nstruct Accumulators {{\n{}  LAMINA_INLINE Accumulators() {{\n{}  }}\n"
+        "  LAMINA_INLINE void each(auto& other, auto visit) {{\n{}  }}\n}};\n",
+        members, starts, visits);
+  }
+
+  Program program_;
+  int lanes_;
+  SlotTable& slots_;
+  /// Whether a register differs between lanes.
+  std::vector<bool> varies_;
+  /// Whether it depends on the kernel's own value, and so can't be fetched ahead.
+  std::vector<bool> late_;
+};
+
+}  // namespace
+
+int SlotTable::number(SlotId slot) {
+  const auto position = std::ranges::find(slots_, slot) - slots_.begin();
+  if (position == std::ssize(slots_)) slots_.push_back(slot);
+  return static_cast<int>(position);
+}
+
+std::string source_of(const Im2colLayout& layout) {
+  std::string text = fmt::format("detail::Im2colLayout{{{}, {}, {}, {}", layout.batch, layout.channels,
+                                 layout.filters, layout.groups);
+  for (const auto& [in, out, kernel, stride, padding, dilation] :
+       {layout.depth, layout.height, layout.width}) {
+    text += fmt::format(", {{{}, {}, {}, {}, {}, {}}}", in, out, kernel, stride, padding, dilation);
+  }
+  return text + "}";
+}
+
+int widest_lanes(const Program& program, int limit) {
+  Program merged = program;
+  merged.merge_loops();
+  if (merged.row_loops == merged.loops()) return 1;
+  while (merged.extents.back() % limit != 0) limit /= 2;
+  return limit;
+}
+
+std::string programs_of(const Task& task, int lanes, SlotTable& slots) {
+  const std::string body = Writer(task.body, lanes, slots).run();
+  if (!task.accumulates()) return fmt::format("struct Body {{\n{}}};\nusing Finish = Nothing;\n", body);
+  return fmt::format("struct Body {{\n{}}};\nstruct Finish {{\n{}}};\n", body,
+                     Writer(task.finish, 1, slots).run());
+}
+
+}  // namespace lamina::detail::cuda

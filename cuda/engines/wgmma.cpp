@@ -1,0 +1,188 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "cuda/codegen/program_source.hpp"
+#include "cuda/engines/implicit.hpp"
+#include "cuda/runtime/tensor_map.hpp"
+#include "framework/core/bytes.hpp"
+#include "framework/core/fail.hpp"
+
+namespace lamina::detail::cuda {
+namespace {
+
+constexpr int box_bytes = 64 * 128;
+constexpr int barrier_bytes = 128;
+constexpr int most_stages = 8;
+
+/// Clock cycles for one stage of `rows` by `columns` boxes: the tensor cores' or the cache's, whichever is
+/// more.
+std::int64_t stage_cycles(int rows, int columns) {
+  return std::max<std::int64_t>(128 * rows * columns, 160 * (rows + columns));
+}
+
+/// A product without windows is one long line of pixels, which TMA walks fastest.
+Im2colLayout layout_of(const Contraction& op) {
+  const Im2colLayout& layout = op.layout;
+  if (!layout.pointwise()) return layout;
+  const auto pixels = static_cast<int>(layout.rows());
+  return {.channels = layout.channels, .filters = layout.filters, .width = {.in = pixels, .out = pixels}};
+}
+
+/// The wgmma instruction for 64 rows by `columns`. It names each of its registers, so it is written out here.
+std::string wgmma_source(int columns, bool a_transposed, bool b_transposed) {
+  std::vector<std::string> names;
+  std::vector<std::string> sums;
+  for (int i = 0; i < columns / 2; ++i)
+    names.push_back(fmt::format("%{}", i)), sums.push_back(fmt::format("\"+f\"(sums[{}])", i));
+  return fmt::format(
+      "struct Wgmma {{\n  LAMINA_INLINE static void add(float* sums, unsigned long long a, unsigned long "
+      "long b) {{\n"
+      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.bf16.bf16 {{{}}}, %{}, %{}, 1, 1, 1, "
+      "{:d}, {:d};\"\n"
+      "                 : {} : \"l\"(a), \"l\"(b));\n  }}\n}};\n",
+      columns, fmt::join(names, ","), names.size(), names.size() + 1, a_transposed, b_transposed,
+      fmt::join(sums, ", "));
+}
+
+/// The parameters of `WgmmaConv`.
+struct WgmmaConvTiling {
+  int m = 0;
+  int columns = 0;
+  std::int64_t column_tiles = 0;
+  std::int64_t row_blocks = 0;
+};
+
+WgmmaConvTiling tile_wgmma_conv(const ConvProblem& problem, const Hardware& hardware) {
+  WgmmaConvTiling best;
+  std::int64_t least = std::numeric_limits<std::int64_t>::max();
+  const std::int64_t steps = problem.taps * divide_up(problem.source_channels, 64);
+  for (const auto& [m, columns] : {std::pair(2, 128), {1, 128}, {2, 64}, {1, 64}}) {
+    const std::int64_t column_tiles = divide_up(problem.target_channels, columns);
+    const std::int64_t row_tiles = divide_up(problem.rows, 128 * m) * problem.phases;
+    const std::int64_t row_blocks =
+        std::clamp<std::int64_t>(hardware.multiprocessors / column_tiles, 1, row_tiles);
+    const std::int64_t rounds =
+        divide_up(row_tiles, row_blocks) * divide_up(column_tiles, hardware.multiprocessors);
+    // Only the last tile's program runs with nothing beside it.
+    const std::int64_t cycles = rounds * (steps * stage_cycles(2 * m, columns / 64) + 400) + 16 * m * columns;
+    if (cycles < least) least = cycles, best = {m, columns, column_tiles, row_blocks};
+  }
+  return best;
+}
+
+/// The parameters of `WgmmaWgrad`.
+struct WgmmaWgradTiling {
+  int groups = 0;
+  int boxes = 0;
+  std::int64_t box_tiles = 0;
+  std::int64_t filter_tiles = 0;
+  std::int64_t splits = 0;
+};
+
+WgmmaWgradTiling tile_wgmma_wgrad(const ConvProblem& problem, const Hardware& hardware) {
+  WgmmaWgradTiling best;
+  std::int64_t least = std::numeric_limits<std::int64_t>::max();
+  const int groups = problem.target_channels > 64 ? 2 : 1;
+  const std::int64_t filter_tiles = divide_up(problem.target_channels, 64 * groups);
+  const std::int64_t all_boxes = problem.taps * divide_up(problem.source_channels, 64);
+  const std::int64_t steps = divide_up(problem.rows, 64);
+  for (int boxes = 4; boxes > 0; --boxes) {
+    const std::int64_t tiles = divide_up(all_boxes, boxes) * filter_tiles;
+    for (std::int64_t splits = 1; splits <= std::min<std::int64_t>(steps, hardware.multiprocessors);
+         ++splits) {
+      const std::int64_t rounds = divide_up(tiles * splits, hardware.multiprocessors);
+      // Each box of partial sums is written and read back.
+      const std::int64_t cycles = rounds * (divide_up(steps, splits) * stage_cycles(groups, boxes) + 2000) +
+                                  24 * splits * tiles * groups * boxes;
+      if (cycles < least) least = cycles, best = {groups, boxes, tiles / filter_tiles, filter_tiles, splits};
+    }
+  }
+  return best;
+}
+
+Job wgmma_conv_job(const Task& task, const Hardware& hardware) {
+  const Product& product = *task.product;
+  const bool backward = product.op.result == Role::input;
+  const Im2colLayout layout = layout_of(product.op);
+  const ConvProblem problem(layout, backward);
+  const WgmmaConvTiling tiling = tile_wgmma_conv(problem, hardware);
+  const int stage_bytes = (2 * tiling.m + tiling.columns / 64) * box_bytes;
+  const int other_bytes = barrier_bytes + 128 * tiling.m * (2 * tiling.columns + 16);
+  const int stages = std::min(most_stages, (hardware.shared_bytes - other_bytes) / stage_bytes);
+
+  const auto [source, filter] = source_and_filter(product);
+  SlotTable slots;
+  const std::string programs = programs_of(task, widest_lanes(task.body, 8), slots);
+  return kernel_job(
+      {.header = "wgmma_conv",
+       .definitions = wgmma_source(tiling.columns, false, backward) + programs,
+       .statements =
+           fmt::format("WgmmaConv<{}, {}, {}, {}, {}, Wgmma, Body, Finish>::run(slots.at, first, second);",
+                       source_of(layout), backward, tiling.m, tiling.columns, stages),
+       .slots = slots.slots(),
+       .grid = {tiling.column_tiles, tiling.row_blocks, 1},
+       .threads = 512,
+       .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + other_bytes),
+       .maps = [=, source = source, filter = filter](std::span<std::byte* const> addresses) {
+         return std::array{im2col_map(addresses[source], layout.batch, problem, 128 * tiling.m),
+                           row_map(addresses[filter], layout.filters, layout.taps(),
+                                   padded_channels(layout.channels), backward ? 64 : tiling.columns)};
+       }});
+}
+
+Job wgmma_wgrad_job(const Product& product, const Hardware& hardware) {
+  const Im2colLayout layout = layout_of(product.op);
+  const ConvProblem problem(layout, false);
+  const WgmmaWgradTiling tiling = tile_wgmma_wgrad(problem, hardware);
+  const int stage_bytes = (tiling.groups + tiling.boxes) * box_bytes;
+  const int stages = std::min(5, (hardware.shared_bytes - barrier_bytes) / stage_bytes);
+  return kernel_job(
+      {.header = "wgmma_wgrad",
+       .definitions = wgmma_source(64 * tiling.boxes, true, true),
+       .statements = fmt::format("WgmmaWgrad<{}, {}, {}, {}, {}, Wgmma>::run(slots.at, first, second);",
+                                 source_of(layout), tiling.groups, tiling.boxes, tiling.splits, stages),
+       .slots = {product.result},
+       .grid = {tiling.box_tiles, tiling.filter_tiles, tiling.splits},
+       .threads = 128 * tiling.groups + 32,
+       .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + barrier_bytes),
+       .maps = [=](std::span<std::byte* const> addresses) {
+         return std::array{
+             im2col_map(addresses[product.operands[0]], layout.batch, problem, 64),
+             row_map(addresses[product.operands[1]], layout.rows(), 1, padded_channels(layout.filters), 64)};
+       }});
+}
+
+}  // namespace
+
+bool wgmma_can_run(const Contraction& op, DType result, const Hardware& hardware) {
+  const ConvProblem problem(layout_of(op), op.result == Role::input);
+  // Some drivers describe tensors below 128 KB wrongly in im2col mode.
+  const std::int64_t source_bytes =
+      2 * (op.result == Role::input ? op.layout.rows() : op.layout.input_pixels()) * problem.source_channels;
+  return hardware.architecture == 90 && fits_im2col_map(problem) && source_bytes >= 128 << 10 &&
+         (op.result == Role::filter || result == DType::bf16);
+}
+
+Engine wgmma_engine(const Contraction& op, const Hardware& hardware) {
+  const ConvProblem problem(layout_of(op), op.result == Role::input);
+  Engine engine{.kind = wgmma_kind, .operands = DType::bf16, .channel_multiple = 8};
+  if (op.result == Role::filter) {
+    engine.splits = tile_wgmma_wgrad(problem, hardware).splits;
+  } else {
+    engine.result = DType::bf16;
+    engine.fuses = true;
+    // A single warpgroup runs the program, at under half of a map's speed, hidden only by a long sum.
+    engine.most_arithmetic = 24 + std::int64_t{problem.taps} * problem.source_channels / 32;
+    engine.sum_parts = tile_wgmma_conv(problem, hardware).row_blocks;
+  }
+  return engine;
+}
+
+Job wgmma_job(const Task& task, const Hardware& hardware) {
+  return task.product->op.result == Role::filter ? wgmma_wgrad_job(*task.product, hardware)
+                                                 : wgmma_conv_job(task, hardware);
+}
+
+}  // namespace lamina::detail::cuda

@@ -1,0 +1,197 @@
+#pragma once
+
+// Mainloops that load fragments straight from global memory, through the first-level cache. The order of a
+// sum's terms and the numbering of rows and columns are free, so they are chosen to make each thread's
+// share contiguous. Nothing is staged and no warp waits for another, which gives the shortest latency.
+
+#include "cuda/kernels/mma.cuh"
+
+namespace lamina {
+
+/// `Count` neighbouring bf16, two to a register.
+template <int Count>
+using Halves = Pack<bf16, Count>;
+
+/// Element `lane` of both rows in one register, for sums that run across rows.
+template <int Count>
+LAMINA_INLINE unsigned interleave(const Halves<Count>& first, const Halves<Count>& second, int lane) {
+  return __byte_perm(first.pairs[lane / 2], second.pairs[lane / 2], lane % 2 ? 0x7632 : 0x5410);
+}
+
+/// For `MmaConv`.
+template <detail::Im2colLayout Geometry, bool Backward, int M, int N, int RowWarps, int DepthWarps,
+          int Splits>
+struct DirectConvMainloop {
+  using Point = detail::Point;
+  using Sums = float[M][N][4];
+  static constexpr int bytes = 0;
+
+  /// One step takes 32 terms: a thread has 8 channels of one tap.
+  struct Fragments {
+    Halves<8> a[2 * M];
+    Halves<Backward ? N : 8> b[Backward ? 8 : N];
+  };
+
+  LAMINA_INLINE static Fragments load_step(void* const* slots, const Point& phase,
+                                           const Point (&corners)[2 * M], int step) {
+    constexpr detail::Im2colLayout layout = Geometry;
+    constexpr detail::ConvProblem problem(layout, Backward);
+    constexpr int per_tap = problem.source_channels / 8, pitch = detail::padded_channels(layout.channels);
+    const unsigned vector = step * 4 + threadIdx.x % 4, group = threadIdx.x % 32 / 4;
+    const int channel = vector % per_tap * 8;
+    const Point tap = problem.tap(vector / per_tap), reach = problem.reach(tap);
+    const int filter_tap = problem.filter_tap(phase, tap);
+    const bool exists = vector < problem.taps * per_tap && (problem.phases == 1 || filter_tap >= 0);
+
+    Fragments in;
+    UNROLL
+    for (int r = 0; r < 2 * M; ++r) {
+      const int at = problem.source_offset(corners[r]) + (problem.source_offset(reach) + channel);
+      in.a[r] = load<bf16, 8>(slots[0], at, exists && problem.holds(corners[r] + reach));
+    }
+    const int column = blockIdx.y * 8 * N + (N == 8 ? group % 2 * 4 + group / 2 : group) * N;
+    UNROLL
+    for (int i = 0; i < (Backward ? 8 : N); ++i) {
+      const int filter = (Backward ? channel : column) + i, inner = Backward ? column : channel;
+      const bool inside = (layout.filters % (Backward ? 8 : 8 * N) == 0 || filter < layout.filters) &&
+                          (!Backward || pitch % (8 * N) == 0 || inner < pitch);
+      in.b[i] = load<bf16, Backward ? N : 8>(slots[1], (filter * layout.taps() + filter_tap) * pitch + inner,
+                                             exists && inside);
+    }
+    return in;
+  }
+
+  LAMINA_INLINE static void multiply(Sums& sums, const Fragments& in) {
+    UNROLL
+    for (int p = 0; p < 4; p += 2) {
+      UNROLL
+      for (int n = 0; n < N; ++n) {
+        const auto pair = [&](int i) {
+          if constexpr (Backward)
+            return interleave(in.b[2 * i], in.b[2 * i + 1], n);
+          else
+            return in.b[n].pairs[i];
+        };
+        UNROLL
+        for (int m = 0; m < M; ++m) {
+          const Halves<8>&upper = in.a[2 * m], &lower = in.a[2 * m + 1];
+          mma(sums[m][n], upper.pairs[p], lower.pairs[p], upper.pairs[p + 1], lower.pairs[p + 1], pair(p),
+              pair(p + 1));
+        }
+      }
+    }
+  }
+
+  LAMINA_INLINE static void begin(void* const*) {}
+
+  LAMINA_INLINE static void accumulate(Sums& sums, void* const* slots, int tile, int, int k_part) {
+    constexpr detail::ConvProblem problem(Geometry, Backward);
+    const Point phase = problem.phase(tile % problem.phases);
+    const int top =
+        (tile / problem.phases * RowWarps + threadIdx.x / 32 / DepthWarps) * 16 * M + threadIdx.x % 32 / 4;
+    constexpr int k_parts = DepthWarps * Splits,
+                  steps = ((problem.taps * problem.source_channels + 31) / 32 + k_parts - 1) / k_parts;
+    // Loads of several steps are in flight at once, as far as registers allow.
+    constexpr int most = 2 * M + N > 8   ? 2
+                         : 2 * M + N > 4 ? 3
+                                         : 5,
+                  rounds = (steps + most - 1) / most, batch = (steps + rounds - 1) / rounds;
+    Point corners[2 * M];
+    UNROLL
+    for (int r = 0; r < 2 * M; ++r) corners[r] = problem.corner(phase, min(top + 8 * r, problem.rows - 1));
+#pragma unroll(rounds <= 5 ? rounds : 1)
+    for (int first = 0; first < steps; first += batch) {
+      Fragments in[batch];
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        if (first + i < steps) in[i] = load_step(slots, phase, corners, k_part * steps + first + i);
+      }
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        if (first + i < steps) multiply(sums, in[i]);
+      }
+    }
+  }
+
+  /// Column `i` of a thread's row `r`.
+  LAMINA_INLINE static float element(const Sums& sums, int r, int i) {
+    return sums[r / 2][i % N][r % 2 * 2 + i / N];
+  }
+};
+
+/// For `MmaWgrad`.
+template <detail::Im2colLayout Geometry, int M, int ColumnWarps, int DepthWarps, int Splits>
+struct DirectWgradMainloop {
+  using Point = detail::Point;
+  using Sums = float[M][8][4];
+
+  /// One step takes 16 rows: a thread has four, with 2 `M` filters and 8 columns of each.
+  struct Fragments {
+    Halves<2 * M> a[4];
+    Halves<8> b[4];
+  };
+
+  LAMINA_INLINE static Fragments load_step(void* const* slots, int step, int filter, unsigned vector) {
+    constexpr detail::ConvProblem problem(Geometry, false);
+    constexpr int per_tap = problem.source_channels / 8,
+                  pitch = detail::padded_channels(problem.target_channels);
+    // Neighbouring rows mostly lie on one line of the image, which saves taking each apart.
+    constexpr int line = problem.width.positions(), together = line % 4 == 0 ? 4 : line % 2 == 0 ? 2 : 1;
+    const Point reach = problem.reach(problem.tap(vector / per_tap));
+    Fragments in;
+    UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const int first = step * 16 + threadIdx.x % 4 * 4 + i / together * together;
+      const Point at =
+          problem.corner({}, first) + reach + Point{0, 0, 0, i % together * problem.width.step()};
+      in.a[i] = load<bf16, 2 * M>(slots[1], (first + i % together) * pitch + filter,
+                                  first < problem.rows && filter < pitch);
+      in.b[i] = load<bf16, 8>(slots[0], problem.source_offset(at) + int(vector % per_tap * 8),
+                              first < problem.rows && vector < problem.taps * per_tap && problem.holds(at));
+    }
+    return in;
+  }
+
+  LAMINA_INLINE static void multiply(Sums& sums, const Fragments& in) {
+    UNROLL
+    for (int n = 0; n < 8; ++n) {
+      UNROLL
+      for (int m = 0; m < M; ++m) {
+        mma(sums[m][n], interleave(in.a[0], in.a[1], 2 * m), interleave(in.a[0], in.a[1], 2 * m + 1),
+            interleave(in.a[2], in.a[3], 2 * m), interleave(in.a[2], in.a[3], 2 * m + 1),
+            interleave(in.b[0], in.b[1], n), interleave(in.b[2], in.b[3], n));
+      }
+    }
+  }
+
+  /// Of a thread's sums: the filter of its row `r`, and the column of its `pair`-th two.
+  LAMINA_INLINE static int filter_of(int r, int group) { return group * 2 * M + r; }
+  LAMINA_INLINE static int column_of(int pair) { return threadIdx.x % 4 * 16 + 2 * pair; }
+  LAMINA_INLINE static float2 pair_of(const Sums& sums, int r, int pair) {
+    return {sums[r / 2][pair % 4 * 2][r % 2 * 2 + pair / 4],
+            sums[r / 2][pair % 4 * 2 + 1][r % 2 * 2 + pair / 4]};
+  }
+
+  LAMINA_INLINE static void accumulate(Sums& sums, void* const* slots, int column_warp, int depth_warp) {
+    constexpr detail::ConvProblem problem(Geometry, false);
+    constexpr int k_parts = DepthWarps * Splits, steps = ((problem.rows + 15) / 16 + k_parts - 1) / k_parts;
+    constexpr int most = M > 2 ? 2 : 4, rounds = (steps + most - 1) / most,
+                  batch = (steps + rounds - 1) / rounds;
+    const int group = threadIdx.x % 32 / 4;
+#pragma unroll 1
+    for (int first = 0; first < steps; first += batch) {
+      Fragments in[batch];
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const int step =
+            first + i < steps ? (blockIdx.z * steps + first + i) * DepthWarps + depth_warp : k_parts * steps;
+        in[i] = load_step(slots, step, (blockIdx.y * 8 + group) * 2 * M,
+                          (blockIdx.x * ColumnWarps + column_warp) * 8 + group);
+      }
+      UNROLL
+      for (int i = 0; i < batch; ++i) multiply(sums, in[i]);
+    }
+  }
+};
+
+}  // namespace lamina

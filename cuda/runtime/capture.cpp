@@ -1,0 +1,59 @@
+#include "cuda/runtime/capture.hpp"
+
+#include "cuda/runtime/gpu.hpp"
+
+namespace lamina::detail::cuda {
+
+constexpr const char* action = "recording a step";
+
+Capture::Capture() {
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), action);
+  check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), action);
+}
+
+Capture::~Capture() {
+  if (graph_ == nullptr) cudaStreamEndCapture(stream_, &graph_);
+  if (graph_ != nullptr) cudaGraphDestroy(graph_);
+  cudaStreamDestroy(stream_);
+  cudaGetLastError();  // an abandoned capture's error has been thrown already
+}
+
+cudaStream_t Capture::after(const std::vector<Edge>& edges) {
+  std::vector<cudaGraphNode_t> nodes;
+  std::vector<cudaGraphEdgeData> kinds;
+  for (const auto& [from, programmatic] : edges) {
+    nodes.push_back(from);
+    cudaGraphEdgeData& kind = kinds.emplace_back();
+    if (!programmatic) continue;
+    kind.from_port = cudaGraphKernelNodePortProgrammatic;
+    kind.type = cudaGraphDependencyTypeProgrammatic;
+  }
+  check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), kinds.data(), nodes.size(),
+                                            cudaStreamSetCaptureDependencies),
+        action);
+  return stream_;
+}
+
+std::vector<cudaGraphNode_t> Capture::latest() const {
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* kinds = nullptr;
+  std::size_t count = 0;
+  check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, &kinds, &count), action);
+  return {nodes, nodes + count};
+}
+
+Replay Capture::finish(const std::vector<cudaGraphNode_t>& urgent) {
+  check(cudaStreamEndCapture(stream_, &graph_), action);
+  int lowest = 0;
+  cudaLaunchAttributeValue highest{};
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest.priority), action);
+  for (cudaGraphNode_t node : urgent)
+    check(cudaGraphKernelNodeSetAttribute(node, cudaLaunchAttributePriority, &highest), action);
+  cudaGraphExec_t replay = nullptr;
+  check(cudaGraphInstantiate(&replay, graph_, urgent.empty() ? 0 : cudaGraphInstantiateFlagUseNodePriority),
+        action);
+  return {replay, cudaGraphExecDestroy};
+}
+
+}  // namespace lamina::detail::cuda

@@ -1,0 +1,71 @@
+// The description is JSON in the weights' metadata. Every release must read all earlier versions, and give
+// the same pixels for them: a new field needs a default that changes nothing.
+
+#include <nlohmann/json.hpp>
+
+#include <lamina/files/safetensors.hpp>
+#include <lamina/training/model.hpp>
+
+#include "data/images/image_resize.hpp"
+#include "framework/files/file.hpp"
+
+namespace lamina {
+namespace {
+
+using detail::fail;
+using nlohmann::json;
+
+constexpr const char* key = "lamina.images";
+constexpr int version = 1;
+
+/// Calls `visit(name, field)` for all that is stored.
+template <class Description, class Visit>
+void for_fields(Description& description, const Visit& visit) {
+  visit("classes", description.classes);
+  visit("channels", description.format.channels);
+  visit("height", description.format.height);
+  visit("width", description.format.width);
+  visit("crop", description.format.crop);
+  visit("bicubic", description.format.bicubic);
+  visit("background", description.format.background);
+  visit("mean", description.format.mean);
+  visit("deviation", description.format.deviation);
+}
+
+ImageDescription parse(const std::string& text) try {
+  const json stored = json::parse(text);
+  if (const int found = stored.at("version"); found != version)
+    fail("its description of images has version {}, but this release reads only up to {}", found, version);
+  ImageDescription description;
+  for_fields(description, [&](const char* name, auto& field) { stored.at(name).get_to(field); });
+  detail::check_format(description.format);
+  return description;
+} catch (const json::exception& error) {
+  fail("its description of images is damaged: {}", detail::excerpt(error.what()));
+}
+
+}  // namespace
+
+void describe_images(Model& model, const ImageDescription& description) {
+  detail::check_format(description.format);
+  for (const std::string& name : description.classes) {
+    try {
+      static_cast<void>(json(name).dump());
+    } catch (const json::type_error&) {
+      fail("the class name {:?} is not UTF-8: rename its folder", name);
+    }
+  }
+  json stored{{"version", version}};
+  for_fields(description, [&](const char* name, const auto& field) { stored[name] = field; });
+  model.metadata()[key] = stored.dump();
+}
+
+ImageDescription read_image_description(const std::filesystem::path& path) {
+  const auto metadata = read_metadata(path);
+  return detail::naming_file(path, [&] {
+    if (!metadata.contains(key)) fail("it has no description of images: call describe_images before saving");
+    return parse(metadata.at(key));
+  });
+}
+
+}  // namespace lamina

@@ -1,0 +1,72 @@
+#include "framework/training/epoch_runner.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
+#include "framework/training/optimizers/optimizer_state.hpp"
+
+namespace lamina::detail {
+
+EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
+                         const BatchOptions& options, const StepOptions& step, Augmenter augment)
+    : batches(data, options),
+      augment(std::move(augment)),
+      model_(&model),
+      loss_(&loss),
+      optimizer_(optimizer),
+      ranks_(step.distributed ? Ranks::current.load() : nullptr),
+      samples_(data.size()),
+      batch_(std::min(options.batch, samples_)),
+      full_([this] { trace(batch_); }, step),
+      short_([this] { trace(samples_ % batch_); }, step) {}
+
+EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
+                         const StepOptions& step)
+    : EpochRunner(model, data, loss, nullptr, {.batch = batch, .shuffle = false, .device = model.device()},
+                  step, Augmenter(std::vector<Augmentation>())) {}
+
+void EpochRunner::run(std::int64_t done, std::int64_t count) {
+  if (done == 0) tally.reset();
+  const std::int64_t full = std::min(count, samples_ / batch_ - done);
+  if (full > 0) full_.repeat(full);
+  if (full < count) short_();
+}
+
+std::int64_t EpochRunner::run_briefly(std::int64_t done, std::int64_t limit) {
+  const std::int64_t count = std::min({brief_steps_, limit, steps() - done});
+  const auto start = std::chrono::steady_clock::now();
+  run(done, count);
+  model_->device().synchronize();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const double fitting = 0.1 * static_cast<double>(count) / std::max(elapsed.count(), 1e-6);
+  brief_steps_ = agreed(std::clamp<std::int64_t>(std::llround(fitting), 1, 8 * brief_steps_));
+  return count;
+}
+
+Metrics EpochRunner::metrics(std::int64_t done) const {
+  return tally.metrics(std::min(done * batch_, samples_));
+}
+
+void EpochRunner::trace(std::int64_t count) {
+  const Mode mode = optimizer_ != nullptr ? Mode::train : Mode::eval;
+  const Value loss = tally.add(*model_, mode, *loss_, augment(batches.next(count))).loss;
+  const Origin origin("loss");
+  if (optimizer_ != nullptr) update(loss);
+}
+
+void EpochRunner::update(Value loss) {
+  const std::vector<Variable> reached = OptimizerState::of(*optimizer_).minimize(loss);
+  const auto is_reached = [&](const NamedVariable& own) {
+    return std::ranges::count(reached, own.variable) > 0;
+  };
+  if (std::ranges::none_of(model_->parameters(), is_reached)) {
+    fail(
+        "fit: the optimizer trains none of the model's parameters: it was made for others, they are "
+        "frozen, or the loss doesn't depend on them");
+  }
+}
+
+}  // namespace lamina::detail

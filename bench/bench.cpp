@@ -8,46 +8,21 @@
 #include <array>
 #include <chrono>
 #include <iostream>
-#include <map>
 #include <random>
 
-#include "examples/networks.hpp"
+#include "bench/workloads.hpp"
 #include "examples/support/classifier.hpp"
 #include "examples/support/json_line.hpp"
 
 using namespace lamina;
+using networks::vocabulary;
+using networks::Workload;
+using networks::workloads;
 using support::rounded;
 
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-struct Workload {
-  networks::Builder build;
-  std::int64_t batch;
-  UpdateRule rule;
-};
-
-constexpr int vocabulary = 96;
-constexpr auto transformer = networks::transformer(vocabulary);
-constexpr auto wide_transformer = networks::transformer(vocabulary, 256, 384, 6, 6);
-
-const Adam adam{.rate = 1e-3};
-const Sgd sgd{.rate = 0.01, .momentum = 0.9, .weight_decay = 5e-4, .nesterov = true};
-const std::map<std::string, Workload> workloads{
-    {"mlp", {networks::build<networks::mlp>, 128, adam}},
-    {"lenet", {networks::build<networks::lenet>, 128, adam}},
-    {"mnist-cnn", {networks::build<networks::mnist_cnn>, 128, adam}},
-    {"resnet20", {networks::build<networks::resnet20>, 128, sgd}},
-    {"resnet9", {networks::build<networks::resnet9>, 512, sgd}},
-    {"resnet18", {networks::build<networks::resnet18>, 64, sgd}},
-    {"odd-cnn", {networks::build<networks::odd_cnn>, 50, adam}},
-    {"vgg", {networks::build<networks::vgg>, 96, sgd}},
-    {"wide-mlp", {networks::build<networks::wide_mlp>, 1024, adam}},
-    {"mobilenet", {networks::build<networks::mobilenet>, 128, sgd}},
-    {"transformer", {networks::build<transformer>, 64, adam}},
-    {"wide-transformer", {networks::build<wide_transformer>, 64, adam}},
-};
 
 struct Settings {
   support::Choices workloads = {"mlp",      "lenet",     "mnist-cnn",   "resnet20",

@@ -1,7 +1,10 @@
-// With --distributed, the tests run as the ranks of a job.
+// With --distributed, the tests run as the ranks of a job. With --graphs=N, those of random graphs take N
+// seeds.
 
 #include <unistd.h>
 
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "tests/support.hpp"
@@ -16,5 +19,10 @@ int main(int argc, char** argv) {
   }
 #endif
   testing::InitGoogleTest(&argc, argv);
+  constexpr std::string_view graphs = "--graphs=";
+  for (const std::string_view flag : std::span(argv, argc)) {
+    if (flag.starts_with(graphs))
+      lamina::test::random_graphs = std::stoul(std::string(flag.substr(graphs.size())));
+  }
   return RUN_ALL_TESTS();
 }

@@ -4,31 +4,44 @@
 #include <bit>
 #include <numeric>
 
+#include "framework/core/fail.hpp"
+
 namespace lamina::detail {
+namespace {
 
 using Kind = Instruction::Kind;
 
+/// 32-bit indices stay below this, which leaves kernels room to round their loops up.
+constexpr std::int64_t narrow_limit = 1 << 30;
+
+std::int64_t times_plus(std::int64_t a, std::int64_t b, std::int64_t c = 0) {
+  std::int64_t result = 0;
+  if (__builtin_mul_overflow(a, b, &result) || __builtin_add_overflow(result, c, &result))
+    fail("a chain of views in this step needs an index of more than 64 bits");
+  return result;
+}
+
+}  // namespace
+
 Index operator+(Index a, const Index& b) {
-  a.offset += b.offset;
-  for (std::size_t loop = 0; loop < a.strides.size(); ++loop) a.strides[loop] += b.strides[loop];
-  for (const auto& [value, factor] : b.terms) {
-    a.terms[value] += factor;
-    if (a.terms[value] == 0) a.terms.erase(value);
-  }
+  a.offset = times_plus(1, a.offset, b.offset);
+  for (std::size_t loop = 0; loop < a.strides.size(); ++loop)
+    a.strides[loop] = times_plus(1, a.strides[loop], b.strides[loop]);
+  for (const auto& [value, factor] : b.terms) a.terms[value] = times_plus(1, a.terms[value], factor);
   return a;
 }
 
 Index operator*(Index a, std::int64_t factor) {
-  a.offset *= factor;
-  for (std::int64_t& stride : a.strides) stride *= factor;
+  a.offset = times_plus(a.offset, factor);
+  for (std::int64_t& stride : a.strides) stride = times_plus(stride, factor);
   if (factor == 0) a.terms.clear();
-  for (auto& term : a.terms) term.second *= factor;
+  for (auto& term : a.terms) term.second = times_plus(term.second, factor);
   return a;
 }
 
 Assembler::Assembler(std::vector<std::int64_t> extents, DType index_type) {
   program.extents = std::move(extents);
-  program.index_type = index_type;
+  program.index_type = program.size() < narrow_limit ? index_type : DType::i64;
 }
 
 Register Assembler::emit(const Instruction& instruction) {
@@ -71,9 +84,12 @@ Register Assembler::both(Register a, Register b) {
 }
 
 Access Assembler::access(SlotId slot, const Index& at) {
-  Access access{slot, at.offset, at.strides};
+  const Index index = recombined(at);
   const DType dtype = program.index_type;
-  for (const auto& [value, factor] : at.terms) {
+  const auto [low, high] = range(index);
+  if (dtype == DType::i32 && (low <= -narrow_limit || high >= narrow_limit)) throw WidenIndices{};
+  Access access{slot, index.offset, index.strides};
+  for (const auto& [value, factor] : index.terms) {
     const Register part = factor == 1 ? value : apply(Fn::multiply, dtype, {value, integer(factor), none});
     access.dynamic = access.dynamic == none ? part : apply(Fn::add, dtype, {access.dynamic, part, none});
     access.dynamic_step = std::gcd(access.dynamic_step, factor);
@@ -82,9 +98,11 @@ Access Assembler::access(SlotId slot, const Index& at) {
 }
 
 Register Assembler::load(SlotId slot, const Slot& memory, const Index& at, Register guard) {
-  Instruction instruction{.kind = Kind::load, .dtype = memory.dtype, .access = access(slot, at)};
-  const std::optional<Range> reach = range(at);
-  if (!reach || reach->low < 0 || reach->high >= memory.elements) instruction.access.guard = guard;
+  const Index index = recombined(at);
+  Instruction instruction{.kind = Kind::load, .dtype = memory.dtype, .access = access(slot, index)};
+  // Where the guard fails, a term may lie outside its range.
+  const auto [low, high] = range(index);
+  if (!index.terms.empty() || low < 0 || high >= memory.elements) instruction.access.guard = guard;
   return emit(instruction);
 }
 
@@ -94,61 +112,94 @@ Index Assembler::counter(int loop) const {
   return index;
 }
 
-Index Assembler::term(Register value) {
+Index Assembler::term(Register value, std::int64_t size) {
   Index index = number(0);
-  index.terms[cast(value, program.index_type)] = 1;
+  if (size == 1) return index;
+  value = cast(value, program.index_type);
+  index.terms[value] = 1;
+  term_sizes_[value] = std::max(term_sizes_[value], size);
   return index;
 }
 
 Register Assembler::value_of(const Index& index) {
   const Access parts = access(none, index);
-  const bool is_constant = index.strides == number(0).strides;
-  const Register affine = is_constant ? integer(index.offset)
+  const bool is_constant = std::ranges::count(parts.strides, 0) == program.loops();
+  if (is_constant && parts.offset == 0 && parts.dynamic != none) return parts.dynamic;
+  const Register affine = is_constant ? integer(parts.offset)
                                       : emit({.kind = Kind::index,
                                               .dtype = program.index_type,
-                                              .access = {none, index.offset, index.strides}});
+                                              .access = {none, parts.offset, parts.strides}});
   return parts.dynamic == none ? affine : apply(Fn::add, program.index_type, {affine, parts.dynamic, none});
 }
 
-std::optional<Assembler::Range> Assembler::range(const Index& index) const {
-  if (!index.terms.empty()) return std::nullopt;
+Assembler::Range Assembler::range(const Index& index) const {
   Range range{index.offset, index.offset};
-  for (int loop = 0; loop < program.loops(); ++loop) {
-    (index.strides[loop] < 0 ? range.low : range.high) += index.strides[loop] * (program.extents[loop] - 1);
-  }
+  const auto extend = [&](std::int64_t factor, std::int64_t size) {
+    std::int64_t& end = factor < 0 ? range.low : range.high;
+    end = times_plus(factor, size - 1, end);
+  };
+  for (int loop = 0; loop < program.loops(); ++loop) extend(index.strides[loop], program.extents[loop]);
+  for (const auto& [value, factor] : index.terms) extend(factor, term_sizes_.at(value));
   return range;
 }
 
-Index Assembler::divide(const Index& index, std::int64_t divisor) {
-  if (divisor == 1) return index;
-  const auto at_run_time = [&](const Index& dividend) {
-    return term(apply(Fn::divide, program.index_type, {value_of(dividend), integer(divisor), none}));
-  };
-  if (!index.terms.empty()) return at_run_time(index);
-
-  Index rest = number((index.offset % divisor + divisor) % divisor);
-  Index whole = number((index.offset - rest.offset) / divisor);
-  for (int loop = 0; loop < program.loops(); ++loop) {
-    const std::int64_t stride = index.strides[loop];
-    if (stride % divisor == 0) {
-      whole.strides[loop] = stride / divisor;
-      continue;
-    }
-    const std::int64_t inner = divisor / std::gcd(stride, divisor);
-    if (may_split && inner < program.extents[loop] && program.extents[loop] % inner == 0)
-      throw SplitLoop{loop, inner};
-    rest.strides[loop] = stride;
+Index Assembler::recombined(const Index& index) const {
+  for (const auto& [value, factor] : index.terms) {
+    const auto found = remainders_.find(value);
+    if (found == remainders_.end()) continue;
+    const auto& [dividend, divisor, quotient] = found->second;
+    const auto partner = index.terms.find(quotient);
+    if (partner == index.terms.end() || partner->second != times_plus(factor, divisor)) continue;
+    Index others = index;
+    others.terms.erase(quotient);
+    others.terms.erase(value);
+    return recombined(others + dividend * factor);
   }
-  return within(rest, divisor) == none ? whole : whole + at_run_time(rest);
+  return index;
+}
+
+Assembler::Division Assembler::divide(const Index& index, std::int64_t divisor) {
+  if (divisor == 1) return {index, number(0)};
+  // Multiples of the divisor go straight to the quotient. Only the rest may need a division at run time.
+  Index whole = number(0);
+  Index rest = recombined(index);
+  for (int loop = 0; loop < program.loops(); ++loop) {
+    const std::int64_t inner = divisor / std::gcd(rest.strides[loop], divisor);
+    if (inner == 1) {
+      whole.strides[loop] = std::exchange(rest.strides[loop], 0) / divisor;
+    } else if (may_split && inner < program.extents[loop] && program.extents[loop] % inner == 0) {
+      throw SplitLoop{loop, inner};
+    }
+  }
+  std::erase_if(rest.terms, [&](const auto& term) {
+    return term.second % divisor == 0 && whole.terms.emplace(term.first, term.second / divisor).second;
+  });
+  const std::int64_t low = range(rest).low;
+  whole.offset = low / divisor - (low % divisor < 0 ? 1 : 0);
+  rest.offset -= whole.offset * divisor;
+  const std::int64_t high = range(rest).high;
+  if (high < divisor) return {whole, rest};
+
+  const DType dtype = program.index_type;
+  const Register dividend = value_of(rest);
+  const Register quotient = apply(Fn::divide, dtype, {dividend, integer(divisor), none});
+  const Register multiple = apply(Fn::multiply, dtype, {quotient, integer(divisor), none});
+  const Register remainder = apply(Fn::subtract, dtype, {dividend, multiple, none});
+  remainders_.emplace(remainder, Remainder{rest, divisor, quotient});
+  return {whole + term(quotient, high / divisor + 1), term(remainder, divisor)};
 }
 
 Register Assembler::within(const Index& index, std::int64_t size) {
-  const std::optional<Range> known = range(index);
+  const auto [low, high] = range(index);
   Register condition = none;
-  if (!known || known->low < 0)
-    condition = apply(Fn::less_equal, DType::boolean, {integer(0), value_of(index), none});
-  if (known && known->high < size) return condition;
+  if (low < 0) condition = apply(Fn::less_equal, DType::boolean, {integer(0), value_of(index), none});
+  if (high < size) return condition;
   return both(condition, apply(Fn::less, DType::boolean, {value_of(index), integer(size), none}));
+}
+
+bool Assembler::never_within(const Index& index, std::int64_t size) const {
+  const auto [low, high] = range(index);
+  return high < 0 || low >= size;
 }
 
 Coordinates Assembler::reshape(const Coordinates& at, const Shape& from, const Shape& to) {
@@ -168,9 +219,9 @@ Coordinates Assembler::reshape(const Coordinates& at, const Shape& from, const S
       }
     }
     for (int axis = target - 1; axis > first; --axis) {
-      const Index outer = divide(position, to[axis]);
-      result[axis] = position - outer * to[axis];
-      position = outer;
+      Division parts = divide(position, to[axis]);
+      result[axis] = std::move(parts.remainder);
+      position = std::move(parts.quotient);
     }
     result[first] = position;
   }

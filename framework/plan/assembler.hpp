@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -9,7 +8,8 @@
 
 namespace lamina::detail {
 
-/// A symbolic integer: `offset + strides . loop counters + terms . registers`.
+/// A symbolic integer: `offset + strides . loop counters + terms . registers`. Each register has a known
+/// range and no part is there to cancel another, so the parts are no larger than the tensors that they index.
 struct Index {
   std::int64_t offset = 0;
   Strides strides = {};
@@ -20,7 +20,6 @@ struct Index {
 Index operator+(Index a, const Index& b);
 Index operator*(Index a, std::int64_t factor);
 inline Index operator+(Index a, std::int64_t b) { return a.offset += b, a; }
-inline Index operator-(const Index& a, const Index& b) { return a + b * -1; }
 using Coordinates = std::vector<Index>;
 
 /// Thrown to ask for loop `loop` to be cut in two, the inner `inner` long, and the program begun again.
@@ -29,6 +28,8 @@ struct SplitLoop {
   int loop;
   std::int64_t inner;
 };
+/// Thrown to ask for the program to be begun again with 64-bit indices.
+struct WidenIndices {};
 
 /// Appends instructions to a program, each distinct one once, and does its index arithmetic.
 class Assembler {
@@ -50,12 +51,19 @@ class Assembler {
 
   Index number(std::int64_t value) const { return {value, Strides(program.extents.size())}; }
   Index counter(int loop) const;
-  Index term(Register value);
+  /// `value` is at least 0 and below `size` wherever the result is used.
+  Index term(Register value, std::int64_t size);
   Register value_of(const Index& index);
-  /// Rounds down. Only indices that aren't negative need a right answer.
-  Index divide(const Index& index, std::int64_t divisor);
+
+  struct Division {
+    Index quotient;
+    Index remainder;
+  };
+  /// Rounds down.
+  Division divide(const Index& index, std::int64_t divisor);
   /// Whether `index` is at least 0 and below `size`; `none` if it always is.
   Register within(const Index& index, std::int64_t size);
+  bool never_within(const Index& index, std::int64_t size) const;
   /// The same row-major element in another shape.
   Coordinates reshape(const Coordinates& at, const Shape& from, const Shape& to);
 
@@ -68,7 +76,15 @@ class Assembler {
     std::int64_t low;
     std::int64_t high;
   };
-  std::optional<Range> range(const Index& index) const;
+  /// How a register that holds a remainder came about.
+  struct Remainder {
+    Index dividend;
+    std::int64_t divisor;
+    Register quotient;
+  };
+  Range range(const Index& index) const;
+  /// Replaces `quotient * divisor + remainder` by the dividend, as when a reshape meets row-major memory.
+  Index recombined(const Index& index) const;
   bool implies(Register guard, Register condition) const;
   Register integer(std::int64_t value) { return constant({.integer = value}, program.index_type); }
   Register emit(const Instruction& instruction);
@@ -76,6 +92,8 @@ class Assembler {
   using Key =
       std::tuple<Instruction::Kind, DType, Fn, std::array<Register, 3>, std::int64_t, std::int64_t, Access>;
   std::map<Key, Register> known_;
+  std::map<Register, std::int64_t> term_sizes_;
+  std::map<Register, Remainder> remainders_;
 };
 
 }  // namespace lamina::detail

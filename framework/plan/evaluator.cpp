@@ -53,7 +53,8 @@ Register Evaluator::compute(const Node& node, Coordinates at, Register guard) {
     }
     case Op::gather: {
       const NodeId indices = node.inputs[1];
-      at[node.as<Position>().index] = code_.term(element(indices, broadcast_from(indices, at), guard));
+      const int axis = node.as<Position>().index;
+      at[axis] = code_.term(element(indices, broadcast_from(indices, at), guard), graph_[x].shape[axis]);
       return element(x, at, guard);
     }
     case Op::reshape:
@@ -77,10 +78,11 @@ Register Evaluator::unfold(const Node& node, Coordinates at, Register guard) {
   const std::int64_t size = graph_[x].shape[window.axis];
   Index& source = at[window.axis];
   source = source * window.stride + at.back() * window.dilation + -window.before;
+  const Register fill = code_.constant(Number::of(window.fill, node.dtype), node.dtype);
+  if (code_.never_within(source, size)) return fill;
   const Register inside =
       window.stays_inside(graph_[x].shape, node.shape) ? none : code_.within(source, size);
   at.pop_back();
-  const Register fill = code_.constant(Number::of(window.fill, node.dtype), node.dtype);
   return code_.select(inside, node.dtype, element(x, at, code_.both(guard, inside)), fill);
 }
 
@@ -95,10 +97,11 @@ Register Evaluator::fold(const Node& node, Coordinates at, Register guard) {
   for (std::int64_t term = 0; term < terms; ++term) {
     // Without dilation, only every stride-th tap can reach this element; with it, each tap is tried.
     const Index shifted = padded + -term * (dense ? window.stride : window.dilation);
-    const Index position = code_.divide(shifted, window.stride);
-    const Index excess = shifted - position * window.stride;
+    const std::int64_t covered = graph_[x].shape[window.axis] * window.stride;
+    if (code_.never_within(shifted, covered)) continue;
+    const auto [position, excess] = code_.divide(shifted, window.stride);
     const std::int64_t allowed = dense ? window.kernel - term * window.stride : 1;
-    Register covers = code_.within(shifted, graph_[x].shape[window.axis] * window.stride);
+    Register covers = code_.within(shifted, covered);
     if (allowed < window.stride) covers = code_.both(covers, code_.within(excess, allowed));
     at[window.axis] = position;
     at.back() = dense ? excess + term * window.stride : code_.number(term);
@@ -108,7 +111,7 @@ Register Evaluator::fold(const Node& node, Coordinates at, Register guard) {
               ? part
               : code_.apply(Fn::add, node.dtype == DType::bf16 ? DType::f32 : node.dtype, {sum, part, none});
   }
-  return code_.cast(sum, node.dtype);
+  return sum == none ? code_.constant({}, node.dtype) : code_.cast(sum, node.dtype);
 }
 
 Register Evaluator::concat(const Node& node, Coordinates at, Register guard) {
@@ -116,12 +119,14 @@ Register Evaluator::concat(const Node& node, Coordinates at, Register guard) {
   Register result = none;
   for (const NodeId part : node.inputs) {
     const std::int64_t size = graph_[part].shape[axis];
-    const Register inside = code_.within(at[axis], size);
-    const Register value = element(part, at, code_.both(guard, inside));
-    result = result == none ? value : code_.select(inside, node.dtype, value, result);
+    if (!code_.never_within(at[axis], size)) {
+      const Register inside = code_.within(at[axis], size);
+      const Register value = element(part, at, code_.both(guard, inside));
+      result = result == none ? value : code_.select(inside, node.dtype, value, result);
+    }
     at[axis] = at[axis] + -size;
   }
-  return result;
+  return result == none ? code_.constant({}, node.dtype) : result;
 }
 
 Register Evaluator::unrolled(const Node& node, Coordinates at, Register guard) {

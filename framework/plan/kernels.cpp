@@ -244,9 +244,11 @@ class KernelWriter {
   /// `arrange` may reorder the loops, and says how many of them count rows.
   template <class Arrange>
   Program write(const Group& group, Loops& loops, Arrange arrange) {
-    while (true) {
+    for (DType index_type = DType::i32;;) {
       try {
-        return write_once(group, loops, arrange);
+        return write_once(group, loops, index_type, arrange);
+      } catch (const WidenIndices&) {
+        index_type = DType::i64;
       } catch (const SplitLoop& split) {
         const Loop whole = loops[split.loop];
         loops[split.loop].extent = split.inner;
@@ -256,17 +258,11 @@ class KernelWriter {
     }
   }
 
-  DType index_type(const Group& group) const {
-    const auto far = [&](NodeId id) { return storage_.reach[id] >= 1 << 30; };
-    return std::ranges::any_of(group.members, far) || std::ranges::any_of(group.reductions, far) ? DType::i64
-                                                                                                 : DType::i32;
-  }
-
   template <class Arrange>
-  Program write_once(const Group& group, Loops& loops, Arrange arrange) {
+  Program write_once(const Group& group, Loops& loops, DType index_type, Arrange arrange) {
     std::vector<std::int64_t> extents;
     for (const Loop& loop : loops) extents.push_back(loop.extent);
-    Assembler code(extents, index_type(group));
+    Assembler code(extents, index_type);
     Program& program = code.program;
     Coordinates here(group.domain.rank(), code.number(0));
     for (int loop = 0; loop < program.loops(); ++loop)

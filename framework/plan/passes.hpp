@@ -48,8 +48,6 @@ struct Storage {
   std::vector<bool> looped;
   /// For a stored node, the stored nodes that it reads. A looped reduction's are those of its terms.
   std::vector<std::vector<Read>> reads;
-  /// The largest size or offset among the nodes that computing a stored node touches.
-  std::vector<std::int64_t> reach;
   /// The instructions that one element of a stored node takes.
   std::vector<std::int64_t> arithmetic;
 };

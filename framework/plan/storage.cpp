@@ -46,7 +46,6 @@ class Chooser {
     storage_.stored.resize(graph_.size());
     storage_.looped.resize(graph_.size());
     storage_.reads.resize(graph_.size());
-    storage_.reach.resize(graph_.size());
     storage_.arithmetic.resize(graph_.size());
   }
 
@@ -223,17 +222,8 @@ class Chooser {
   void record_reads(NodeId id) {
     find_cone(id);
     if (!storage_.stored[id]) return;
-    const auto elements = [&](NodeId node) {
-      std::int64_t far =
-          lowered_.layouts.contains(node) ? lowered_.layouts.at(node).elements : graph_[node].shape.size();
-      if (const auto* window = std::get_if<Window>(&graph_[node].attribute))
-        far = std::max({far, std::abs(window->before), window->stride});
-      return far;
-    };
     storage_.arithmetic[id] = expense(id).arithmetic;
-    storage_.reach[id] = elements(id);
     for (const auto& [used, use] : cones_[id]) {
-      storage_.reach[id] = std::max(storage_.reach[id], elements(used));
       if (storage_.stored[used]) storage_.reads[id].push_back({used, use.aligned});
     }
   }

@@ -3,10 +3,8 @@
 #include <lamina/cuda/kernel.hpp>
 
 #include "cpu/backend.hpp"
-#include "cpu/element_work.hpp"
 #ifdef LAMINA_CUDA
 #include "cuda/backend.hpp"
-#include "cuda/engines/element_work.hpp"
 #endif
 
 namespace lamina::detail {
@@ -19,7 +17,7 @@ namespace {
 int count_gpus() { return 0; }
 Runtime& runtime(int /*index*/) { refuse(); }
 Backend& backend(int /*index*/) { refuse(); }
-void run_elements(const ElementWork& /*work*/, const Stream& /*stream*/) { refuse(); }
+void run_stencil(const StencilKernel& /*kernel*/, const Stream& /*stream*/) { refuse(); }
 
 }  // namespace
 }  // namespace cuda
@@ -40,8 +38,8 @@ void Function::launch(const LaunchConfig& /*config*/, const void* const* /*argum
 int count_gpus() { return cuda::count_gpus(); }
 Runtime& runtime(Device device) { return device.is_cuda() ? cuda::runtime(device.index()) : cpu::runtime(); }
 Backend& backend(Device device) { return device.is_cuda() ? cuda::backend(device.index()) : cpu::backend(); }
-void run_elements(const ElementWork& work, const Stream& stream) {
-  stream.device().is_cuda() ? cuda::run_elements(work, stream) : cpu::run_elements(work);
+void run_stencil(const StencilKernel& kernel, const Stream& stream) {
+  stream.device().is_cuda() ? cuda::run_stencil(kernel, stream) : cpu::run_stencil(kernel);
 }
 
 }  // namespace lamina::detail

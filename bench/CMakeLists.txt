@@ -1,4 +1,4 @@
-foreach(program bench memory)
+foreach(program bench memory ops)
   add_executable(${program} ${program}.cpp)
   lamina_own_target(${program})
   target_link_libraries(${program} PRIVATE lamina_program_support)

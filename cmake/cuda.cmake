@@ -4,7 +4,7 @@ find_package(CUDAToolkit 13.0 REQUIRED)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
 file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} cuda/kernels/*.cuh)
 list(APPEND kernel_files framework/graph/functions.hpp framework/graph/im2col_layout.hpp
-  framework/graph/sorting.hpp framework/graph/stencils.hpp)
+  framework/graph/sort_key.hpp framework/graph/stencils.hpp)
 
 set(embedded ${PROJECT_BINARY_DIR}/generated/kernel_files.cpp)
 add_custom_command(

@@ -4,20 +4,41 @@
 #include <chrono>
 #include <functional>
 
-#include "cpu/kernels/convolution.hpp"
+#include "cpu/kernels/kernels.hpp"
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
 #include "framework/core/bytes.hpp"
+#include "framework/plan/running/custom_task.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
 
 class HostTarget final : public Target {
  public:
-  Costs costs() const override { return {.spare_work = 2048, .unroll = 9, .overlap = 0}; }
+  Costs costs() const override {
+    return {.launch_bytes = 400,
+            .instructions_per_byte = 5,
+            .most_shared_bytes = 1 << 20,
+            .unroll = 9,
+            .overlap = 0};
+  }
 
-  Engine engine(const Contraction& op, DType /*result*/, const StepOptions& options) const override {
-    return convolution_engine(op, options.plain);
+  NodeId lower(Lowering& out, const Node& node) const override {
+    switch (node.op) {
+      case Op::contract: return lower_contraction(out, node);
+      case Op::matmul: return lower_matmul(out, node);
+      case Op::scatter: return lower_scatter(out, node, scatter_launcher);
+      case Op::sort: {
+        const Node& keys = out.graph[node.inputs[0]];
+        return out.call({"sort", sort_launcher(node.as<Sort>(), keys.shape, keys.dtype)},
+                        {out.in_memory(node.inputs[0])}, node.dtype, node.shape);
+      }
+      default:
+        return out.custom(node,
+                          Launcher([op = CustomTask(out.graph, node)](const Task& task, Addresses addresses) {
+                            return op.bind(*task.call, addresses, Stream::main(Device::cpu()));
+                          }));
+    }
   }
 
   std::int64_t parts(const Task& task) const override {
@@ -30,14 +51,14 @@ class HostTarget final : public Target {
 /// Independent loops, whose items the threads share out together.
 class Loops {
  public:
-  void add(LoopKernel kernel) {
-    for (std::int64_t item = 0; item < kernel.items(); ++item) {
-      // Sorted by how far through its kernel each is, a thread keeps to the same part of every tensor.
-      items_.push_back(
-          {(static_cast<double>(item) + 0.5) / static_cast<double>(kernel.items()), kernels_.size(), item});
+  explicit Loops(std::vector<LoopKernel> kernels) : kernels_(std::move(kernels)) {
+    for (std::size_t kernel = 0; kernel < kernels_.size(); ++kernel) {
+      const std::int64_t count = kernels_[kernel].items();
+      for (std::int64_t item = 0; item < count; ++item)
+        items_.push_back({(static_cast<double>(item) + 0.5) / static_cast<double>(count), kernel, item});
     }
+    // Sorted by how far through its kernel each is, a thread keeps to the same part of every tensor.
     std::ranges::stable_sort(items_, {}, &Item::progress);
-    kernels_.push_back(std::move(kernel));
   }
   void operator()() const {
     parallel_for(std::ssize(items_),
@@ -54,16 +75,19 @@ class Loops {
   std::vector<Item> items_;
 };
 
-std::function<void()> kernel_of(const Launch& launch, std::span<std::byte* const> addresses) {
+std::function<void()> kernel_of(const Launch& launch, Addresses addresses) {
   const Task& first = launch.tasks.front();
-  if (first.custom) return first.custom->bind(addresses, Stream::main(Device::cpu()));
-  if (first.product) return convolution_kernel(first, addresses);
-  std::vector<Loops> stages;
+  if (first.call) return std::any_cast<const Launcher&>(first.call->config->launcher)(first, addresses);
+  if (first.is_join()) return [] {};
+  std::vector<std::vector<LoopKernel>> kernels;
   for (std::size_t stage = 0; const Task& task : launch.tasks) {
     stage = task.continues ? stage + 1 : 0;
-    if (stage == stages.size()) stages.emplace_back();
-    stages[stage].add(LoopKernel(task, addresses));
+    if (stage == kernels.size()) kernels.emplace_back();
+    kernels[stage].emplace_back(task, addresses);
   }
+  std::vector<Loops> stages;
+  stages.reserve(kernels.size());
+  for (std::vector<LoopKernel>& stage : kernels) stages.emplace_back(std::move(stage));
   return [stages = std::move(stages)] {
     for (const Loops& stage : stages) stage();
   };

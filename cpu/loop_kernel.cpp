@@ -21,11 +21,11 @@ LoopKernel::LoopKernel(const Task& task, std::span<std::byte* const> addresses)
     reducers_.push_back(reducer_op(combine, task.body.code[value].dtype));
   const std::int64_t wanted = divide_up(worthwhile_items(task.body), std::max<std::int64_t>(1, task.parts));
   if (!task.accumulates()) {
-    pieces_ = std::min(wanted, body_.tile_count());
+    pieces_ = std::min(wanted, body_.tiling().tile_count());
   } else if (!task.reduces_rows) {
     pieces_ = std::clamp(wanted, divide_up(task.kept(), tile_capacity), task.kept());
   } else if (task.kept() > tile_capacity) {
-    pieces_ = body_.tile_count() / task.reduced();
+    pieces_ = body_.tiling().tile_count() / task.reduced();
   }
 }
 
@@ -33,14 +33,15 @@ void LoopKernel::run(std::int64_t item) const {
   const std::int64_t part = item / pieces_;
   const std::int64_t piece = item % pieces_;
   if (!task_->accumulates()) {
-    const Range tiles = Range::piece(piece, pieces_, body_.tile_count());
-    return Runner(*this).run(body_.tile_start(tiles.first), body_.tile_start(tiles.end()));
+    const Range tiles = Range::piece(piece, pieces_, body_.tiling().tile_count());
+    return Runner(*this).run(body_.tiling().tile_start(tiles.first), body_.tiling().tile_start(tiles.end()));
   }
   const std::int64_t width = task_->body.columns();
   const Range reduced = Range::piece(part, task_->parts, task_->reduced());
   Range kept = Range::piece(piece, pieces_, task_->kept());
   if (task_->reduces_rows && pieces_ > 1)
-    kept = {body_.tile_start(piece), body_.tile_start(piece + 1) - body_.tile_start(piece)};
+    kept = {body_.tiling().tile_start(piece),
+            body_.tiling().tile_start(piece + 1) - body_.tiling().tile_start(piece)};
   const auto [rows, columns] = task_->reduces_rows ? std::pair(reduced, kept) : std::pair(kept, reduced);
   const Runner runner(*this, rows.first);
   if (columns.count == width) runner.run(rows.first * width, rows.end() * width);
@@ -97,7 +98,7 @@ void LoopKernel::Runner::finish(std::int64_t part, std::int64_t first, std::int6
   const bool whole_rows = task.reduces_rows && count == task.kept();
   for (std::size_t i = 0; i < kernel_->reducers_.size(); ++i) {
     kernel_->reducers_[i].finish(accumulators_[i], static_cast<int>(count),
-                                 whole_rows ? kernel_->body_.tile_size() : static_cast<int>(count));
+                                 whole_rows ? kernel_->body_.tiling().tile_size() : static_cast<int>(count));
     given.at(i) = accumulators_[i].as();
   }
   kernel_->finish_.prepare(frame_);

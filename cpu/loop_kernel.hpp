@@ -14,14 +14,14 @@ class LoopKernel {
   void run(std::int64_t item) const;
   const TiledProgram& body() const { return body_; }
 
-  /// One thread's walk through some of the elements, with their totals. A thread has one at a time.
+  /// One thread's walk through some of the elements, with their accumulators. A thread has one at a time.
   class Runner {
    public:
-    /// `first_row` is the first that it will total, if rows are kept.
+    /// `first_row` is the first that it will reduce, if rows are kept.
     explicit Runner(const LoopKernel& kernel, std::int64_t first_row = 0);
-    /// `given` holds the product's elements, if the task has one.
+    /// `given` holds the call's result, if the task is an epilogue.
     void run(std::int64_t first, std::int64_t end, std::byte* given = nullptr) const;
-    /// Runs the task's finish on the totals, which are those of `part` from position `first` on.
+    /// Runs the task's finish on the accumulators, which are those of `part` from position `first` on.
     void finish(std::int64_t part, std::int64_t first, std::int64_t count) const;
 
    private:

@@ -7,7 +7,6 @@
 #include <mutex>
 
 #include "cuda/codegen/job.hpp"
-#include "cuda/engines/implicit.hpp"
 #include "cuda/runtime/blas.hpp"
 #include "cuda/runtime/capture.hpp"
 #include "cuda/runtime/compiler.hpp"
@@ -50,11 +49,10 @@ class GraphExecutable final : public Executable {
       : gpu_(gpu), plan_(plan), addresses_(std::move(addresses)), critical_(find_critical(plan.launches)) {
     const NvtxRange range("lamina: compile");
     std::vector<std::string> sources;
-    for (const Launch& launch : plan.launches) {
-      const Job& job = jobs_.emplace_back(make_job(launch, gpu.hardware()));
+    jobs_ = make_jobs(plan, gpu.hardware());
+    for (const Job& job : jobs_) {
       if (!job.source.empty()) sources.push_back(job.source);
-      const std::optional<Product>& product = launch.tasks.front().product;
-      if (product && product->engine.kind == blas_kind) prepare_blas();
+      if (job.uses_blas) prepare_blas();
     }
     const std::vector<Module> modules = load_modules(sources, gpu.hardware().architecture);
     auto next = modules.begin();
@@ -78,7 +76,7 @@ class GraphExecutable final : public Executable {
 
   double time(int launch) override {
     constexpr int repeats = 20;
-    const NvtxRange range(plan_.launches[launch].tasks.front().origin.c_str());
+    const NvtxRange range(plan_.launches[launch].tasks.front().origin.layer.c_str());
     cudaStream_t queue = gpu_.use();
     Capture capture;
     std::vector<End> last;
@@ -107,6 +105,7 @@ class GraphExecutable final : public Executable {
 
   /// Records launch `at` behind `needs`, and gives what its successors must wait for.
   std::vector<End> enqueue(Capture& capture, std::size_t at, std::vector<End> needs) const {
+    if (plan_.launches[at].tasks[0].is_join()) return needs;
     const bool programmatic =
         jobs_[at].programmatic && gpu_.hardware().architecture >= 90 && !under_initcheck();
     // Off the critical path, starting early only takes room from the kernels that are on it.
@@ -130,6 +129,9 @@ class GraphExecutable final : public Executable {
           needs.insert(needs.end(), ends[before].begin(), ends[before].end());
           awaited[before] = true;
         }
+        // Joins pass their own on, so an edge may come twice.
+        std::ranges::sort(needs, {}, &End::from);
+        needs.erase(std::ranges::unique(needs, {}, &End::from).begin(), needs.end());
         if (under_initcheck() && at > 0) needs = ends.back();
         ends.push_back(enqueue(capture, at, std::move(needs)));
         if (critical_[at] && jobs_[at].programmatic) urgent.push_back(ends.back().front().from);
@@ -160,11 +162,7 @@ class GpuBackend final : public Backend {
 
   const Target& target() const override { return target_; }
   std::unique_ptr<Executable> compile(const Plan& plan, std::vector<std::byte*> addresses) override {
-    cudaStream_t queue = gpu_.use();
-    for (std::size_t id = 0; id < plan.slots.size(); ++id) {
-      if (plan.slots[id].padded)
-        check(cudaMemsetAsync(addresses[id], 0, plan.slots[id].bytes(), queue), "clearing memory");
-    }
+    gpu_.use();
     return std::make_unique<GraphExecutable>(gpu_, plan, std::move(addresses));
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "framework/core/runtime.hpp"
+#include "framework/graph/stencil_ops.hpp"
 #include "framework/plan/backend.hpp"
 
 namespace lamina::detail::cuda {
@@ -9,5 +10,6 @@ int count_gpus();
 // These throw, with the reason, where there is no such GPU.
 Runtime& runtime(int index);
 Backend& backend(int index);
+void run_stencil(const StencilKernel& stencil, const Stream& stream);
 
 }  // namespace lamina::detail::cuda

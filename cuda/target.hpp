@@ -10,8 +10,8 @@ class GpuTarget final : public Target {
   explicit GpuTarget(const Hardware& hardware) : hardware_(hardware) {}
 
   Costs costs() const override;
-  Engine engine(const Contraction& op, DType result, const StepOptions& options) const override;
-  bool has_kernel(const Attention& pass) const override;
+  bool has_kernel(const Graph& graph, const Node& composite) const override;
+  NodeId lower(Lowering& out, const Node& node) const override;
   std::int64_t parts(const Task& task) const override;
 
  private:

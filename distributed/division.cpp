@@ -2,7 +2,6 @@
 
 #include "distributed/placement.hpp"
 #include "framework/graph/primitives.hpp"
-#include "framework/plan/rewriter.hpp"
 
 namespace lamina::detail {
 namespace {
@@ -12,7 +11,7 @@ class Divider {
  public:
   Divider(const Graph& graph, std::vector<Placement> places, const Ranks& ranks, Buckets buckets)
       : graph_(&graph), places_(std::move(places)), ranks_(&ranks), buckets_(std::move(buckets)) {
-    for (const std::string& origin : graph.origins) trace_.enter(origin);
+    for (const Site& origin : graph.origins) trace_.enter(origin);
   }
 
   Graph run(const std::vector<bool>& live) {
@@ -35,6 +34,7 @@ class Divider {
     Graph result = trace_.finish({});
     result.variables = graph_->variables;
     result.outputs = outputs;
+    result.checks = graph_->checks;
     return result;
   }
 
@@ -44,7 +44,6 @@ class Divider {
 
   Value add(NodeId id, const Node& own, const std::vector<Value>& inputs) {
     trace_.set_origin(node(id).origin);
-    if (own.op == Op::either && node_of(inputs[1]).op != Op::custom) return inputs[0];
     return trace_.add({own.op, own.dtype, own.shape, {}, own.attribute}, inputs);
   }
 
@@ -147,12 +146,8 @@ class Divider {
 
 }  // namespace
 
-Graph divided(Graph graph, const Trace& trace, const Ranks& ranks, Buckets buckets) {
-  // Any further input of an `either` was there for the backward pass, which is over.
-  for (Node& node : graph.nodes) {
-    if (node.op == Op::either) node.inputs.resize(2);
-  }
-  const std::vector<bool> live = live_nodes(graph);
+Graph divided(const Graph& graph, const Trace& trace, const Ranks& ranks, Buckets buckets) {
+  const std::vector<bool> live = graph.live();
   return Divider(graph, place_nodes(graph, live, trace, ranks), ranks, std::move(buckets)).run(live);
 }
 

@@ -7,6 +7,6 @@ namespace lamina::detail {
 
 /// A step is traced for the whole batch, as in one process. This gives the graph that has the same outputs on
 /// every rank, and in which each computes what it can on its own samples only.
-Graph divided(Graph graph, const Trace& trace, const Ranks& ranks, Buckets buckets);
+Graph divided(const Graph& graph, const Trace& trace, const Ranks& ranks, Buckets buckets);
 
 }  // namespace lamina::detail

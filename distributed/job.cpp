@@ -84,8 +84,7 @@ class MpiJob final : public Ranks {
     const std::size_t fingerprint =
         fingerprint_of(graph, fn::mix(options_.bucket_bytes, device.is_cuda() ? 1 : 0));
     const auto step = std::make_shared<StepRendezvous>(rendezvous_, graph, fingerprint, device);
-    graph = divided(std::move(graph), trace, *this,
-                    Buckets(transport_for(device), device, options_.bucket_bytes));
+    graph = divided(graph, trace, *this, Buckets(transport_for(device), device, options_.bucket_bytes));
     return [step] { step->before_run(); };
   }
 

@@ -111,12 +111,10 @@ class AllReduce {
   static Transport::Sum trace(const std::shared_ptr<AllReduce>& all_reduce,
                               const std::vector<Value>& inputs) {
     const Bucket& bucket = all_reduce->bucket_;
-    Custom sending({"send", [all_reduce](const OpCall&) { all_reduce->send(); },
-                    [all_reduce](const OpCall& call) { all_reduce->send_from_gpu(call); }},
-                   false);
-    Custom receiving({"receive", [all_reduce](const OpCall&) { all_reduce->await(); },
-                      [all_reduce](const OpCall& call) { all_reduce->receive_on_gpu(call); }},
-                     false);
+    Custom sending{{"send", [all_reduce](const OpCall&) { all_reduce->send(); },
+                    [all_reduce](const OpCall& call) { all_reduce->send_from_gpu(call); }}};
+    Custom receiving{{"receive", [all_reduce](const OpCall&) { all_reduce->await(); },
+                      [all_reduce](const OpCall& call) { all_reduce->receive_on_gpu(call); }}};
     if (!bucket.device.is_cuda()) {
       for (std::size_t part = 0; part < bucket.parts.size(); ++part)
         sending.input_homes.push_back(all_reduce->place_of(part));

@@ -20,7 +20,7 @@ std::vector<Placement> place_nodes(const Graph& graph, const std::vector<bool>& 
     for (const NodeId input : graph[id].inputs) readers[input] += live[id] ? 1 : 0;
   }
   std::vector<Placement> places(graph.size());
-  for (const auto& [value, only_own_rows] : trace.batches) {
+  for (const auto& [value, only_own_rows] : trace.step.batches) {
     Placement& place = places[trace.id(value)];
     place.sharding = batch_sharding(graph[trace.id(value)].shape, ranks);
     place.scattered = place.scattered || (place.sharding && only_own_rows);
@@ -39,14 +39,15 @@ std::vector<Placement> place_nodes(const Graph& graph, const std::vector<bool>& 
       // again.
       const bool keeps_batch =
           sharding->axis == 0 && node.shape.rank() > 0 && node.shape[0] == graph[node.inputs[which]].shape[0];
-      if (keeps_batch && attention_of(node) == nullptr && node.op != Op::byproduct)
+      if (keeps_batch && node.op != Op::composite && node.op != Op::result)
         place.sharding = batch_sharding(node.shape, ranks);
     }
     if (place.split) {
       place.sharding = place.split->result;
       place.scattered = place.sharding.has_value();
-      place.summed = !place.sharding && (node.op == Op::contract || node.as<Reduction>().combine == Fn::add);
-    } else if (!place.sharding && graph.origins[node.origin].ends_with('\'') && is_linear(graph, node)) {
+      place.summed = !place.sharding && (node.op != Op::reduce || node.as<Reduction>().combine == Fn::add);
+    } else if (!place.sharding && graph.origins[node.origin].phase == Phase::backward &&
+               is_linear(graph, node)) {
       // A weight that is used many times still sends one gradient.
       for (const NodeId input : node.inputs) {
         if (places[input].summed && readers[input] == 1) place.summed = places[input].passed_on = true;

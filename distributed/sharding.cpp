@@ -5,13 +5,11 @@ namespace {
 
 constexpr int absent = -1;
 
-/// One of an op's loops whose turns are independent, or are only folded together.
+/// One of an op's loops whose turns are independent, or are only combined at the end.
 struct Loop {
   std::int64_t turns;
   /// The axis that it walks in the result, and then in each input.
   std::vector<int> axes;
-  /// Whether a rank's turns must follow each other.
-  bool contiguous = false;
 };
 
 std::vector<Loop> loops_of(const Contraction& op) {
@@ -30,6 +28,16 @@ std::optional<Loop> loop_along(const Graph& graph, const Node& node, int axis) {
   if (slides && axis == node.as<Window>().axis) return std::nullopt;
   if (node.op == Op::unfold && axis == node.shape.rank() - 1) return std::nullopt;
   if (node.op == Op::concat && axis == node.as<Position>().index) return std::nullopt;
+  if (node.op == Op::sort && axis == node.shape.rank() - 1) return std::nullopt;
+  if (node.op == Op::matmul && axis >= node.shape.rank() - 2) {
+    const bool is_rows = axis == node.shape.rank() - 2;
+    return Loop{node.shape[axis], {axis, is_rows ? axis : absent, is_rows ? absent : axis}};
+  }
+  if (node.op == Op::scatter && axis == node.as<Scatter>().axis) {
+    // Each rank sums the values of its own keys.
+    if (!node.as<Scatter>().adds || node.inputs.size() == 3) return std::nullopt;
+    return Loop{graph[node.inputs[1]].shape[axis], {absent, axis, axis}};
+  }
   if (node.op == Op::reduce && node.as<Reduction>().reduces(axis))
     return Loop{graph[node.inputs[0]].shape[axis], {absent, axis}};
 
@@ -50,9 +58,8 @@ bool is_by_rank(const Graph& graph, const Node& node) {
 
 std::vector<Loop> loops_of(const Graph& graph, const Node& node) {
   if (node.op == Op::contract) return loops_of(node.as<Contraction>());
-  if (node.op == Op::byproduct) return {{node.shape[0], {0, 0}, true}};
-  if (const Attention* pass = attention_of(node)) {
-    Loop batch{pass->batch, {0}, true};
+  if (node.op == Op::composite || node.op == Op::result) {
+    Loop batch{node.shape[0], {0}};
     for (const NodeId input : node.inputs) batch.axes.push_back(graph[input].shape.rank() > 0 ? 0 : absent);
     return {batch};
   }
@@ -61,6 +68,8 @@ std::vector<Loop> loops_of(const Graph& graph, const Node& node) {
   for (int axis = 0; axis < node.shape.rank(); ++axis) {
     if (const std::optional<Loop> loop = loop_along(graph, node, axis)) loops.push_back(*loop);
   }
+  if (const int last = node.shape.rank() - 1; node.op == Op::matmul)
+    loops.push_back({graph[node.inputs[0]].shape[-1], {absent, last, last - 1}});
   return loops;
 }
 
@@ -103,8 +112,7 @@ std::optional<Split> split_with(const Graph& graph, const Node& node, int operan
     return Split{sharding, backward ? sharding : other, {backward ? other : sharding}};
   }
   for (const Loop& loop : loops_of(graph, node)) {
-    if (loop.axes[operand + 1] != sharding.axis || loop.turns % (sharding.outer * sharding.samples) != 0 ||
-        (loop.contiguous && sharding.outer > 1))
+    if (loop.axes[operand + 1] != sharding.axis || loop.turns % (sharding.outer * sharding.samples) != 0)
       continue;
     std::vector<std::optional<Sharding>> shardings;
     shardings.reserve(loop.axes.size());
@@ -123,12 +131,6 @@ std::optional<Split> split_by_rank(const Graph& graph, const Node& node, const R
                {batch_sharding(graph[node.inputs[0]].shape, ranks)}};
 }
 
-const Attention* attention_of(const Node& node) {
-  if (node.op != Op::custom) return nullptr;
-  const std::optional<Attention>& pass = node.as<std::shared_ptr<const Custom>>()->attention;
-  return pass ? &*pass : nullptr;
-}
-
 Node node_of_part(const Node& node, const Split& split, const std::vector<Shape>& inputs,
                   const Ranks& ranks) {
   Node part{node.op,
@@ -136,22 +138,18 @@ Node node_of_part(const Node& node, const Split& split, const std::vector<Shape>
             split.result ? shape_of_part(node.shape, *split.result, ranks) : node.shape,
             {},
             node.attribute};
-  if (auto* op = std::get_if<Contraction>(&part.attribute)) {
+  auto* op = std::get_if<Contraction>(&part.attribute);
+  // Terms keep their digits until they have been added.
+  const bool may_widen = node.op == Op::matmul || (op != nullptr && op->result == Role::filter);
+  if (!split.result && may_widen && part.dtype == DType::bf16) part.dtype = DType::f32;
+  if (op != nullptr) {
     const auto shape = [&](Role role) {
       return role == op->result ? part.shape : inputs[role == op->operand(0) ? 0 : 1];
     };
-    // Terms keep their digits until they have been added.
-    if (!split.result && op->result == Role::filter && part.dtype == DType::bf16) part.dtype = DType::f32;
     op->layout.batch = shape(Role::input)[0];
     op->layout.channels = static_cast<int>(shape(Role::input)[1]);
     op->layout.filters = static_cast<int>(shape(Role::filter)[0]);
     op->layout.groups = static_cast<int>(shape(Role::input)[1] / shape(Role::filter)[1]);
-  } else if (const Attention* whole = attention_of(node)) {
-    Attention pass = *whole;
-    pass.batch = inputs[0][0];
-    pass.first_sample = whole->batch / split.along.samples * computed_shard(split.along, ranks).first;
-    part.attribute =
-        std::make_shared<const Custom>(node.as<std::shared_ptr<const Custom>>()->op, false, pass);
   }
   return part;
 }

@@ -38,8 +38,6 @@ std::optional<Split> split_with(const Graph& graph, const Node& node, int operan
 /// The only way for `sum_by_rank` and `broadcast_by_rank`, and none for other nodes.
 std::optional<Split> split_by_rank(const Graph& graph, const Node& node, const Ranks& ranks);
 
-/// The attention that `node` runs, if it is such a kernel.
-const Attention* attention_of(const Node& node);
 /// `node`, without inputs, as this rank runs it on inputs of these shapes.
 Node node_of_part(const Node& node, const Split& split, const std::vector<Shape>& inputs, const Ranks& ranks);
 

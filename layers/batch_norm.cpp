@@ -11,8 +11,9 @@ namespace {
 /// Whether each rank takes statistics of its own samples, for which all need two values or more.
 bool ranks_go_alone(const Shape& shape) {
   const detail::Trace& trace = detail::Trace::current();
-  if (trace.ranks == nullptr || trace.ranks->count == 1 || trace.ranks->sync_batch_norm) return false;
-  return shape[0] / trace.ranks->count * shape.erased(0).erased(0).size() > 1;
+  if (trace.step.ranks == nullptr || trace.step.ranks->count == 1 || trace.step.ranks->sync_batch_norm)
+    return false;
+  return shape[0] / trace.step.ranks->count * shape.erased(0).erased(0).size() > 1;
 }
 
 }  // namespace
@@ -25,9 +26,12 @@ Value detail::BatchNorm::operator()(Scope& self, Value x) const {
                  options.epsilon, options.momentum);
   x = detail::as_real(x);
   const Shape channels{x.shape()[1]};
-  const Value weight =
-      options.affine ? detail::per_channel(self.parameter("weight", channels, ones()), x) : 1;
-  const Value bias = options.affine ? detail::per_channel(self.parameter("bias", channels, zeros()), x) : 0;
+  std::vector operands{x};
+  const auto parameter = [&](const char* name, const Initializer& initial) {
+    return detail::per_channel(operands.emplace_back(self.parameter(name, channels, initial)), x);
+  };
+  const Value weight = options.affine ? parameter("weight", ones()) : 1;
+  const Value bias = options.affine ? parameter("bias", zeros()) : 0;
   const Variable running_mean = self.state("running_mean", Tensor::full(channels, 0));
   const Variable running_var = self.state("running_var", Tensor::full(channels, 1));
   const Variable batches = self.state("num_batches_tracked", Tensor::full({}, 0, DType::i64));
@@ -51,9 +55,12 @@ Value detail::BatchNorm::operator()(Scope& self, Value x) const {
     blend(running_mean, average);
     blend(running_var, variance * (size / (size - 1)));
     batches.assign(batches + 1);
+  } else {
+    operands.insert(operands.end(), {Value(running_mean), Value(running_var)});
   }
   const Value scale = weight * rsqrt(variance + options.epsilon);
-  return cast((wide - groups.broadcast(average)) * groups.broadcast(scale) + bias, x.dtype());
+  return composite(Normalization{Normalization::Kind::batch, options.epsilon}, operands,
+                   {cast((wide - groups.broadcast(average)) * groups.broadcast(scale) + bias, x.dtype())});
 }
 
 }  // namespace lamina

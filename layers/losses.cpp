@@ -20,7 +20,7 @@ Loss with_options(Value (*loss)(Value, Value, const Options&), const Options& op
 }
 
 void note(const Classification& compared) {
-  detail::Trace::current().loss.classifications.push_back(compared);
+  detail::Trace::current().step.classifications.push_back(compared);
 }
 
 Value precise(Value x) { return detail::widened(detail::as_real(x)); }
@@ -73,7 +73,7 @@ Value against_labels(Value logits, Value labels, int axis, std::optional<Value> 
   Classification compared{logits, labels, axis};
   if (options.ignore_index) compared.counted = labels != *options.ignore_index;
   const auto if_counted = [&](Value x) { return compared.counted ? where(*compared.counted, x, 0) : x; };
-  detail::check_indices(if_counted(labels), shape[axis], "label");
+  detail::Trace::current().check_indices(if_counted(labels), shape[axis], "label");
 
   const Value shifted = logits - detach(amax(logits, axis, true));
   const Value label = reshape(labels, labels.shape().inserted(axis, 1));

@@ -44,9 +44,11 @@ Value detail::LayerNorm::operator()(Scope& self, Value x) const {
   const Shape sizes = last_sizes(output(x.shape().erased(0)), options.axes);
   x = detail::as_real(x);
   Value y = standardised(x, options.axes, checked_epsilon("layer_norm", options.epsilon));
-  if (options.affine) y = y * self.parameter("weight", sizes, ones());
-  if (options.affine && options.bias) y = y + self.parameter("bias", sizes, zeros());
-  return cast(y, x.dtype());
+  std::vector operands{x};
+  if (options.affine) y = y * operands.emplace_back(self.parameter("weight", sizes, ones()));
+  if (options.affine && options.bias) y = y + operands.emplace_back(self.parameter("bias", sizes, zeros()));
+  return composite(Normalization{Normalization::Kind::layer, options.epsilon, options.axes}, operands,
+                   {cast(y, x.dtype())});
 }
 
 Value detail::RmsNorm::operator()(Scope& self, Value x) const {
@@ -57,8 +59,10 @@ Value detail::RmsNorm::operator()(Scope& self, Value x) const {
                                                        : std::numeric_limits<float>::epsilon());
   Value y = detail::widened(x);
   y = y * rsqrt(mean(square(y), last_axes(options.axes), true) + checked_epsilon("rms_norm", epsilon));
-  if (options.affine) y = y * self.parameter("weight", sizes, ones());
-  return cast(y, x.dtype());
+  std::vector operands{x};
+  if (options.affine) y = y * operands.emplace_back(self.parameter("weight", sizes, ones()));
+  return composite(Normalization{Normalization::Kind::rms, epsilon, options.axes}, operands,
+                   {cast(y, x.dtype())});
 }
 
 Value detail::GroupNorm::operator()(Scope& self, Value x) const {
@@ -69,6 +73,7 @@ Value detail::GroupNorm::operator()(Scope& self, Value x) const {
   grouped[2] /= groups;
   const double epsilon = checked_epsilon("group_norm", options.epsilon);
   Value y = reshape(standardised(reshape(x, grouped), grouped.rank() - 2, epsilon), x.shape());
+  y = composite(Normalization{Normalization::Kind::group, epsilon, groups}, {x}, {y});
   if (options.affine) y = learned_bias()(self, learned_scale()(self, y));
   return cast(y, x.dtype());
 }

@@ -1,6 +1,5 @@
 #include <lamina/layers/recurrent.hpp>
 
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -34,16 +33,6 @@ State next_gru(const std::vector<Value>& input, const std::vector<Value>& hidden
   return {candidate + sigmoid(input[1] + hidden[1]) * (state[0] - candidate)};
 }
 
-/// Calls `step` on each step of `x` in turn, and joins the results. It halves the sequence, because a flat
-/// join, or the gradients of flat slices, would cost the square of its length.
-Value scan(Value x, bool reverse, const std::function<Value(Value)>& step) {
-  const std::int64_t steps = x.shape()[1];
-  if (steps == 1) return step(x);
-  std::vector halves{slice(x, 1, 0, steps / 2), slice(x, 1, steps / 2, steps)};
-  for (const bool second : {reverse, !reverse}) halves[second] = scan(halves[second], reverse, step);
-  return cat(halves, 1);
-}
-
 /// Runs one direction of one layer over `x`, and leaves its final `state`.
 Value run_direction(Scope& self, const Cell& cell, bool biased, int layer, bool reverse, Value x,
                     State& state) {
@@ -66,12 +55,15 @@ Value run_direction(Scope& self, const Cell& cell, bool biased, int layer, bool 
       each[i] = detail::widened(slice(all, 2, i * hidden, (i + 1) * hidden));
     return each;
   };
-  return scan(projected, reverse, [&](Value input) {
-    const std::vector<Value> from_input = gates(input);
+  std::vector<Value> outputs(x.shape()[1]);
+  for (std::int64_t turn = 0; turn < x.shape()[1]; ++turn) {
+    const std::int64_t at = reverse ? x.shape()[1] - 1 - turn : turn;
+    const std::vector<Value> from_input = gates(slice(projected, 1, at, at + 1));
     state =
         cell.next(from_input, gates(detail::plus_bias(linear(state[0], hidden_weight), hidden_bias)), state);
-    return cast(state[0], projected.dtype());
-  });
+    outputs[at] = cast(state[0], projected.dtype());
+  }
+  return cat(outputs, 1);
 }
 
 /// The output, and then each final state.

@@ -13,10 +13,10 @@ Value detail::Tap::operator()(Scope& /*self*/, Value x) const {
   const auto receive = [callback = callback_](const std::vector<Tensor>& values) {
     (*callback)({values[0], {values.begin() + 1, values.end()}});
   };
-  std::vector<detail::Outfeed>& outfeeds = detail::Trace::current().outfeeds;
+  std::vector<detail::Outfeed>& outfeeds = detail::Trace::current().step.outfeeds;
   outfeeds.push_back({receive, {detail::widened(x)}});
   const auto backward = [own = outfeeds.size() - 1](Value g, Value, int) {
-    detail::Trace::current().outfeeds[own].values.push_back(detail::widened(g));
+    detail::Trace::current().step.outfeeds[own].values.push_back(detail::widened(g));
     return g;
   };
   return detail::elementwise(detail::Fn::cast, x.dtype(), {x}, backward);

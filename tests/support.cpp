@@ -49,8 +49,8 @@ bool add_device_test(const std::string& suite, const std::string& name,
 }
 
 void divide_among_ranks(const std::vector<Value>& values) {
-  detail::Trace::current().wants_ranks = true;
-  for (const Value value : values) detail::Trace::current().batches.push_back({value});
+  detail::Trace::current().step.wants_ranks = true;
+  for (const Value value : values) detail::Trace::current().step.batches.push_back({value});
 }
 
 Tensor tensor_of(const Shape& shape, const std::vector<double>& values, DType dtype) {

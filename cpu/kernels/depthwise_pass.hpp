@@ -16,15 +16,14 @@ class DepthwisePass {
         chunks_(layout_, result_ == Role::input, divide_up(buffer_elements, channels_), threads),
         items_(std::min(chunks_.size(), result_ == Role::filter ? threads : 4 * threads)) {}
 
-  void describe(Engine& engine, bool may_fuse) const {
-    if (result_ == Role::filter) return void(engine.splits = items_);
-    engine.fuses = may_fuse;
-    engine.sum_parts = may_fuse && channels_ <= tile_capacity ? items_ : 0;
-    engine.workspace_bytes = layout_.taps() * channels_ * sizeof(T);
+  ContractionKernel kernel() const {
+    if (result_ == Role::filter) return {.config = {"depthwise"}, .splits = items_};
+    return {
+        {"depthwise", {}, whole_row_epilogue(items_, channels_), bytes_of<T>(layout_.taps() * channels_)}};
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, layout_, result_ == Role::input)] {
+    return [*this, bound = BoundConv<T>(task, addresses, layout_, result_ == Role::input)] {
       if (result_ == Role::filter)
         return parallel_for(items_, [&](std::int64_t item) { sum_over_pixels(bound, item); });
       transpose<T>({bound.packed, channels_}, {bound.other, layout_.taps()}, channels_, layout_.taps());
@@ -33,9 +32,8 @@ class DepthwisePass {
   }
 
  private:
-  void sum_over_taps(const Bound<T>& bound, std::int64_t item) const {
-    std::optional<LoopKernel::Runner> program;
-    if (bound.program) program.emplace(*bound.program);
+  void sum_over_taps(const BoundConv<T>& bound, std::int64_t item) const {
+    const auto program = bound.start_program();
     const Range own = Range::piece(item, items_, chunks_.size());
     for (std::int64_t at = own.first; at < own.end(); ++at) {
       const Chunks::Chunk chunk = chunks_[at];
@@ -50,7 +48,7 @@ class DepthwisePass {
     if (program) program->finish(item, 0, channels_);
   }
 
-  void sum_over_pixels(const Bound<T>& bound, std::int64_t split) const {
+  void sum_over_pixels(const BoundConv<T>& bound, std::int64_t split) const {
     const std::int64_t size = layout_.taps() * channels_;
     T* const accumulators = workspace<T>(2 * size);
     T* const sums = accumulators + size;

@@ -97,6 +97,12 @@ struct Panels {
     }
   }
 
+  /// Copies the transpose of a matrix.
+  void fill_transposed(Matrix<const T> from) const {
+    for (std::int64_t panel = 0; panel < count(); ++panel)
+      transpose((*this)[panel], from.from(panel * pitch, 0), width(panel), rows);
+  }
+
   /// Where `multiply` finds a stretch of a panel's rows. It adds each one's offset itself.
   const T* stretch(std::int64_t panel, Entries /*terms*/) const { return (*this)[panel].data; }
   /// Panels that stay in the cache need no fetching.

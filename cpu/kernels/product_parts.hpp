@@ -1,6 +1,6 @@
 #pragma once
 
-// What the three passes of a convolution share.
+// What the kernels of products and convolutions share.
 
 #include <optional>
 #include <vector>
@@ -8,6 +8,7 @@
 #include "cpu/kernels/multiply.hpp"
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
+#include "framework/plan/lowering/products.hpp"
 
 namespace lamina::detail::cpu {
 
@@ -22,6 +23,11 @@ inline std::int64_t filter_owners(const Im2colLayout& layout, std::int64_t threa
   return outweighs ? std::clamp<std::int64_t>(channels / 16, 1, threads) : 1;
 }
 
+template <class T>
+constexpr std::int64_t bytes_of(std::int64_t elements) {
+  return elements * std::int64_t{sizeof(T)};
+}
+
 /// This thread's own memory, which only ever grows, and keeps its contents.
 template <class T>
 T* workspace(std::int64_t elements) {
@@ -34,6 +40,40 @@ T* workspace(std::int64_t elements) {
 template <class T>
 [[gnu::always_inline]] inline void each_vector(std::int64_t count, auto visit) {
   for (std::int64_t at = 0; at < count; at += lanes<T>) visit(std::min(at, count - lanes<T>));
+}
+
+/// The rows or the terms of a product of plain matrices.
+inline std::vector<Entry> evenly_spaced(std::int64_t count, Entry step) {
+  std::vector<Entry> list(count);
+  for (std::int64_t i = 0; i < count; ++i) list[i] = {i * step.source, i * step.row};
+  return list;
+}
+
+/// A chunk's sums for this many columns stay in the cache.
+inline constexpr std::int64_t widest_band = 1024;
+
+/// The rows whose sums fit a buffer for one of the `bands` of `right`: at least `least`, and not far above a
+/// thread's share of all.
+template <class T>
+std::int64_t rows_in_chunk(const Panels<T>& right, std::int64_t bands, std::int64_t least,
+                           std::int64_t for_each_thread) {
+  const std::int64_t fitting =
+      std::clamp<std::int64_t>(buffer_elements * bands / (right.count() * right.pitch), least, 2048);
+  return std::min(fitting, std::max<std::int64_t>(48, for_each_thread));
+}
+/// The threads that are worth waking to pack `panels` of so many `rows`.
+inline std::int64_t packers_for(std::int64_t panels, std::int64_t rows, std::int64_t threads) {
+  return std::clamp<std::int64_t>(panels * rows / 256, 1, std::min(panels, threads));
+}
+
+/// The epilogue of a kernel whose `items` each cover whole rows, and so can sum its `columns`.
+inline Epilogue whole_row_epilogue(std::int64_t items, std::int64_t columns) {
+  return {.sum_parts = columns <= tile_capacity ? items : 0};
+}
+/// The same where rows are cut into `bands`. Narrow ones would starve the interpreter.
+inline std::optional<Epilogue> banded_epilogue(std::int64_t items, std::int64_t columns, std::int64_t bands) {
+  if (bands == 1) return whole_row_epilogue(items, columns);
+  return columns >= 64 * bands ? std::optional(Epilogue{}) : std::nullopt;
 }
 
 /// For a copy of the source, whose rows must not evict each other from the caches.
@@ -56,13 +96,11 @@ void pack_filter(const Panels<T>& panels, std::int64_t first, const T* filter, c
       panels.fill({tap * layout.group_filters(), layout.group_filters()},
                   own.from(0, tap * layout.group_channels() + first));
   } else {
-    for (std::int64_t panel = 0; panel < panels.count(); ++panel)
-      transpose(panels[panel], own.from(first + panel * panels.pitch, 0), panels.width(panel),
-                layout.columns());
+    panels.fill_transposed(own.from(first, 0));
   }
 }
 
-/// Runs a product's program on a dense block of its result, whose rows are `width` long.
+/// Runs an epilogue on a block of a result whose rows are `width` long. Whole rows must be dense.
 template <class T>
 void run_on(const LoopKernel::Runner& program, Matrix<T> block, Range rows, Range columns,
             std::int64_t width) {
@@ -74,20 +112,47 @@ void run_on(const LoopKernel::Runner& program, Matrix<T> block, Range rows, Rang
   }
 }
 
-/// A task's addresses, and its program if it has one.
+struct GemmSetup {
+  MatmulProblem problem;
+  std::int64_t threads;
+  /// Which of the call's operands is the left one.
+  int left = 0;
+  /// The threads that should each keep their own columns of the right one.
+  std::int64_t column_owners = 1;
+};
+
+/// A task's addresses, and its epilogue if it has one.
 template <class T>
 struct Bound {
-  Bound(const Task& task, std::span<std::byte* const> addresses, const Im2colLayout& layout, bool backward)
-      : windows(layout, backward) {
-    const Product& product = *task.product;
+  /// `left` is the operand that the product's rows come from.
+  Bound(const Task& task, std::span<std::byte* const> addresses, int left) {
+    const Call& call = *task.call;
     const auto at = [&](SlotId slot) {
       return slot == none ? nullptr : reinterpret_cast<T*>(addresses[slot]);
     };
-    source = at(product.operands.at(backward ? 1 : 0));
-    other = at(product.operands.at(backward ? 0 : 1));
-    packed = at(product.workspace);
-    result = at(product.result);
-    if (product.engine.fuses) program.emplace(task, addresses);
+    source = at(call.operands.at(left));
+    other = at(call.operands.at(1 - left));
+    packed = at(call.workspace);
+    result = at(call.results[0]);
+    if (call.config->epilogue) program.emplace(task, addresses);
+  }
+
+  std::optional<LoopKernel::Runner> start_program() const {
+    return program ? std::optional<LoopKernel::Runner>(*program) : std::nullopt;
+  }
+
+  /// Runs the program on a block of a result whose rows are `width` long, or stores it. `spare` has room for
+  /// a copy.
+  void hand_on(const std::optional<LoopKernel::Runner>& runner, Matrix<T> sums, T* spare, Range rows,
+               Range columns, std::int64_t width) const {
+    const bool whole = columns.count == width;
+    if (!runner)
+      return copy(Matrix<T>{result, width}.from(rows.first, columns.first), sums, rows.count, columns.count,
+                  whole);
+    // Whole rows run as one stretch, for which they must be dense.
+    const Matrix<T> block = whole && sums.pitch != width ? Matrix<T>{spare, width} : sums;
+    if (block.data != sums.data) copy(block, sums, rows.count, width, true);
+    run_on(*runner, block, rows, columns, width);
   }
 
   /// Adds the elements that the program will read and write for a block of the result.
@@ -97,13 +162,22 @@ struct Bound {
       prefetcher.add(memory, bytes, width, rows, columns);
   }
 
-  Windows windows;
-  /// The operand that windows slide over, and the filter or the upstream gradient.
   const T* source;
   const T* other;
   T* packed;
   T* result;
   std::optional<LoopKernel> program;
+};
+
+/// The source is the operand that the windows slide over, and the other is the filter or the output's
+/// gradient.
+template <class T>
+struct BoundConv : Bound<T> {
+  BoundConv(const Task& task, std::span<std::byte* const> addresses, const Im2colLayout& layout,
+            bool backward)
+      : Bound<T>(task, addresses, backward ? 1 : 0), windows(layout, backward) {}
+
+  Windows windows;
 };
 
 }  // namespace lamina::detail::cpu

@@ -34,14 +34,12 @@ class ThinConv {
                 threads),
         items_(std::min(chunks_.size(), 4 * threads)) {}
 
-  void describe(Engine& engine, bool may_fuse) const {
-    engine.fuses = may_fuse;
-    engine.sum_parts = may_fuse ? items_ : 0;
-    engine.workspace_bytes = filter_.size() * sizeof(T);
+  ContractionKernel kernel() const {
+    return {{"thin conv", {}, whole_row_epilogue(items_, to_), bytes_of<T>(filter_.size())}};
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, layout_, backward_), offsets = offsets_in_a_line()] {
+    return [*this, bound = BoundConv<T>(task, addresses, layout_, backward_), offsets = offsets_in_a_line()] {
       const Panels<T> filter{bound.packed, filter_.rows, filter_.columns, filter_.pitch};
       pack(filter, bound.other);
       parallel_for(items_, [&](std::int64_t item) { run(bound, filter, offsets, item); });
@@ -82,9 +80,9 @@ class ThinConv {
     }
   }
 
-  void run(const Bound<T>& bound, const Panels<T>& filter, const Offsets& offsets, std::int64_t item) const {
-    std::optional<LoopKernel::Runner> program;
-    if (bound.program) program.emplace(*bound.program);
+  void run(const BoundConv<T>& bound, const Panels<T>& filter, const Offsets& offsets,
+           std::int64_t item) const {
+    const auto program = bound.start_program();
     const std::int64_t sources = layout_.width.in;
     const std::int64_t targets = std::ssize(offsets);
     const Range own = Range::piece(item, items_, chunks_.size());

@@ -75,13 +75,13 @@ Move index_op(DType dtype);
 Move load_op(DType dtype);
 Move store_op(DType dtype);
 
-/// Totals are doubles or i64.
+/// Accumulators are doubles or i64.
 struct Reducer {
-  /// totals[i] takes in values[i].
+  /// accumulators[i] takes in values[i].
   void (*each)(Tile& accumulators, const void* values, int count);
-  /// totals[at] takes in `count` values from `first` on.
+  /// accumulators[at] takes in `count` values from `first` on.
   void (*all)(Tile& accumulators, int at, const void* values, int first, int count);
-  /// Combines the totals that are `period` apart, and converts them in place to the values' type.
+  /// Combines the accumulators that are `period` apart, and converts them in place to the values' type.
   void (*finish)(Tile& accumulators, int period, int count);
 };
 Reducer reducer_op(Fn combine, DType dtype);

@@ -15,9 +15,10 @@ class Wgrad {
       : layout_(op.layout),
         owners_(filter_owners(layout_, threads, layout_.filters)),
         pitch_(Panels<T>::pitch_for(divide_up(layout_.group_filters(), owners_))),
-        bands_(std::min(round_up(divide_up(layout_.group_filters(), widest_band()), owners_),
+        bands_(std::min(round_up(divide_up(layout_.group_filters(), most_filters()), owners_),
                         divide_up(layout_.group_filters(), pitch_))),
-        blocks_(divide_up(layout_.columns() * band_width(), 192 * std::max<std::int64_t>(64, widest_band()))),
+        blocks_(
+            divide_up(layout_.columns() * band_width(), 192 * std::max<std::int64_t>(64, most_filters()))),
         splits_(owners_ > 1 || items() >= 4 * threads
                     ? 1
                     : std::clamp<std::int64_t>(layout_.rows() / 512, 1, threads)),
@@ -30,24 +31,24 @@ class Wgrad {
                                divide_up(layout_.group_channels(), 8));
   }
 
-  void describe(Engine& engine, bool may_fuse) const {
-    engine.splits = splits_;
-    engine.fuses = may_fuse && splits_ * layout_.taps() == 1 && layout_.group_channels() >= 64;
+  ContractionKernel kernel() const {
+    const bool fuses = splits_ * layout_.taps() == 1 && layout_.group_channels() >= 64;
+    return {.config = {"conv", {}, fuses ? std::optional(Epilogue{}) : std::nullopt}, .splits = splits_};
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, layout_, false)] {
+    return [*this, bound = BoundConv<T>(task, addresses, layout_, false)] {
       parallel_for(items() * splits_, [&](std::int64_t item) { run(bound, item); });
     };
   }
 
  private:
   /// A short sum leaves little time to fetch the weights that its block will update, so that block is small.
-  std::int64_t widest_band() const { return std::clamp<std::int64_t>(layout_.rows() / 4, 32, 128); }
+  std::int64_t most_filters() const { return std::clamp<std::int64_t>(layout_.rows() / 4, 32, 128); }
   std::int64_t band_width() const { return round_up(divide_up(layout_.group_filters(), bands_), pitch_); }
   std::int64_t items() const { return layout_.groups * bands_ * blocks_; }
 
-  void run(const Bound<T>& bound, std::int64_t item) const {
+  void run(const BoundConv<T>& bound, std::int64_t item) const {
     const std::int64_t split = item / items();
     const std::int64_t group = item % items() / (bands_ * blocks_);
     const Range band = Range::piece(item / blocks_ % bands_, bands_, layout_.group_filters(), pitch_);
@@ -97,9 +98,8 @@ class Wgrad {
   }
 
   /// Stores the sums, or runs the program on them, a panel of filters at a time.
-  void hand_on(const Bound<T>& bound, Matrix<T> sums, Range filters, Range channels) const {
-    std::optional<LoopKernel::Runner> program;
-    if (bound.program) program.emplace(*bound.program);
+  void hand_on(const BoundConv<T>& bound, Matrix<T> sums, Range filters, Range channels) const {
+    const auto program = bound.start_program();
     for (std::int64_t done = 0; done < filters.count; done += pitch_) {
       const Range own{filters.first + done, std::min(pitch_, filters.count - done)};
       const Matrix<T> rows =

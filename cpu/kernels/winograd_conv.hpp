@@ -22,14 +22,12 @@ class WinogradConv {
         patches_(evenly_spaced(chunks_.most_rows(), {sources_.pitch, sums_.pitch})),
         terms_(evenly_spaced(from_, {1, filter_.pitch})) {}
 
-  void describe(Engine& engine, bool may_fuse) const {
-    engine.fuses = may_fuse;
-    engine.sum_parts = may_fuse && to_ <= tile_capacity ? items_ : 0;
-    engine.workspace_bytes = points * filter_step() * sizeof(T);
+  ContractionKernel kernel() const {
+    return {{"winograd", {}, whole_row_epilogue(items_, to_), bytes_of<T>(points * filter_step())}};
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, layout_, backward_)] {
+    return [*this, bound = BoundConv<T>(task, addresses, layout_, backward_)] {
       parallel_for(filter_.count(), [&](std::int64_t panel) { pack(bound, panel); });
       parallel_for(items_, [&](std::int64_t item) { run(bound, item); });
     };
@@ -37,11 +35,11 @@ class WinogradConv {
 
  private:
   std::int64_t filter_step() const { return staging_pitch(filter_.size()); }
-  Panels<T> packed(const Bound<T>& bound, int point) const {
+  Panels<T> packed(const BoundConv<T>& bound, int point) const {
     return {bound.packed + point * filter_step(), from_, to_, filter_.pitch};
   }
 
-  [[gnu::flatten]] void pack(const Bound<T>& bound, std::int64_t panel) const {
+  [[gnu::flatten]] void pack(const BoundConv<T>& bound, std::int64_t panel) const {
     const std::int64_t size = from_ * filter_.pitch;
     const std::int64_t step = filter_step();
     T* const taps = workspace<T>(9 * size);
@@ -56,9 +54,8 @@ class WinogradConv {
     }
   }
 
-  void run(const Bound<T>& bound, std::int64_t item) const {
-    std::optional<LoopKernel::Runner> program;
-    if (bound.program) program.emplace(*bound.program);
+  void run(const BoundConv<T>& bound, std::int64_t item) const {
+    const auto program = bound.start_program();
     const ConvAxis& down = layout_.height;
     const ConvAxis& along = layout_.width;
     const Images<T> source =

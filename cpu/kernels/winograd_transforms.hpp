@@ -136,13 +136,6 @@ inline Im2colLayout patches_of(const Im2colLayout& layout, bool backward) {
   return {.batch = layout.batch, .height = halved(layout.height), .width = halved(layout.width)};
 }
 
-/// The rows or the terms of a product of plain matrices.
-inline std::vector<Entry> evenly_spaced(std::int64_t count, Entry step) {
-  std::vector<Entry> list(count);
-  for (std::int64_t i = 0; i < count; ++i) list[i] = {i * step.source, i * step.row};
-  return list;
-}
-
 /// Where the multiplications saved outweigh the transforms of the images and of the filter.
 inline bool suits_winograd(const Contraction& op, std::int64_t threads) {
   const Im2colLayout& layout = op.layout;

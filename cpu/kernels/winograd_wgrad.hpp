@@ -23,10 +23,10 @@ class WinogradWgrad {
         channels_(evenly_spaced(widest(layout_.channels, blocks_), {1, sums_.pitch})),
         patches_(evenly_spaced(chunks_.most_rows(), {sources_.pitch, upstream_.pitch})) {}
 
-  void describe(Engine& engine, bool /*may_fuse*/) const { engine.splits = splits_; }
+  ContractionKernel kernel() const { return {.config = {"winograd"}, .splits = splits_}; }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, layout_, false)] {
+    return [*this, bound = BoundConv<T>(task, addresses, layout_, false)] {
       parallel_for(splits_ * bands_ * blocks_, [&](std::int64_t item) { run(bound, item); });
     };
   }
@@ -40,7 +40,7 @@ class WinogradWgrad {
     return divide_up(divide_up(total, unit), pieces) * unit;
   }
 
-  void run(const Bound<T>& bound, std::int64_t item) const {
+  void run(const BoundConv<T>& bound, std::int64_t item) const {
     const std::int64_t split = item / (bands_ * blocks_);
     const Range filters = Range::piece(item / blocks_ % bands_, bands_, layout_.filters, unit);
     const Range channels = Range::piece(item % blocks_, blocks_, layout_.channels, unit);

@@ -1,26 +1,51 @@
 #include "cuda/codegen/job.hpp"
 
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
 #include "cuda/codegen/loops.hpp"
-#include "cuda/engines/attention.hpp"
-#include "cuda/engines/custom.hpp"
-#include "cuda/engines/im2col.hpp"
-#include "cuda/engines/implicit.hpp"
+#include "cuda/runtime/compiler.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cuda {
+namespace {
 
-Job make_job(const Launch& launch, const Hardware& hardware) {
-  const Task& first = launch.tasks.front();
-  if (first.custom) {
-    const std::optional<Attention>& attention = first.custom->custom->attention;
-    return attention ? attention_job(*attention, *first.custom) : custom_job(*first.custom);
+void write_text(const std::filesystem::path& path, const std::string& text) {
+  std::error_code ignored;
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  if (!(std::ofstream(path) << text << std::flush)) fail("LAMINA_DUMP_CUDA: can't write {}", path.string());
+}
+
+/// The launches have the numbers that the plan's description gives them.
+void dump(const Plan& plan, const std::vector<Job>& jobs, const std::filesystem::path& folder) {
+  static std::atomic<int> plans = 0;
+  const std::filesystem::path own = folder / fmt::format("plan-{}-{}", getpid(), plans++);
+  write_text(own / "plan.txt", describe(plan));
+  for (const KernelFile& file : kernel_files()) write_text(own / file.name, file.text);
+  for (std::size_t at = 0, number = 0; at < jobs.size();
+       number += plan.launches[at++].tasks[0].is_join() ? 0 : 1) {
+    if (!jobs[at].source.empty()) write_text(own / fmt::format("{}.cu", number), jobs[at].source);
   }
-  if (!first.product) return loop_job(launch.tasks, hardware);
-  switch (first.product->engine.kind) {
-    case mma_kind: return mma_job(first, hardware);
-    case wgmma_kind: return wgmma_job(first, hardware);
-    default: return blas_job(*first.product);
+}
+
+}  // namespace
+
+std::vector<Job> make_jobs(const Plan& plan, const Hardware& hardware) {
+  std::vector<Job> jobs;
+  jobs.reserve(plan.launches.size());
+  for (const Launch& launch : plan.launches) {
+    const Task& first = launch.tasks.front();
+    jobs.push_back(first.call        ? std::any_cast<const Launcher&>(first.call->config->launcher)(first)
+                   : first.is_join() ? Job{"", [](const JobContext&) {}}
+                                     : loop_job(launch.tasks, hardware));
   }
+  if (const char* folder = std::getenv("LAMINA_DUMP_CUDA"); folder != nullptr && *folder != '\0')
+    dump(plan, jobs, folder);
+  return jobs;
 }
 
 Job kernel_job(KernelText kernel) {
@@ -30,14 +55,15 @@ Job kernel_job(KernelText kernel) {
       "extern \"C\" __global__ void __launch_bounds__({}{}) run(const __grid_constant__ Slots<{}> slots{}) "
       "{{\n{}\n}}\n",
       kernel.header, std::exchange(kernel.definitions, {}), kernel.threads, kernel.maps ? ", 1" : "",
-      kernel.slots.size(),
+      kernel.slots.entries.size(),
       kernel.maps ? ", const __grid_constant__ TensorMap first, const __grid_constant__ TensorMap second"
                   : "",
       kernel.statements);
   const auto enqueue = [kernel = std::move(kernel)](const JobContext& context) {
     std::vector<std::byte*> addresses;
-    addresses.reserve(kernel.slots.size());
-    for (const SlotId slot : kernel.slots) addresses.push_back(context.addresses[slot]);
+    addresses.reserve(kernel.slots.entries.size());
+    for (const auto& [slot, bytes] : kernel.slots.entries)
+      addresses.push_back(context.addresses[slot] + bytes);
     const std::array<TensorMap, 2> maps =
         kernel.maps ? kernel.maps(context.addresses) : std::array<TensorMap, 2>{};
     const std::array<const void*, 3> arguments{addresses.data(), maps.data(), maps.data() + 1};

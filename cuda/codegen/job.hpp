@@ -7,6 +7,7 @@
 
 #include <lamina/cuda/kernel.hpp>
 
+#include "cuda/codegen/program_source.hpp"
 #include "cuda/hardware.hpp"
 #include "cuda/runtime/tensor_map.hpp"
 #include "framework/plan/plan.hpp"
@@ -25,12 +26,16 @@ struct JobContext {
 struct Job {
   std::string source;
   std::function<void(const JobContext&)> enqueue;
-  /// Whether it is one kernel that calls `grid_dependency_wait`, and so may start before its predecessors
-  /// end.
+  /// Whether it is one kernel that calls `grid_dependency_wait`, and so allows programmatic dependent launch:
+  /// it may start before its predecessors end.
   bool programmatic = false;
+  bool uses_blas = false;
 };
+/// What a call's `KernelConfig::launcher` holds.
+using Launcher = std::function<Job(const Task&)>;
 
-Job make_job(const Launch& launch, const Hardware& hardware);
+/// One for each launch. If LAMINA_DUMP_CUDA names a folder, their sources are written there.
+std::vector<Job> make_jobs(const Plan& plan, const Hardware& hardware);
 
 /// A generated kernel, whose statements see its addresses as `slots.at`.
 struct KernelText {
@@ -38,7 +43,7 @@ struct KernelText {
   std::string header;
   std::string definitions;
   std::string statements;
-  std::vector<SlotId> slots;
+  SlotTable slots;
   std::array<std::int64_t, 3> grid;
   int threads;
   std::size_t shared_bytes;

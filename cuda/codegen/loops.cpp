@@ -94,7 +94,7 @@ struct Section {
   std::string definition;
   std::int64_t blocks_each;
   std::size_t shared_bytes = 0;
-  std::vector<SlotId> slots = {};
+  std::vector<SlotTable::Entry> slots = {};
   std::int64_t tasks = 1;
 };
 
@@ -155,7 +155,7 @@ Section section_of(std::span<const Task> chain, const Hardware& hardware) {
     ++number;
   }
   return {fmt::format("{}{} {{\n{}}}\n", phases, entry, calls), layout.blocks, threads / 32 * sizeof(double),
-          slots.slots()};
+          slots.entries};
 }
 
 Section section_of(Task task, const Hardware& hardware) {
@@ -168,7 +168,7 @@ Section section_of(Task task, const Hardware& hardware) {
     const std::string programs = programs_of(task, lanes, slots);
     const int turns = choose_turns(task.body, lanes, hardware);
     return {fmt::format("{}{} {{ map<Body, {}>(slots, block); }}\n", programs, entry, turns),
-            divide_up(task.body.size(), std::int64_t{threads} * lanes * turns), 0, slots.slots()};
+            divide_up(task.body.size(), std::int64_t{threads} * lanes * turns), 0, slots.entries};
   }
   const ThreadLayout layout = thread_layout(task, hardware);
   const std::string programs = programs_of(task, layout.lanes, slots);
@@ -176,7 +176,7 @@ Section section_of(Task task, const Hardware& hardware) {
       threads / 32 * sizeof(double) * (task.reduces_rows ? layout.across * layout.lanes : 1);
   return {fmt::format("{}{} {{ reduce_{}<Body, Finish, {}, {}>(slots, block); }}\n", programs, entry,
                       task.reduces_rows ? "rows" : "columns", layout.across, task.parts),
-          layout.blocks * task.parts, scratch, slots.slots()};
+          layout.blocks * task.parts, scratch, slots.entries};
 }
 
 }  // namespace
@@ -211,7 +211,7 @@ Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware) {
 
   std::string definitions;
   std::string dispatch;
-  std::vector<SlotId> slots;
+  SlotTable slots;
   std::int64_t blocks = 0;
   std::size_t shared_bytes = 0;
   for (int number = 0; const Section& section : sections) {
@@ -221,9 +221,9 @@ Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware) {
         section.tasks == 1 ? "0" : fmt::format("(blockIdx.x - {}) / {}U", first, section.blocks_each);
     dispatch += fmt::format(
         "  if (blockIdx.x < {}U) return Task{}::run(slots.at + {} + {} * {}, (blockIdx.x - {}) % {}U);\n",
-        blocks, number++, slots.size(), which, std::ssize(section.slots) / section.tasks, first,
+        blocks, number++, slots.entries.size(), which, std::ssize(section.slots) / section.tasks, first,
         section.blocks_each);
-    slots.insert(slots.end(), section.slots.begin(), section.slots.end());
+    slots.entries.insert(slots.entries.end(), section.slots.begin(), section.slots.end());
     shared_bytes = std::max(shared_bytes, section.shared_bytes);
   }
   return kernel_job({.header = "loops",

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "framework/core/fail.hpp"
 
@@ -23,10 +24,31 @@ std::string literal(Number number, DType dtype) {
                      std::bit_cast<std::uint64_t>(number.real));
 }
 
+using Starts = std::map<SlotId, std::int64_t>;
+
+/// The least element that the task names in each slot, but aligned for a vector unless it names single ones.
+Starts starts_of(const Task& task) {
+  Starts starts;
+  for (const Program* program : {&task.body, &task.finish}) {
+    Program::each_access(*program, [&](const Access& access) {
+      std::int64_t& start = starts.try_emplace(access.slot, Shape::max_size).first->second;
+      start = std::clamp<std::int64_t>(access.offset, 0, start);
+    });
+  }
+  for (const Program* program : {&task.body, &task.finish}) {
+    Program::each_access(*program, [&](const Access& access) {
+      if (std::ranges::count(access.strides, 1) > 0) starts[access.slot] &= ~7;
+    });
+  }
+  starts[none] = 0;
+  return starts;
+}
+
 class Writer {
  public:
-  Writer(Program program, int lanes, SlotTable& slots)
-      : program_(std::move(program)), lanes_(lanes), slots_(slots) {
+  Writer(Program program, int lanes, SlotTable& slots, const Starts& starts)
+      : program_(std::move(program)), lanes_(lanes), slots_(slots), starts_(starts) {
+    Program::each_access(program_, [&](Access& access) { access.offset -= starts.at(access.slot); });
     program_.merge_loops();
     for (const Instruction& instruction : program_.code) {
       const auto any = [&](const std::vector<bool>& has) {
@@ -150,12 +172,16 @@ class Writer {
                        moves_together(program_.code[at].access) ? "" : "[l]");
   }
 
+  int number(const Access& access, DType dtype) const {
+    return slots_.number({access.slot, starts_.at(access.slot) * static_cast<std::int64_t>(size_of(dtype))});
+  }
+
   std::string load(Register at) const {
     const Instruction& instruction = program_.code[at];
     const Access& access = instruction.access;
     const std::string statement = fmt::format(
         "{} = load<{}, {}>(slots[{}], {}{});", pack(at), to_string(instruction.dtype), width(access),
-        slots_.number(access.slot), position(access, !moves_together(access)), guard(access));
+        number(access, instruction.dtype), position(access, !moves_together(access)), guard(access));
     return moves_together(access) ? "  " + statement + "\n" : each_lane(statement);
   }
 
@@ -163,8 +189,9 @@ class Writer {
     const auto& [access, value] = store;
     const std::string type = pack_type(program_.code[value].dtype, access);
     const bool together = width(access) == lanes_;
-    const std::string move = fmt::format("store(slots[{}], {}, out{});", slots_.number(access.slot),
-                                         position(access, !together), guard(access));
+    const std::string move =
+        fmt::format("store(slots[{}], {}, out{});", number(access, program_.code[value].dtype),
+                    position(access, !together), guard(access));
     if (!together) return each_lane(fmt::format("{{ {} out; out.set(0, {}); {} }}", type, name(value), move));
     return fmt::format("  {{\n  {} out;\n{}  {}\n  }}\n", type,
                        each_lane(fmt::format("out.set(l, {});", name(value))), move);
@@ -231,6 +258,7 @@ class Writer {
   Program program_;
   int lanes_;
   SlotTable& slots_;
+  const Starts& starts_;
   /// Whether a register differs between lanes.
   std::vector<bool> varies_;
   /// Whether it depends on the kernel's own value, and so can't be fetched ahead.
@@ -239,9 +267,9 @@ class Writer {
 
 }  // namespace
 
-int SlotTable::number(SlotId slot) {
-  const auto position = std::ranges::find(slots_, slot) - slots_.begin();
-  if (position == std::ssize(slots_)) slots_.push_back(slot);
+int SlotTable::number(const Entry& entry) {
+  const auto position = std::ranges::find(entries, entry) - entries.begin();
+  if (position == std::ssize(entries)) entries.push_back(entry);
   return static_cast<int>(position);
 }
 
@@ -264,10 +292,11 @@ int widest_lanes(const Program& program, int limit) {
 }
 
 std::string programs_of(const Task& task, int lanes, SlotTable& slots) {
-  const std::string body = Writer(task.body, lanes, slots).run();
+  const Starts starts = starts_of(task);
+  const std::string body = Writer(task.body, lanes, slots, starts).run();
   if (!task.accumulates()) return fmt::format("struct Body {{\n{}}};\nusing Finish = Nothing;\n", body);
   return fmt::format("struct Body {{\n{}}};\nstruct Finish {{\n{}}};\n", body,
-                     Writer(task.finish, 1, slots).run());
+                     Writer(task.finish, 1, slots, starts).run());
 }
 
 }  // namespace lamina::detail::cuda

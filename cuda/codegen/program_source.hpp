@@ -7,18 +7,22 @@
 
 namespace lamina::detail::cuda {
 
-/// Numbers the slots of one task in the order of first use, so that equal tasks get equal text.
-class SlotTable {
- public:
-  SlotTable() = default;
-  /// A product's operands are 0 and 1, even if they are one slot.
-  explicit SlotTable(const std::array<SlotId, 2>& operands) : slots_(operands.begin(), operands.end()) {}
+/// A kernel's addresses. They are numbered in the order of first use, and include the offset at which a task
+/// starts in each slot, so that tasks which differ only in those get equal text.
+struct SlotTable {
+  struct Entry {
+    SlotId slot;
+    std::int64_t bytes = 0;
+    bool operator==(const Entry&) const = default;
+  };
 
-  int number(SlotId slot);
-  const std::vector<SlotId>& slots() const { return slots_; }
+  /// These are 0, 1 and so on, even if some are one slot.
+  SlotTable(const std::vector<SlotId>& first = {}) {
+    for (const SlotId slot : first) entries.push_back({slot});
+  }
+  int number(const Entry& entry);
 
- private:
-  std::vector<SlotId> slots_;
+  std::vector<Entry> entries;
 };
 
 /// `layout` as a C++ expression.

@@ -3,6 +3,9 @@
 #include <memory>
 #include <utility>
 
+#include "cuda/engines/engines.hpp"
+#include "framework/plan/running/custom_task.hpp"
+
 namespace lamina::detail::cuda {
 namespace {
 
@@ -21,11 +24,15 @@ class Recording {
 
 }  // namespace
 
-Job custom_job(const CustomTask& task) {
-  return {"", [task, modules = std::make_shared<std::vector<Module>>()](const JobContext& context) {
-            const Recording recording(*modules);
-            task.bind(context.addresses, context.stream)();
-          }};
+NodeId lower_custom(Lowering& out, const Node& node) {
+  const auto job = [op = CustomTask(out.graph, node)](const Task& task) {
+    return Job{"", [op, call = *task.call,
+                    modules = std::make_shared<std::vector<Module>>()](const JobContext& context) {
+                 const Recording recording(*modules);
+                 op.bind(call, context.addresses, context.stream)();
+               }};
+  };
+  return out.custom(node, Launcher(job));
 }
 
 std::vector<Module>* modules_of_recording() { return recorded_modules; }

@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "cuda/codegen/program_source.hpp"
-#include "cuda/engines/implicit.hpp"
+#include "cuda/engines/engines.hpp"
 #include "cuda/engines/mma_tiling.hpp"
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
@@ -9,10 +8,8 @@
 namespace lamina::detail::cuda {
 namespace {
 
-Job conv_job(const Task& task, const Hardware& hardware) {
-  const Contraction& op = task.product->op;
-  const ConvTiling tiling = tile_conv(op, hardware);
-  SlotTable slots(source_and_filter(*task.product));
+Job conv_job(const Contraction& op, const ConvTiling& tiling, const Task& task) {
+  SlotTable slots(source_and_filter(op, *task.call));
   const std::string programs = programs_of(task, widest_lanes(task.body, std::min(8, 2 * tiling.n)), slots);
   const std::optional<Staging>& staging = tiling.staging;
   const std::string shape =
@@ -23,24 +20,21 @@ Job conv_job(const Task& task, const Hardware& hardware) {
               : fmt::format("DirectConvMainloop<{}, {}>", shape, tiling.splits);
   const std::string call =
       fmt::format("MmaConv<{}, {}, {}, Body, Finish>::run(slots.at);", shape, tiling.splits, mainloop);
-  const int warps = tiling.row_warps * tiling.depth_warps;
   const std::size_t floats =
       std::max<std::size_t>(tiling.depth_warps > 1 ? 128 * tiling.m : 0, 8 * task.body.accumulations.size());
   return kernel_job(
       {.header = "mma_conv",
        .definitions = programs,
        .statements = call,
-       .slots = slots.slots(),
+       .slots = slots,
        .grid = {task.accumulates() || staging ? tiling.row_blocks : tiling.row_tiles, tiling.column_tiles,
                 tiling.splits},
-       .threads = 32 * warps,
-       .shared_bytes = (staging ? staging->bytes : 0) + floats * tiling.n * warps * sizeof(float)});
+       .threads = 32 * tiling.warps(),
+       .shared_bytes = (staging ? staging->bytes : 0) + floats * tiling.n * tiling.warps() * sizeof(float)});
 }
 
-Job wgrad_job(const Task& task, const Hardware& hardware) {
-  const Contraction& op = task.product->op;
-  const WgradTiling tiling = tile_wgrad(op, hardware);
-  SlotTable slots(task.product->operands);
+Job wgrad_job(const Contraction& op, const WgradTiling& tiling, const Task& task) {
+  SlotTable slots(task.call->operands);
   const std::string programs = programs_of(task, widest_lanes(task.body, 4), slots);
   const std::optional<Staging>& staging = tiling.staging;
   const std::string shape =
@@ -54,29 +48,30 @@ Job wgrad_job(const Task& task, const Hardware& hardware) {
   return kernel_job({.header = "mma_wgrad",
                      .definitions = programs,
                      .statements = call,
-                     .slots = slots.slots(),
+                     .slots = slots,
                      .grid = {tiling.column_tiles, tiling.filter_tiles, tiling.splits},
-                     .threads = 32 * tiling.column_warps * tiling.depth_warps,
+                     .threads = 32 * tiling.warps(),
                      .shared_bytes = scratch});
 }
 
 }  // namespace
 
-Engine mma_engine(const Contraction& op, DType result, const Hardware& hardware) {
-  Engine engine{.kind = mma_kind, .operands = DType::bf16, .channel_multiple = 8, .fuses = true};
-  if (op.result == Role::filter) {
-    engine.splits = tile_wgrad(op, hardware).splits;
-  } else {
-    const ConvTiling tiling = tile_conv(op, hardware);
-    engine.splits = tiling.splits;
-    if (tiling.splits == 1) engine.sum_parts = tiling.row_blocks;
-  }
-  if (engine.splits == 1 && result == DType::bf16) engine.result = DType::bf16;
-  return engine;
-}
-
-Job mma_job(const Task& task, const Hardware& hardware) {
-  return task.product->op.result == Role::filter ? wgrad_job(task, hardware) : conv_job(task, hardware);
+ContractionKernel mma_kernel(const Contraction& op, DType result, const Hardware& hardware) {
+  const auto kernel = [&](const auto& tiling, auto job, std::int64_t sum_parts) {
+    const bool whole = tiling.splits == 1;
+    return ContractionKernel{
+        {tiling.staging ? "mma staged" : "mma direct", Launcher(std::bind_front(job, op, tiling)),
+         Epilogue{.sum_parts = whole ? sum_parts : 0}},
+        DType::bf16,
+        whole && result == DType::bf16 ? DType::bf16 : DType::f32,
+        8,
+        tiling.splits};
+  };
+  if (op.result == Role::filter)
+    return kernel(staged_wgrad_tiling(op, hardware).value_or(direct_wgrad_tiling(op, hardware)), wgrad_job,
+                  0);
+  const ConvTiling tiling = staged_conv_tiling(op, hardware).value_or(direct_conv_tiling(op, hardware));
+  return kernel(tiling, conv_job, tiling.row_blocks);
 }
 
 }  // namespace lamina::detail::cuda

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "cuda/codegen/program_source.hpp"
-#include "cuda/engines/implicit.hpp"
+#include "cuda/engines/engines.hpp"
 #include "cuda/runtime/tensor_map.hpp"
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
@@ -102,17 +101,16 @@ WgmmaWgradTiling tile_wgmma_wgrad(const ConvProblem& problem, const Hardware& ha
   return best;
 }
 
-Job wgmma_conv_job(const Task& task, const Hardware& hardware) {
-  const Product& product = *task.product;
-  const bool backward = product.op.result == Role::input;
-  const Im2colLayout layout = layout_of(product.op);
+Job wgmma_conv_job(const Contraction& op, const WgmmaConvTiling& tiling, const Hardware& hardware,
+                   const Task& task) {
+  const bool backward = op.result == Role::input;
+  const Im2colLayout layout = layout_of(op);
   const ConvProblem problem(layout, backward);
-  const WgmmaConvTiling tiling = tile_wgmma_conv(problem, hardware);
   const int stage_bytes = (2 * tiling.m + tiling.columns / 64) * box_bytes;
   const int other_bytes = barrier_bytes + 128 * tiling.m * (2 * tiling.columns + 16);
   const int stages = std::min(most_stages, (hardware.shared_bytes - other_bytes) / stage_bytes);
 
-  const auto [source, filter] = source_and_filter(product);
+  const std::vector<SlotId> operands = source_and_filter(op, *task.call);
   SlotTable slots;
   const std::string programs = programs_of(task, widest_lanes(task.body, 8), slots);
   return kernel_job(
@@ -121,21 +119,22 @@ Job wgmma_conv_job(const Task& task, const Hardware& hardware) {
        .statements =
            fmt::format("WgmmaConv<{}, {}, {}, {}, {}, Wgmma, Body, Finish>::run(slots.at, first, second);",
                        source_of(layout), backward, tiling.m, tiling.columns, stages),
-       .slots = slots.slots(),
+       .slots = slots,
        .grid = {tiling.column_tiles, tiling.row_blocks, 1},
        .threads = 512,
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + other_bytes),
-       .maps = [=, source = source, filter = filter](std::span<std::byte* const> addresses) {
-         return std::array{im2col_map(addresses[source], layout.batch, problem, 128 * tiling.m),
-                           row_map(addresses[filter], layout.filters, layout.taps(),
+       .maps = [=](std::span<std::byte* const> addresses) {
+         return std::array{im2col_map(addresses[operands[0]], layout.batch, problem, 128 * tiling.m),
+                           row_map(addresses[operands[1]], layout.filters, layout.taps(),
                                    padded_channels(layout.channels), backward ? 64 : tiling.columns)};
        }});
 }
 
-Job wgmma_wgrad_job(const Product& product, const Hardware& hardware) {
-  const Im2colLayout layout = layout_of(product.op);
+Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const Hardware& hardware,
+                    const Task& task) {
+  const std::vector<SlotId> operands = task.call->operands;
+  const Im2colLayout layout = layout_of(op);
   const ConvProblem problem(layout, false);
-  const WgmmaWgradTiling tiling = tile_wgmma_wgrad(problem, hardware);
   const int stage_bytes = (tiling.groups + tiling.boxes) * box_bytes;
   const int stages = std::min(5, (hardware.shared_bytes - barrier_bytes) / stage_bytes);
   return kernel_job(
@@ -143,14 +142,14 @@ Job wgmma_wgrad_job(const Product& product, const Hardware& hardware) {
        .definitions = wgmma_source(64 * tiling.boxes, true, true),
        .statements = fmt::format("WgmmaWgrad<{}, {}, {}, {}, {}, Wgmma>::run(slots.at, first, second);",
                                  source_of(layout), tiling.groups, tiling.boxes, tiling.splits, stages),
-       .slots = {product.result},
+       .slots = std::vector{task.call->results[0]},
        .grid = {tiling.box_tiles, tiling.filter_tiles, tiling.splits},
        .threads = 128 * tiling.groups + 32,
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + barrier_bytes),
        .maps = [=](std::span<std::byte* const> addresses) {
          return std::array{
-             im2col_map(addresses[product.operands[0]], layout.batch, problem, 64),
-             row_map(addresses[product.operands[1]], layout.rows(), 1, padded_channels(layout.filters), 64)};
+             im2col_map(addresses[operands[0]], layout.batch, problem, 64),
+             row_map(addresses[operands[1]], layout.rows(), 1, padded_channels(layout.filters), 64)};
        }});
 }
 
@@ -165,24 +164,24 @@ bool wgmma_can_run(const Contraction& op, DType result, const Hardware& hardware
          (op.result == Role::filter || result == DType::bf16);
 }
 
-Engine wgmma_engine(const Contraction& op, const Hardware& hardware) {
+ContractionKernel wgmma_kernel(const Contraction& op, const Hardware& hardware) {
   const ConvProblem problem(layout_of(op), op.result == Role::input);
-  Engine engine{.kind = wgmma_kind, .operands = DType::bf16, .channel_multiple = 8};
   if (op.result == Role::filter) {
-    engine.splits = tile_wgmma_wgrad(problem, hardware).splits;
-  } else {
-    engine.result = DType::bf16;
-    engine.fuses = true;
-    // A single warpgroup runs the program, at under half of a map's speed, hidden only by a long sum.
-    engine.most_arithmetic = 24 + std::int64_t{problem.taps} * problem.source_channels / 32;
-    engine.sum_parts = tile_wgmma_conv(problem, hardware).row_blocks;
+    const WgmmaWgradTiling tiling = tile_wgmma_wgrad(problem, hardware);
+    return {{"wgmma", Launcher(std::bind_front(wgmma_wgrad_job, op, tiling, hardware))},
+            DType::bf16,
+            DType::f32,
+            8,
+            tiling.splits};
   }
-  return engine;
-}
-
-Job wgmma_job(const Task& task, const Hardware& hardware) {
-  return task.product->op.result == Role::filter ? wgmma_wgrad_job(*task.product, hardware)
-                                                 : wgmma_conv_job(task, hardware);
+  const WgmmaConvTiling tiling = tile_wgmma_conv(problem, hardware);
+  // A single warpgroup runs the epilogue, at under half of a map's speed, hidden only by a long sum.
+  const Epilogue epilogue{.sum_parts = tiling.row_blocks,
+                          .most_arithmetic = 24 + std::int64_t{problem.taps} * problem.source_channels / 32};
+  return {{"wgmma", Launcher(std::bind_front(wgmma_conv_job, op, tiling, hardware)), epilogue},
+          DType::bf16,
+          DType::bf16,
+          8};
 }
 
 }  // namespace lamina::detail::cuda

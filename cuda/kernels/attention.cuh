@@ -7,16 +7,19 @@
 
 namespace lamina {
 
-/// `Pass` has the fields of `detail::Attention`, and `keeps_log_sum_exp`. The grid is (batch times heads,
-/// blocks of 64 positions, sides of the backward pass), and a tile has `Span` positions.
+/// `Pass` has the sizes, the fields of `detail::SelfAttention`, and `keeps_log_sum_exp`. The grid is (batch
+/// times heads, blocks of 64 positions, sides of the backward pass), and a tile has `Span` positions.
 template <class Pass, int Span>
-class Attend {
+class FlashAttention {
  public:
-  enum Slot { packed, mask, random_key, result, log_sum_exp, upstream, row_sums };
+  enum Slot { packed, mask, random_key, sample_numbers, log_sum_exp, upstream, row_sums, result };
 
-  LAMINA_INLINE explicit Attend(void* const* slots) : slots_(slots) {
+  LAMINA_INLINE explicit FlashAttention(void* const* slots) : slots_(slots) {
     grid_dependency_wait();
-    if (Pass::dropout > 0) key_ = load<i64, 1>(slots[random_key], 0).get(0);
+    if (Pass::dropout == 0) return;
+    key_ = load<i64, 1>(slots[random_key], 0).get(0);
+    first_draw_ =
+        (load<i64, 1>(slots[sample_numbers], sample_).get(0) * Pass::heads + head_) * length * length;
   }
 
   LAMINA_INLINE void forward() const {
@@ -234,7 +237,7 @@ class Attend {
   /// Dropout's factor, from the numbers that the same step draws when it runs as ops.
   LAMINA_INLINE float kept(int query, int key) const {
     if (Pass::dropout == 0) return 1;
-    return fn::uniform(key_, Pass::first_draw + i64(row_index(query)) * length + key) >= float(Pass::dropout)
+    return fn::uniform(key_, first_draw_ + i64(query) * length + key) >= float(Pass::dropout)
                ? float(1 / (1 - Pass::dropout))
                : 0;
   }
@@ -257,7 +260,7 @@ class Attend {
   const int lane_ = threadIdx.x % 32, warp_ = threadIdx.x / 32;
   const int sample_ = blockIdx.x / Pass::heads, head_ = blockIdx.x % Pass::heads;
   const unsigned base_ = __cvta_generic_to_shared(shared);
-  i64 key_ = 0;
+  i64 key_ = 0, first_draw_ = 0;
 };
 
 }  // namespace lamina

@@ -25,12 +25,12 @@ struct Epilogue {
     return fetched;
   }
 
-  LAMINA_INLINE void apply(void* const* slots, int row, int column, const Fetched& fetched,
-                           const float* sums) {
+  template <class Sum>
+  LAMINA_INLINE void apply(void* const* slots, int row, int column, const Fetched& fetched, const Sum* sums) {
     UNROLL
     for (int p = 0; p < packs; ++p) {
       const struct {
-        const float* v0;
+        const Sum* v0;
       } given{sums + p * lanes};
       if (row >= 0 && column + p * lanes < Body::columns)
         Body::apply(slots, row, column + p * lanes, fetched.pack[p], given, accumulators[p]);

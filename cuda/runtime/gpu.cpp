@@ -88,9 +88,6 @@ Gpu::Gpu(int index) : index_(index) {
   check(cudaMemPoolCreate(&pool_, &pool), action);
   std::uint64_t keep_all = std::numeric_limits<std::uint64_t>::max();
   check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep_all), action);
-
-  check(cudaHostAlloc(reinterpret_cast<void**>(&fault_), sizeof *fault_, cudaHostAllocMapped), action);
-  *fault_ = 0;
 }
 
 cudaStream_t Gpu::use() const {

@@ -47,7 +47,6 @@ class Gpu final : public Runtime {
   void call(void (*function)(void*), void* context, Queue queue) override;
   void order(Queue first, Queue second) override;
   void drain(Queue queue) override;
-  std::int64_t* fault_word() override { return fault_; }
 
  private:
   explicit Gpu(int index);
@@ -65,7 +64,6 @@ class Gpu final : public Runtime {
   std::size_t total_bytes_ = 0;
   cudaStream_t queue_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
-  std::int64_t* fault_ = nullptr;
 
   std::mutex mutex_;
   std::vector<cudaStream_t> side_queues_;

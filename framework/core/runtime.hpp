@@ -48,9 +48,6 @@ class Runtime {
   virtual void order(Queue first, Queue second) = 0;
   virtual void drain(Queue queue) = 0;
   void wait() { drain(main_queue()); }
-  /// A word that both the host and steps can reach, where a step reports an index out of range. Null if
-  /// steps are over when they return, and so report to their caller.
-  virtual std::int64_t* fault_word() { return nullptr; }
 
   /// In live buffers, now and at most.
   std::atomic<std::size_t> used_bytes = 0;
@@ -60,10 +57,5 @@ class Runtime {
 // Defined where the backends are named. Runtimes are never destroyed, so globals may own buffers.
 Runtime& runtime(Device device);
 int count_gpus();
-
-/// A code for the upper half of the fault word; the lower half holds the offending index.
-std::int64_t fault_code(const std::string& what, std::int64_t limit);
-/// Throws, once, if a step on this runtime has reported a fault in `fault_word`.
-void throw_if_faulted(Runtime& runtime, std::int64_t* fault_word);
 
 }  // namespace lamina::detail

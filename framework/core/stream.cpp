@@ -1,5 +1,6 @@
 #include <lamina/core/stream.hpp>
 
+#include "framework/core/fault_word.hpp"
 #include "framework/core/runtime.hpp"
 
 namespace lamina {
@@ -12,7 +13,7 @@ CUstream_st* Stream::handle() const { return queue_ ? queue_.get() : runtime(dev
 
 void Stream::synchronize() const {
   runtime(device_).drain(handle());
-  detail::throw_if_faulted(runtime(device_), runtime(device_).fault_word());
+  detail::FaultWord::throw_any(device_);
 }
 
 void Stream::wait_for(const Stream& other) const {

@@ -1,9 +1,10 @@
-// Attention in ops, and beside them the kernel that a backend may run in their place.
+// Attention in ops, under a name for which a backend may have a kernel.
 
 #include <lamina/graph/attention.hpp>
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
@@ -38,6 +39,7 @@ class Composed {
     const Value terms = exp(scores - where(largest == never, 0, largest));
     const Value total = sum(terms, 3, true);
     weights_ = terms / where(total == 0, 1, total);
+    log_sum_exp_ = squeeze(where(total == 0, -never, (largest + log(total)) * std::numbers::log2e), 3);
     const bool valid = rate_ >= 0 && rate_ <= 1;
     if (!valid) fail("attention: dropout must be from 0 to 1, not {}", rate_);
     if (rate_ == 0) return;
@@ -48,6 +50,7 @@ class Composed {
   Value output() const {
     return transpose(matmul(cast(dropped(weights_), as_real(value_).dtype()), value_), 1, 2);
   }
+  Value log_sum_exp() const { return log_sum_exp_; }
   const std::optional<Value>& random_key() const { return random_key_; }
 
   /// For the query, the key and the value.
@@ -68,7 +71,7 @@ class Composed {
                : x;
   }
 
-  Value query_, key_, value_, weights_;
+  Value query_, key_, value_, weights_, log_sum_exp_;
   double scale_;
   double rate_;
   std::optional<Value> random_key_;
@@ -82,50 +85,40 @@ bool suits_kernel(DType dtype, const AttentionOptions& options) {
   return !is_real(options.mask->dtype()) && mask.rank() == 4 && mask[1] * mask[2] == 1;
 }
 
-Value kernel(const Attention& pass, std::vector<Value> inputs, const std::vector<Value>& extras) {
-  inputs.insert(inputs.end(), extras.begin(), extras.end());
-  const auto custom = std::make_shared<const Custom>(CustomOp{"attention"}, false, pass);
-  const Shape rows{pass.batch * pass.length, (pass.backward ? 3 : 1) * pass.heads * pass.width};
-  return Trace::current().add({Op::custom, DType::bf16, rows, {}, custom}, inputs);
-}
-
-/// The first of `inputs` is in ops, the second a kernel, and any other is there for `backward`.
-Value either(std::vector<Value> inputs, Backward backward) {
-  const Shape shape =
-      std::exchange(inputs[0], reshape(cast(inputs[0], DType::bf16), inputs[1].shape())).shape();
-  const Node node{Op::either, DType::bf16, inputs[1].shape(), {}, {}, std::move(backward)};
-  return reshape(Trace::current().add(node, inputs), shape);
+Value general_attention(Value query, Value key, Value value, const AttentionOptions& options) {
+  std::vector operands{query, key, value};
+  if (options.mask) operands.push_back(*options.mask);
+  return composite(Attention{options.causal, options.dropout}, operands,
+                   {Composed(query, key, value, options).output()});
 }
 
 }  // namespace
 
 Value self_attention(Value packed, const AttentionOptions& options) {
-  const bool suits = suits_kernel(packed.dtype(), options);
-  if (suits) packed = cast(packed, DType::bf16);
-  const Composed composed(select(packed, 2, 0), select(packed, 2, 1), select(packed, 2, 2), options);
-  if (!suits) return composed.output();
+  const auto part = [&](int which) { return select(packed, 2, which); };
+  if (!suits_kernel(packed.dtype(), options)) return general_attention(part(0), part(1), part(2), options);
+  packed = cast(packed, DType::bf16);
+  const Composed composed(part(0), part(1), part(2), options);
 
-  const Shape shape = packed.shape().erased(2);
-  const Attention forward{
-      shape[0], shape[1], shape[2], shape[3], options.causal, options.mask.has_value(), options.dropout};
-  std::vector<Value> extras;
-  if (options.mask)
-    extras.push_back(cast(broadcast_to(*options.mask, {shape[0], 1, 1, shape[1]}), DType::boolean));
-  if (composed.random_key()) extras.push_back(*composed.random_key());
-  const Value output = kernel(forward, {packed}, extras);
+  const Shape shape = packed.shape();
+  SelfAttention pass{options.causal, options.mask.has_value(), options.dropout};
+  std::vector operands{packed};
+  if (options.mask) {
+    const Value seen = broadcast_to(cast(*options.mask, DType::boolean), {shape[0], 1, 1, shape[1]});
+    operands.push_back(reshape(seen, {shape[0], shape[1]}));
+  }
+  if (composed.random_key())
+    operands.insert(operands.end(), {*composed.random_key(), arange(shape[0], DType::i64)});
 
-  const auto backward = [=](Value g, Value, int) {
-    Attention pass = forward;
+  const auto backward = [=](Value g, Value output, int which) mutable {
+    if (which != 0) return Value();
     pass.backward = true;
-    const Value totals =
-        Trace::current().add({Op::byproduct, DType::f32, {shape[0], shape[2], shape[1]}}, {output});
-    const Value sums = sum(reshape(widened(g) * output, shape), 3);
-    // Gradients of this gradient flow through the ops.
-    return either(
-        {stack(composed.gradients(reshape(g, shape)), 2), kernel(pass, {packed, totals, g, sums}, extras)},
-        [](Value outer, Value, int) { return outer; });
+    const Node second{Op::result, DType::f32, composed.log_sum_exp().shape(), {}, Position{1}};
+    std::vector<Value> all = operands;
+    all.insert(all.end(), {Trace::current().add(second, {output}), g, sum(widened(g) * output, 3)});
+    return composite(pass, all, {stack(composed.gradients(g), 2)});
   };
-  return either({detach(composed.output()), output, packed}, backward);
+  return composite(pass, operands, {composed.output(), composed.log_sum_exp()}, backward);
 }
 
 }  // namespace detail
@@ -142,7 +135,7 @@ Value attention(Value query, Value key, Value value, const AttentionOptions& opt
   const DType dtype = std::max({query.dtype(), key.dtype(), value.dtype()});
   if (q == k && k == v && is_real(dtype) && detail::suits_kernel(dtype, options))
     return detail::self_attention(stack({query, key, value}, 2), options);
-  return detail::Composed(query, key, value, options).output();
+  return detail::general_attention(query, key, value, options);
 }
 
 }  // namespace lamina

@@ -53,7 +53,8 @@ class CustomBackward {
 Value CustomOp::operator()(const std::vector<Value>& inputs, const Shape& output_shape,
                            DType output_dtype) const {
   Trace& trace = Trace::current();
-  const auto custom = std::make_shared<const detail::Custom>(*this, trace.poisons_custom_outputs);
+  const auto custom =
+      std::make_shared<const detail::Custom>(detail::Custom{*this, trace.step.poisons_custom_outputs});
   return trace.add({.op = detail::Op::custom,
                     .dtype = output_dtype,
                     .shape = output_shape,

@@ -10,7 +10,7 @@ namespace detail {
 namespace {
 
 bool is_weak(Value x) { return node_of(x).weak; }
-DType default_real() { return Trace::current().real.value_or(DType::f32); }
+DType default_real() { return Trace::current().step.real.value_or(DType::f32); }
 
 /// The widest type among `operands`. A number only decides between booleans, integers and reals,
 /// unless there is nothing but numbers.

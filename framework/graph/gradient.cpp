@@ -1,10 +1,12 @@
 #include "framework/graph/gradient.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include <lamina/graph/ops.hpp>
 
 #include "framework/core/fail.hpp"
+#include "framework/graph/gradient_sum.hpp"
 #include "framework/graph/trace.hpp"
 
 namespace lamina {
@@ -17,12 +19,14 @@ std::vector<std::optional<Value>> detail::backpropagate(Value y, const std::vect
   }
 
   std::vector<bool> varies(graph.size());
+  NodeId first = trace.id(y);
   for (const Value x : xs) {
     if (!is_real(x.dtype())) fail("gradient: a value of type {} has none", x.dtype());
     varies[trace.id(x)] = true;
+    first = std::min(first, trace.id(x));
   }
   const NodeId last = trace.id(y);
-  for (NodeId id = 0; id <= last; ++id) {
+  for (NodeId id = first; id <= last; ++id) {
     const Node& node = graph[id];
     if (node.backward && is_real(node.dtype) &&
         std::ranges::any_of(node.inputs, [&](NodeId in) { return varies[in]; })) {
@@ -30,31 +34,30 @@ std::vector<std::optional<Value>> detail::backpropagate(Value y, const std::vect
     }
   }
 
-  std::vector<std::optional<Value>> sums(varies.size());
-  sums[last] = full(y.shape(), 1, y.dtype());
+  // A node's users come after it, so its sum is complete when its turn comes.
+  std::map<NodeId, GradientSum, std::greater<>> sums;
+  sums[last].add(full(y.shape(), 1, y.dtype()));
   const int outer = trace.origin();
-  for (NodeId id = last; id >= 0; --id) {
+  for (auto& [id, sum] : sums) {
     const Node& node = graph[id];
-    const std::optional<Value> upstream = sums[id];
-    if (!upstream || !node.backward) continue;
-    trace.enter(graph.origins[node.origin] + "'");
-    for (int which = 0; which < std::ssize(node.inputs); ++which) {
+    trace.enter({graph.origins[node.origin].layer, Phase::backward});
+    const Value upstream = *sum.total();
+    for (int which = 0; node.backward && which < std::ssize(node.inputs); ++which) {
       const NodeId input = node.inputs[which];
-      if (!varies[input]) continue;
-      const Value part = cast(node.backward(*upstream, trace.value(id), which), graph[input].dtype);
+      const Value part = varies[input] ? node.backward(upstream, trace.value(id), which) : Value();
+      if (!Trace::is_set(part)) continue;
       if (part.shape() != graph[input].shape) {
         fail("gradient: an input of shape {} was given a gradient of shape {}", graph[input].shape,
              part.shape());
       }
-      std::optional<Value>& sum = sums[input];
-      sum = sum ? *sum + part : part;
+      sums[input].add(cast(part, graph[input].dtype));
     }
   }
   trace.set_origin(outer);
 
   std::vector<std::optional<Value>> found;
   found.reserve(xs.size());
-  for (const Value x : xs) found.push_back(sums[trace.id(x)]);
+  for (const Value x : xs) found.push_back(sums[trace.id(x)].total());
   return found;
 }
 

@@ -1,5 +1,6 @@
 #include "framework/graph/graph.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -28,6 +29,49 @@ Number Reduction::identity(DType dtype) const {
     using Limits = std::numeric_limits<T>;
     return Number{.integer = static_cast<std::int64_t>(lowest ? Limits::lowest() : Limits::max())};
   });
+}
+
+std::int64_t hash_of(const Node& node) {
+  std::int64_t hash = 0;
+  const auto take = [&](auto... fields) { ((hash = fn::mix(hash, static_cast<std::int64_t>(fields))), ...); };
+  const auto bits = [](double real) { return std::bit_cast<std::int64_t>(real); };
+  take(node.op, node.dtype);
+  std::ranges::for_each(node.shape, take);
+  std::ranges::for_each(node.inputs, take);
+  const auto visit = [&]<class T>(const T& x) {
+    if constexpr (std::is_same_v<T, Fn>) take(x);
+    if constexpr (std::is_same_v<T, Number>) take(bits(x.real), x.integer);
+    if constexpr (std::is_same_v<T, Position>) take(x.index);
+    if constexpr (std::is_same_v<T, Reduction>) take(x.combine, x.axes);
+    if constexpr (std::is_same_v<T, Window>) take(x.axis, x.stride, x.dilation, x.before, bits(x.fill));
+    if constexpr (std::is_same_v<T, std::vector<int>>) std::ranges::for_each(x, take);
+  };
+  std::visit(visit, node.attribute);
+  return hash;
+}
+
+std::vector<bool> Graph::live() const {
+  std::vector<bool> found(nodes.size());
+  for (const Output& output : outputs) found[output.node] = true;
+  for (NodeId id = size() - 1; id >= 0; --id) {
+    if (!found[id]) continue;
+    for (const NodeId input : nodes[id].inputs) found[input] = true;
+  }
+  return found;
+}
+
+std::optional<NodeId> Graph::decomposition(NodeId id) const {
+  const bool is_later = nodes[id].op == Op::result;
+  const Node& node = nodes[is_later ? nodes[id].inputs[0] : id];
+  if (node.op != Op::composite) return std::nullopt;
+  const std::size_t place = node.as<Composite>().operands + (is_later ? nodes[id].as<Position>().index : 0);
+  return place < node.inputs.size() ? std::optional(node.inputs[place]) : std::nullopt;
+}
+
+double Graph::flops(const Node& node) const {
+  if (node.op == Op::contract) return node.as<Contraction>().flops();
+  if (node.op != Op::matmul) return 0;
+  return 2.0 * static_cast<double>(node.shape.size()) * static_cast<double>(nodes[node.inputs[0]].shape[-1]);
 }
 
 }  // namespace lamina::detail

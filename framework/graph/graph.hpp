@@ -16,6 +16,8 @@
 #include <lamina/graph/custom_op.hpp>
 #include <lamina/graph/variable.hpp>
 
+#include "framework/core/fault_word.hpp"
+#include "framework/graph/composites.hpp"
 #include "framework/graph/im2col_layout.hpp"
 
 namespace lamina::detail {
@@ -50,19 +52,19 @@ struct Number {
   bool operator==(const Number& other) const;
 };
 
-/// Which argument or variable, which axis of a concatenation or gather, or which copy.
+/// Which argument, variable, result or copy, or the axis of a concatenation or a gather.
 struct Position {
   int index;
   bool operator==(const Position&) const = default;
 };
 
-/// Folds the axes whose bits are set with `add`, `maximum` or `minimum`. They stay, as size 1.
+/// Combines the axes whose bits are set with `add`, `maximum` or `minimum`. They stay, as size 1.
 struct Reduction {
   Fn combine;
   unsigned axes;
 
   bool reduces(int axis) const { return (axes >> axis & 1U) != 0; }
-  /// What the fold starts from.
+  /// What it starts from.
   Number identity(DType dtype) const;
   bool operator==(const Reduction&) const = default;
 };
@@ -102,32 +104,35 @@ struct Contraction {
   bool operator==(const Contraction&) const = default;
 };
 
-/// One pass of self-attention as a single bf16 kernel. The forward pass reads the packed queries, keys and
-/// values, and its by-product is each query's log-sum-exp [batch, heads, length]. The backward pass reads
-/// those two, the upstream gradient, and the sums of that times the output. Both then read the keys' mask
-/// [batch, length] and dropout's random key, if they have them.
-struct Attention {
-  std::int64_t batch, length, heads, width;
-  bool causal;
-  bool masked;
-  double dropout;
-  bool backward = false;
-  /// Of a larger batch, which dropout counts its numbers through.
-  std::int64_t first_sample = 0;
+/// Matrices [..., rows, depth] times [..., depth, columns], with equal batch axes.
+struct Matmul {
+  Precision precision;
+  bool operator==(const Matmul&) const = default;
+};
+
+/// The positions of the first `count` elements of each row, once it is sorted. Ties keep their order, and NaN
+/// is the largest.
+struct Sort {
+  std::int64_t count;
+  bool descending;
+  bool operator==(const Sort&) const = default;
+};
+
+/// Its inputs are keys, values and, unless it starts from zeros, a base. In order, each value is added to, or
+/// replaces, the entry along `axis` that its key names. Keys broadcast, and a negative one names nothing.
+struct Scatter {
+  int axis;
+  bool adds;
+  bool operator==(const Scatter&) const = default;
 };
 
 struct Custom {
-  Custom(CustomOp op, bool poisoned, std::optional<Attention> attention = std::nullopt)
-      : op(std::move(op)), poisoned(poisoned), attention(attention) {}
-
   CustomOp op;
   /// Whether a real output is filled with NaN before the kernel runs.
-  bool poisoned;
-  /// If set, the backend has the kernel.
-  std::optional<Attention> attention;
+  bool poisoned = false;
   /// Places in the op's own memory: for copies of its first inputs, which it may overwrite, and for its
   /// output.
-  std::vector<std::byte*> input_homes;
+  std::vector<std::byte*> input_homes = {};
   std::byte* output_home = nullptr;
 };
 
@@ -139,23 +144,40 @@ enum class Op : std::uint8_t {
   elementwise,  // Fn; the inputs have its shape
   broadcast,    // the input has its rank
   reshape,
-  permute,    // the order of the axes
-  unfold,     // Window
-  fold,       // Window: the adjoint of unfold, which sums what overlaps
-  concat,     // Position
-  gather,     // Position; the indices have its rank, and broadcast
-  reduce,     // Reduction
+  permute,  // the order of the axes
+  unfold,   // Window
+  fold,     // Window: the adjoint of unfold, which sums what overlaps
+  concat,   // Position
+  gather,   // Position; the indices have its rank, and broadcast
+  reduce,   // Reduction
+  result,   // Position: a node is its own first result, and this is a later one of its input
+  // Each of these takes a kernel of its own.
   contract,   // Contraction
+  matmul,     // Matmul
+  sort,       // Sort
+  scatter,    // Scatter
   custom,     // a shared Custom
-  byproduct,  // the second result of its input, a custom op
-  either,     // the second input, a custom op, if the backend has its kernel; else the first, its equal
-  copy,       // Position; made by the plan, for a tensor that is needed in a second place or layout
+  composite,  // Composite
+  // Only the planner makes these.
+  call,  // Position: a kernel that the target chose
+  copy,  // Position: a tensor that is needed in a second place or layout
+};
+
+enum class Phase : std::uint8_t { forward, backward };
+
+/// Where in the user's program a node comes from.
+struct Site {
+  /// A layer's path, "data", "loss", "optimizer", "ranks" or nothing.
+  std::string layer;
+  Phase phase = Phase::forward;
+  auto operator<=>(const Site&) const = default;
 };
 
 using NodeId = int;
-using Attribute = std::variant<std::monostate, Fn, Number, Position, Reduction, Window, Contraction,
-                               std::vector<int>, std::shared_ptr<const Custom>>;
+using Attribute = std::variant<std::monostate, Fn, Number, Position, Reduction, Window, Contraction, Matmul,
+                               Sort, Scatter, Composite, std::vector<int>, std::shared_ptr<const Custom>>;
 /// Gives the gradient for input `which`, from the node's own value and the gradient that reached it.
+/// `Value()` stands for none.
 using Backward = std::function<Value(Value upstream, Value result, int which)>;
 
 struct Node {
@@ -176,8 +198,12 @@ struct Node {
     return std::get<T>(attribute);
   }
   bool is(Fn function) const { return op == Op::elementwise && as<Fn>() == function; }
+  bool needs_kernel() const { return op >= Op::contract && op <= Op::composite; }
   std::int64_t bytes() const { return shape.size() * static_cast<std::int64_t>(size_of(dtype)); }
 };
+
+/// Equal for nodes that compute the same.
+std::int64_t hash_of(const Node& node);
 
 struct Output {
   enum class Kind : std::uint8_t { result, assignment, fault };
@@ -191,10 +217,18 @@ struct Graph {
   std::deque<Node> nodes;
   std::vector<Variable> variables;
   std::vector<Output> outputs;
-  std::vector<std::string> origins{""};
+  std::vector<Site> origins{Site{}};
+  /// What the fault output can report.
+  std::vector<IndexCheck> checks;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   int size() const { return static_cast<int>(nodes.size()); }
+  /// Whether each node is an output or leads to one.
+  std::vector<bool> live() const;
+  /// For a composite or a later result of one: the same in other ops.
+  std::optional<NodeId> decomposition(NodeId id) const;
+  /// Those of a contraction or a matmul, else 0.
+  double flops(const Node& node) const;
 };
 
 }  // namespace lamina::detail

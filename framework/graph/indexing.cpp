@@ -1,47 +1,51 @@
 // Ops whose indices are values.
 
-#include <algorithm>
-
-#include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/runtime.hpp"
 #include "framework/graph/primitives.hpp"
-#include "framework/graph/sorting_ops.hpp"
 
 namespace lamina {
 namespace detail {
 namespace {
 
-/// The adjoint of `take`: each of `size` entries along `axis` folds the `values` whose index names it. With
-/// `maximum` they must be positive.
-Value spread(Fn combine, Value values, int axis, Value indices, std::int64_t size) {
-  constexpr std::int64_t few = 16;
+/// Into `base`, or into zeros with `size` entries along the axis.
+Value scatter_into(std::optional<Value> base, std::int64_t size, Scatter op, Value keys, Value values) {
   Shape shape = values.shape();
-  const std::int64_t length = std::exchange(shape[axis], size);
-  if (length <= few && shape.rank() < Shape::max_rank) {
-    // Every entry tries every index, which fuses.
-    const Value entry = positions(shape.inserted(axis, 1), axis + 1, DType::i64);
-    const Value terms = where(unsqueeze(indices, axis + 1) == entry, unsqueeze(values, axis + 1), 0);
-    return combine == Fn::add ? sum(terms, axis) : amax(terms, axis);
-  }
+  shape[op.axis] = size;
+  const auto backward = [=](Value g, Value, int which) {
+    if (which == 2) return op.adds ? g : scatter_into(g, size, op, keys, full(values.shape(), 0, g.dtype()));
+    if (op.adds) return take(g, op.axis, keys);
+    // Of the values with one key, only the last stays.
+    const Value turn = broadcast_to(positions(keys.shape(), op.axis, DType::i64), keys.shape());
+    return where(take(scatter_into({}, size, op, keys, turn), op.axis, keys) == turn, take(g, op.axis, keys),
+                 0);
+  };
+  std::vector inputs{keys, values};
+  if (base) inputs.push_back(*base);
+  return Trace::current().add({Op::scatter, values.dtype(), shape, {}, op, backward}, inputs);
+}
 
-  // Axes with indices of their own go first, and those that share them last.
-  std::vector<int> order = first_numbers(shape.rank());
-  std::ranges::stable_sort(order, {}, [&](int at) {
-    return at == axis ? 1 : indices.shape()[at] > 1 ? 0 : 2;
-  });
-  std::vector<int> inverse(order.size());
-  Shape ordered;
-  for (const int at : order) inverse[at] = ordered.rank(), ordered.push_back(shape[at]);
-  const Value keys = reshape(permute(indices, order), {-1, length});
-  const Value lines = reshape(permute(values, order), {keys.shape()[0], length, -1});
-  return permute(reshape(fold_by_key(combine, lines, keys, size), ordered), inverse);
+/// The adjoint of `take`. Narrow types are summed in a wider one.
+Value sum_by_key(Value values, int axis, Value keys, std::int64_t size) {
+  const Value terms = size_of(values.dtype()) == 1 ? cast(values, DType::i32) : widened(values);
+  return cast(scatter_into({}, size, {axis, true}, keys, terms), values.dtype());
+}
+
+/// Indices that were broadcast are still the same for whole rows, which can then move together.
+Value unbroadcast(Value indices, int axis) {
+  const Node& node = node_of(indices);
+  const bool is_cast = node.is(Fn::cast);
+  if (node.op != Op::broadcast && !is_cast) return indices;
+  const Value source = unbroadcast(Trace::current().value(node.inputs[0]), axis);
+  Shape shape = source.shape();
+  shape[axis] = node.shape[axis];
+  return shape == node.shape ? indices : broadcast_to(cast(source, node.dtype), shape);
 }
 
 /// Valid even when the step is going to fail.
-Value checked(Value indices, std::int64_t size) {
+Value checked(Value indices, int axis, std::int64_t size) {
   if (indices.dtype() == DType::boolean) fail("each index must be an integer; for a mask, use `where`");
-  check_indices(indices, size, "index");
+  indices = unbroadcast(indices, axis);
+  Trace::current().check_indices(indices, size, "index");
   return minimum(maximum(cast(indices, DType::i64), 0), size - 1);
 }
 
@@ -65,12 +69,25 @@ Value padded_to(Value x, const Shape& shape) {
   return x;
 }
 
-/// What goes into `x`: one element for each of `indices`.
-Value scattered(const char* op, Value x, int axis, Value indices, Value source) {
-  covered(op, x, indices, axis);
-  return cast(
-      source.shape().rank() == 0 ? broadcast_to(source, indices.shape()) : covered(op, source, indices, -1),
+Value scatter_checked(const char* name, bool adds, Value x, int axis, Value indices, Value source) {
+  axis = x.shape().position(axis);
+  const std::int64_t size = x.shape()[axis];
+  const Value base = covered(name, x, indices, axis);
+  const Value values = cast(
+      source.shape().rank() == 0 ? broadcast_to(source, indices.shape()) : covered(name, source, indices, -1),
       x.dtype());
+  const Value keys = checked(indices, axis, size);
+  const Value changed = adds && size_of(x.dtype()) < 4
+                            ? cast(base + sum_by_key(values, axis, keys, size), x.dtype())
+                            : scatter_into(base, size, {axis, adds}, keys, values);
+  if (base.shape() == x.shape()) return changed;
+  return where(padded_to(full(base.shape(), 1, DType::boolean), x.shape()), padded_to(changed, x.shape()), x);
+}
+
+/// The node that `x` passes on unchanged.
+NodeId unwrapped(const Graph& graph, NodeId x) {
+  while (graph[x].is(Fn::cast) && graph[graph[x].inputs[0]].dtype == graph[x].dtype) x = graph[x].inputs[0];
+  return x;
 }
 
 }  // namespace
@@ -83,67 +100,66 @@ Value take(Value x, int axis, Value indices) {
     indices = reshape(indices, along);
   }
   const std::int64_t size = std::exchange(shape[axis], indices.shape()[axis]);
-  const auto backward = [=](Value g, Value, int) { return spread(Fn::add, g, axis, indices, size); };
+  const auto backward = [=](Value g, Value, int) { return sum_by_key(g, axis, indices, size); };
   return Trace::current().add({Op::gather, x.dtype(), shape, {}, Position{axis}, backward}, {x, indices});
 }
 
-void check_indices(Value indices, std::int64_t limit, const std::string& what) {
-  if (is_real(indices.dtype()))
-    fail("each {} must be an integer, not {} (a model takes integers through input<int>)", what,
-         indices.dtype());
-  constexpr std::int64_t half = std::int64_t{1} << 31;
-  const Value index = reshape(cast(indices, DType::i64), {-1});
-  const Value report = minimum(maximum(index, -half), half - 1) + ((fault_code(what, limit) << 32) + half);
-  Trace::current().guard(amax(where(index < 0 || index >= limit, report, 0), 0));
+Value undone_unless(Value kept, Value next, Value old) {
+  const Trace& trace = Trace::current();
+  const Graph& graph = trace.graph();
+  std::vector<NodeId> scatters;
+  NodeId base = unwrapped(graph, trace.id(next));
+  while (graph[base].op == Op::scatter && graph[base].inputs.size() == 3)
+    base = unwrapped(graph, graph[scatters.emplace_back(base)].inputs[2]);
+  if (base != unwrapped(graph, trace.id(old))) return where(kept, next, old);
+  for (const NodeId id : scatters) {
+    const int axis = graph[id].as<Scatter>().axis;
+    const Value keys = trace.value(graph[id].inputs[0]);
+    const Value before = take(old, axis, keys);
+    next = scatter_into(next, old.shape()[axis], {axis, false}, where(kept, -1, keys), before);
+  }
+  return next;
 }
 
 }  // namespace detail
 
 using detail::checked;
 using detail::fail;
-using detail::Fn;
 
 Value index_select(Value x, int axis, Value indices) {
   if (indices.shape().rank() != 1)
     fail("index_select: the indices need one axis, but have shape {}", indices.shape());
-  return detail::take(x, x.shape().position(axis), checked(indices, x.shape()[axis]));
+  return detail::take(x, x.shape().position(axis), checked(indices, 0, x.shape()[axis]));
 }
 
 Value gather(Value x, int axis, Value indices) {
   axis = x.shape().position(axis);
-  return detail::take(detail::covered("gather", x, indices, axis), axis, checked(indices, x.shape()[axis]));
+  const Value source = detail::covered("gather", x, indices, axis);
+  return detail::take(source, axis, checked(indices, axis, x.shape()[axis]));
 }
 
 Value scatter(Value x, int axis, Value indices, Value source) {
-  axis = x.shape().position(axis);
-  source = detail::scattered("scatter", x, axis, indices, source);
-  const std::int64_t size = x.shape()[axis];
-  const Value turn = broadcast_to(detail::positions(source.shape(), axis, DType::i64) + 1, source.shape());
-  const Value last = detail::spread(Fn::maximum, turn, axis, checked(indices, size), size);
-  const Value written = detail::take(source, axis, maximum(last - 1, 0));
-  return where(detail::padded_to(last, x.shape()) > 0, detail::padded_to(written, x.shape()), x);
+  return detail::scatter_checked("scatter", false, x, axis, indices, source);
 }
 
 Value scatter_add(Value x, int axis, Value indices, Value source) {
-  axis = x.shape().position(axis);
-  source = detail::scattered("scatter_add", x, axis, indices, source);
-  const std::int64_t size = x.shape()[axis];
-  const Value sums = detail::spread(Fn::add, source, axis, checked(indices, size), size);
-  return cast(x + detail::padded_to(sums, x.shape()), x.dtype());
+  return detail::scatter_checked("scatter_add", true, x, axis, indices, source);
 }
 
 Value one_hot(Value indices, std::int64_t classes) {
   if (classes < 1) fail("one_hot: needs at least one class, not {}", classes);
-  detail::check_indices(indices, classes, "index");
+  detail::Trace::current().check_indices(indices, classes, "index");
   return cast(unsqueeze(indices, -1) == arange(classes), DType::i64);
 }
 
 TopK topk(Value x, std::int64_t count, int axis, bool largest) {
   if (count < 1 || count > x.shape()[axis]) fail("topk: axis {} of {} has no top {}", axis, x.shape(), count);
   const Value lines = transpose(x, axis, -1);
-  const Value order = detail::sorted_order(reshape(lines, {-1, lines.shape()[-1]}), largest);
-  const Value indices =
-      cast(transpose(slice(reshape(order, lines.shape()), -1, 0, count), axis, -1), DType::i64);
+  Shape shape = lines.shape();
+  detail::narrow(std::exchange(shape[-1], count));
+  const Value order = detail::Trace::current().add(
+      {detail::Op::sort, DType::i32, shape, {}, detail::Sort{count, largest}}, {lines});
+  const Value indices = cast(transpose(order, axis, -1), DType::i64);
   return {detail::take(x, x.shape().position(axis), indices), indices};
 }
 

@@ -3,6 +3,7 @@
 // What stands behind a `Scope`: the tree of a model's layers, and one pass through it.
 
 #include <list>
+#include <map>
 #include <string>
 #include <typeinfo>
 #include <vector>
@@ -23,6 +24,8 @@ struct LayerNode {
   std::string path;
   std::vector<Entry> entries = {};
   std::list<LayerNode> children = {};
+  std::map<std::string, std::size_t, std::less<>> entry_named = {};
+  std::map<std::string, LayerNode*, std::less<>> child_named = {};
   /// The layer's type and the shapes of its outputs, as of its latest call. The root has neither.
   const std::type_info* type = nullptr;
   std::vector<Shape> outputs = {};

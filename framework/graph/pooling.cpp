@@ -1,4 +1,4 @@
-// Pooling is a reduction over windows, so it has no kernel of its own.
+// Pooling decomposes into a reduction over windows, so it needs no kernel of its own.
 
 #include <limits>
 #include <vector>
@@ -11,8 +11,8 @@
 namespace lamina {
 namespace {
 
-struct Pooling {
-  Pooling(const char* op, const Shape& in, PerAxis kernel, const PoolOptions& options)
+struct PoolWindows {
+  PoolWindows(const char* op, const Shape& in, PerAxis kernel, const PoolOptions& options)
       : kernel(kernel), options(options) {
     if (in.rank() < 3 || in.rank() > 5)
       detail::fail("{}: needs one to three spatial axes, but got {}", op, in);
@@ -30,6 +30,15 @@ struct Pooling {
     return x;
   }
 
+  Value named(bool averages, Value x, Value y) const {
+    const auto each = [](PerAxis sizes) { return std::array{sizes[0], sizes[1], sizes[2]}; };
+    return detail::composite(
+        detail::Pooling{averages, each(kernel), each(detail::pool_stride(kernel, options)),
+                        each(options.padding), each(options.dilation), options.ceil_mode,
+                        options.count_include_pad},
+        {x}, {y});
+  }
+
   PerAxis kernel;
   PoolOptions options;
   Shape out;
@@ -39,7 +48,7 @@ struct Pooling {
 }  // namespace
 
 Value max_pool(Value x, PerAxis kernel, const PoolOptions& options) {
-  const Pooling pool("max_pool", x.shape(), kernel, options);
+  const PoolWindows pool("max_pool", x.shape(), kernel, options);
   const Value windows =
       pool.windows(detail::as_real(x), options.padding, -std::numeric_limits<double>::infinity());
   const Value inside = pool.windows(full(x.shape(), 1, DType::boolean), options.padding, 0);
@@ -48,14 +57,16 @@ Value max_pool(Value x, PerAxis kernel, const PoolOptions& options) {
     const Value winner = detail::first_true(inside && detail::attains(windows, largest), pool.taps, dtype);
     return where(detail::positions(windows.shape(), pool.taps, dtype) == winner, g, 0);
   };
-  return reshape(detail::reduce(detail::Fn::maximum, windows, pool.taps, backward), pool.out);
+  return pool.named(false, x,
+                    reshape(detail::reduce(detail::Fn::maximum, windows, pool.taps, backward), pool.out));
 }
 
 Value avg_pool(Value x, PerAxis kernel, const PoolOptions& options) {
-  const Pooling pool("avg_pool", x.shape(), kernel, options);
+  const PoolWindows pool("avg_pool", x.shape(), kernel, options);
   x = detail::as_real(x);
   const Value windows = pool.windows(detail::widened(x), options.padding, 0);
-  if (options.count_include_pad && !options.ceil_mode) return cast(mean(windows, pool.taps), x.dtype());
+  if (options.count_include_pad && !options.ceil_mode)
+    return pool.named(true, x, cast(mean(windows, pool.taps), x.dtype()));
   // What hangs over the padding in ceil mode never counts.
   Shape counted{1, 1};
   for (int axis = 0; axis < x.shape().rank() - 2; ++axis) {
@@ -63,7 +74,7 @@ Value avg_pool(Value x, PerAxis kernel, const PoolOptions& options) {
   }
   const Value ones =
       pool.windows(full(counted, 1, windows.dtype()), options.count_include_pad ? 0 : options.padding, 0);
-  return cast(sum(windows, pool.taps) / sum(ones, pool.taps), x.dtype());
+  return pool.named(true, x, cast(sum(windows, pool.taps) / sum(ones, pool.taps), x.dtype()));
 }
 
 }  // namespace lamina

@@ -37,8 +37,14 @@ Value positions(const Shape& shape, const Axes& axes, DType dtype);
 Value unfold(Value x, const Window& window, std::int64_t count);
 /// `index_select` or `gather`, by the rank of `indices`, which are known to be in range. They may broadcast.
 Value take(Value x, int axis, Value indices);
-/// Makes the step fail, naming `what`, unless every index is at least 0 and below `limit`.
-void check_indices(Value indices, std::int64_t limit, const std::string& what);
+/// `where(kept, next, old)` for a scalar `kept`. What scatters wrote into `old` is put back instead, which
+/// costs only those elements.
+Value undone_unless(Value kept, Value next, Value old);
+
+/// Gives a name to the results in `decomposition`, which were traced from `operands`, and returns the first.
+/// Without `backward`, gradients flow through the decomposition.
+Value composite(const Composite::Name& name, std::vector<Value> operands,
+                const std::vector<Value>& decomposition, Backward backward = {});
 
 /// `size` as an axis of a contraction, or an error if it is too long.
 int narrow(std::int64_t size);

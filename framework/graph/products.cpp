@@ -1,4 +1,4 @@
-// The contraction, and the matrix products that are its special cases.
+// The contraction, which covers convolutions and single matrix products, and the batched matmul.
 
 #include <algorithm>
 #include <limits>
@@ -23,11 +23,40 @@ Value contract(const Contraction& op, const std::array<Value, 3>& roles, const S
       {roles.at(static_cast<int>(op.operand(0))), roles.at(static_cast<int>(op.operand(1)))});
 }
 
+Value batched(Value a, Value b, Precision precision, DType dtype) {
+  const auto backward = [=](Value g, Value, int which) {
+    const auto flip = [](Value x) { return transpose(x, -1, -2); };
+    const Value left = which == 0 ? g : flip(a);
+    const Value right = which == 0 ? flip(b) : g;
+    // The gradient of a transposed operand is computed transposed, which gives it the operand's layout.
+    const Node& wanted = node_of(which == 0 ? a : b);
+    const bool transposed =
+        wanted.op == Op::permute && wanted.as<std::vector<int>>().back() != wanted.shape.rank() - 1;
+    return transposed ? flip(batched(flip(right), flip(left), precision, wanted.dtype))
+                      : batched(left, right, precision, wanted.dtype);
+  };
+  Shape shape = a.shape();
+  shape[-1] = b.shape()[-1];
+  for (const std::int64_t size : {shape[-2], shape[-1], a.shape()[-1]}) narrow(size);
+  return Trace::current().add({Op::matmul, dtype, shape, {}, Matmul{precision}, backward}, {a, b});
+}
+
+/// Makes both real, and gives the type of their product.
+DType promote(Value& data, Value& filter) {
+  data = as_real(data);
+  filter = as_real(filter);
+  const DType dtype = std::max(data.dtype(), filter.dtype());
+  if (product_precision(dtype) != Precision::bf16) return dtype;
+  // As under PyTorch's autocast, the data's gradient is rounded too. The filter's keeps its digits.
+  data = cast(data, DType::bf16);
+  return DType::bf16;
+}
+
 }  // namespace
 
 int narrow(std::int64_t size) {
   if (size > std::numeric_limits<int>::max() / 2)
-    fail("an axis of {} is too long for a product or convolution", size);
+    fail("an axis of {} is too long for a product, a convolution or a sort", size);
   return static_cast<int>(size);
 }
 
@@ -38,13 +67,8 @@ Precision product_precision(DType operands) {
 }
 
 Value product(const Im2colLayout& layout, Role result, Value data, Value filter, const Shape& shape) {
-  data = as_real(data);
-  filter = as_real(filter);
-  DType dtype = std::max(data.dtype(), filter.dtype());
-  const Precision precision = product_precision(dtype);
-  // As under PyTorch's autocast, the data's gradient is rounded too. The filter's keeps its digits.
-  if (precision == Precision::bf16) dtype = DType::bf16, data = cast(data, dtype);
-  return contract({layout, result, precision}, {data, filter, data}, shape, dtype);
+  const DType dtype = promote(data, filter);
+  return contract({layout, result, product_precision(dtype)}, {data, filter, data}, shape, dtype);
 }
 
 void throw_misfit(const char* layer, const char* reason, const Shape& a, const Shape& b) {
@@ -85,21 +109,21 @@ Value matmul(Value a, Value b) {
     return reshape(matrices, shape);
   }
 
-  // Each pair of matrices is one group of a convolution; a lone right matrix serves all rows at once.
   const Shape batch = detail::broadcast_shapes("matmul", left, right, 2).erased(-1).erased(-1);
   const auto with = [&](std::int64_t rows, std::int64_t columns) {
     return batch.inserted(batch.rank(), rows).inserted(batch.rank() + 1, columns);
   };
-  const std::int64_t groups = right.rank() == 2 ? 1 : batch.size();
-  const std::int64_t rows = batch.size() / groups * left[-2];
-  const Value data =
-      transpose(reshape(broadcast_to(a, with(left[-2], left[-1])), {groups, rows, left[-1]}), 0, 1);
-  const Value filter = right.rank() == 2 ? b : broadcast_to(b, with(right[-2], right[-1]));
-  const detail::Im2colLayout layout{rows, narrow(groups * right[-1]), narrow(groups * left[-1]),
-                                    narrow(groups)};
-  const Value result = product(layout, Role::input, reshape(data, {rows, -1}),
-                               reshape(filter, {-1, right[-1]}), {rows, layout.channels});
-  return reshape(transpose(reshape(result, {rows, groups, -1}), 0, 1), with(left[-2], right[-1]));
+  if (right.size() == right[-2] * right[-1]) {
+    // A lone right matrix serves all rows at once.
+    const detail::Im2colLayout layout{left.erased(-1).size(), narrow(right[-1]), narrow(left[-1])};
+    const Value result = product(layout, Role::input, reshape(a, {layout.batch, -1}),
+                                 reshape(b, {-1, right[-1]}), {layout.batch, layout.channels});
+    return reshape(result, with(left[-2], right[-1]));
+  }
+  const DType dtype = detail::promote(a, b);
+  return detail::batched(broadcast_to(a, with(left[-2], left[-1])),
+                         broadcast_to(b, with(right[-2], right[-1])), detail::product_precision(dtype),
+                         dtype);
 }
 
 }  // namespace lamina

@@ -49,7 +49,7 @@ Value reduce(Fn combine, Value x, const Axes& axes, Backward backward) {
 
 Value sum_by_rank(Value x, const Axes& axes) {
   Shape shape = x.shape();
-  for (const int axis : axes.list) shape[axis] = axis == 0 ? Trace::current().ranks->count : 1;
+  for (const int axis : axes.list) shape[axis] = axis == 0 ? Trace::current().step.ranks->count : 1;
   const auto backward = [=](Value g, Value, int) { return broadcast_by_rank(g, axes, x.shape()); };
   return Trace::current().add(
       {Op::reduce, x.dtype(), shape, {}, Reduction{Fn::add, mask_of(shape, axes)}, backward}, {x});
@@ -128,13 +128,15 @@ Value logsumexp(Value x, const Axes& axes, bool keep) {
 Value log_softmax(Value x, int axis) {
   const Value wide = detail::widened(detail::as_real(x));
   const Value shifted = wide - detach(amax(wide, axis, true));
-  return shifted - log(sum(exp(shifted), axis, true));
+  return detail::composite(detail::SoftmaxOverAxis{x.shape().position(axis), true}, {wide},
+                           {shifted - log(sum(exp(shifted), axis, true))});
 }
 
 Value softmax(Value x, int axis) {
   const Value wide = detail::widened(detail::as_real(x));
   const Value weights = exp(wide - detach(amax(wide, axis, true)));
-  return weights / sum(weights, axis, true);
+  return detail::composite(detail::SoftmaxOverAxis{x.shape().position(axis), false}, {wide},
+                           {weights / sum(weights, axis, true)});
 }
 
 }  // namespace lamina

@@ -32,6 +32,7 @@ Variable entry(LayerNode& node, const ModelPass& pass, std::string_view name, co
   if (found == nullptr) {
     if (!pass.building) fail("\"{}\" didn't exist when the model was built", name);
     found = &node.entries.emplace_back(LayerNode::Entry{std::string(name), make(), trained, seed});
+    node.entry_named.emplace(name, node.entries.size() - 1);
   }
   if (found->trained != trained) fail("\"{}\" names both a parameter and a state", name);
   if (found->variable.shape() != shape) {
@@ -48,18 +49,18 @@ Variable allocate(const Shape& shape, DType dtype, const ModelPass& pass) {
 
 }  // namespace
 
-Origin::Origin(const std::string& path) : outer_(Trace::current().enter(path)) {}
+Origin::Origin(const std::string& path) : outer_(Trace::current().enter({path})) {}
 Origin::~Origin() { Trace::current().set_origin(outer_); }
 
 void Origin::blame(const Error& error) const {
   if (dynamic_cast<const LayerError*>(&error) != nullptr) throw LayerError(error.what());
   const Trace& trace = Trace::current();
-  throw LayerError(fmt::format("layer {}: {}", trace.graph().origins[trace.origin()], error.what()));
+  throw LayerError(fmt::format("layer {}: {}", trace.graph().origins[trace.origin()].layer, error.what()));
 }
 
 std::string Numbering::claim(std::string name) {
-  if (std::ranges::count(taken_, name) > 0) fail("two layers side by side are named \"{}\"", name);
-  return taken_.emplace_back(std::move(name));
+  if (!taken_.insert(name).second) fail("two layers side by side are named \"{}\"", name);
+  return name;
 }
 
 Tensor draw(const Initializer& initializer, const Shape& shape, std::uint64_t seed) {
@@ -76,11 +77,11 @@ std::string LayerNode::path_of(std::string_view name) const {
 const LayerNode::Entry* LayerNode::find(std::string_view below) const {
   const std::size_t dot = below.find('.');
   if (dot == std::string_view::npos) {
-    const auto found = std::ranges::find(entries, below, &Entry::name);
-    return found == entries.end() ? nullptr : &*found;
+    const auto found = entry_named.find(below);
+    return found == entry_named.end() ? nullptr : &entries[found->second];
   }
-  const auto child = std::ranges::find(children, path_of(below.substr(0, dot)), &LayerNode::path);
-  return child == children.end() ? nullptr : child->find(below.substr(dot + 1));
+  const auto child = child_named.find(below.substr(0, dot));
+  return child == child_named.end() ? nullptr : child->second->find(below.substr(dot + 1));
 }
 
 }  // namespace detail
@@ -116,10 +117,9 @@ Variable Scope::state(std::string_view name, const Tensor& initial) {
 
 Scope Scope::child(std::string_view name, const std::type_info& type) {
   detail::check_name(name);
-  const std::string path = node_->path_of(name);
-  const auto found = std::ranges::find(node_->children, path, &detail::LayerNode::path);
-  detail::LayerNode& node =
-      found != node_->children.end() ? *found : node_->children.emplace_back(detail::LayerNode{path});
+  const auto [found, is_new] = node_->child_named.try_emplace(std::string(name));
+  if (is_new) found->second = &node_->children.emplace_back(detail::LayerNode{node_->path_of(name)});
+  detail::LayerNode& node = *found->second;
   node.type = &type;
   node.outputs.clear();
   return {node, *pass_};

@@ -1,13 +1,26 @@
 #include "framework/graph/stencil_ops.hpp"
 
+#include <lamina/graph/custom_op.hpp>
 #include <lamina/graph/ops.hpp>
 
-#include "framework/graph/element_work.hpp"
-
 namespace lamina::detail {
+namespace {
+
+/// An op that runs what `describe(call, T{})` gives, where `T` is the output's type.
+template <class Describe>
+CustomOp stencil_op(const char* name, Describe describe) {
+  const auto kernel = [describe](const OpCall& call) {
+    const bool is_double = call.output_dtype() == DType::f64;
+    run_stencil(is_double ? StencilKernel(describe(call, 0.0)) : StencilKernel(describe(call, 0.0F)),
+                call.stream());
+  };
+  return {.name = name, .cpu = kernel, .cuda = kernel};
+}
+
+}  // namespace
 
 Value perturb(Value points, Value probes, Value taps) {
-  const CustomOp op = element_op("perturb", []<class T>(const OpCall& call, T) {
+  const CustomOp op = stencil_op("perturb", []<class T>(const OpCall& call, T) {
     return Perturb<T>{.point_count = call.input_shape(0)[0],
                       .coordinates = call.input_shape(0)[1],
                       .probe_count = call.input_shape(1)[0],
@@ -22,7 +35,7 @@ Value perturb(Value points, Value probes, Value taps) {
 }
 
 Value combine(Formula formula, Value points, Value probes, Value values, Value centres) {
-  const CustomOp op = element_op("combine", [formula]<class T>(const OpCall& call, T) {
+  const CustomOp op = stencil_op("combine", [formula]<class T>(const OpCall& call, T) {
     return Combine<T>{.point_count = call.input_shape(0)[0],
                       .coordinates = call.input_shape(0)[1],
                       .probe_count = call.input_shape(1)[0],

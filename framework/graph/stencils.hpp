@@ -74,6 +74,7 @@ LAMINA_INLINE Probe probe_at(const double* table, long long row) {
 /// Moves every point [points, coordinates] to every tap of every probe.
 template <class T>
 struct Perturb {
+  static constexpr const char* name = sizeof(T) == 4 ? "Perturb<float>" : "Perturb<double>";
   long long point_count, coordinates, probe_count, taps_each;
   const T* points;
   const double* probes;
@@ -93,6 +94,7 @@ struct Perturb {
 /// Turns a function's values [probes, taps, points] into its slope along every probe at every point.
 template <class T>
 struct Combine {
+  static constexpr const char* name = sizeof(T) == 4 ? "Combine<float>" : "Combine<double>";
   long long point_count, coordinates, probe_count;
   Formula formula;
   const T* points;

@@ -1,12 +1,12 @@
 #include "framework/graph/trace.hpp"
 
-#include <algorithm>
 #include <atomic>
 
 #include <lamina/graph/invoke.hpp>
 #include <lamina/graph/ops.hpp>
 
 #include "framework/core/fail.hpp"
+#include "framework/graph/primitives.hpp"
 
 namespace lamina {
 namespace detail {
@@ -107,7 +107,19 @@ void Trace::discard_assignments() {
   for (History& history : histories_) history.assigned.reset();
 }
 
-void Trace::guard(Value fault) { fault_ = fault_ ? maximum(*fault_, fault) : fault; }
+void Trace::check_indices(Value indices, std::int64_t limit, const std::string& what) {
+  if (is_real(indices.dtype()))
+    fail("each {} must be an integer, not {} (a model takes integers through input<int>)", what,
+         indices.dtype());
+  constexpr std::int64_t half = std::int64_t{1} << 31;
+  const Value index = reshape(cast(indices, DType::i64), {-1});
+  const Value report = minimum(maximum(index, -half), half - 1) + FaultWord::index_bias;
+  const Value worst = amax(where(index < 0 || index >= limit, report, 0), 0);
+  const Value fault = where(worst > 0, worst + FaultWord::code(std::ssize(graph_.checks)), 0);
+  fault_ = fault_ ? maximum(*fault_, fault) : fault;
+  const std::string& layer = graph_.origins[origin_].layer;
+  graph_.checks.push_back({layer.empty() || layer == "loss" ? layer : "layer " + layer, what, limit});
+}
 
 Graph Trace::finish(const std::vector<Value>& results) {
   for (int index = 0; index < std::ssize(results); ++index) {
@@ -119,24 +131,26 @@ Graph Trace::finish(const std::vector<Value>& results) {
     if (!next) continue;
     origin_ = graph_[id(*next)].origin;
     const DType dtype = next->dtype();
-    if (fault_) next = where(*fault_ == 0, cast(*next, dtype), cast(initial(position), dtype));
+    if (fault_) next = undone_unless(*fault_ == 0, cast(*next, dtype), cast(initial(position), dtype));
     graph_.outputs.push_back({Output::Kind::assignment, id(*next), position});
   }
   return std::move(graph_);
 }
 
-void Trace::meet(Device model_device, DType weights) {
-  if (device && *device != model_device) {
-    fail("a step runs on one device, but this one uses {} and {}", *device, model_device);
-  }
-  device = model_device;
-  real = std::max(real.value_or(weights), weights);
+int Trace::enter(const Site& site) {
+  const auto [entry, is_new] = origins_.try_emplace(site, graph_.origins.size());
+  if (is_new) graph_.origins.push_back(site);
+  return std::exchange(origin_, entry->second);
 }
 
-int Trace::enter(const std::string& origin) {
-  const auto position = std::ranges::find(graph_.origins, origin) - graph_.origins.begin();
-  if (position == std::ssize(graph_.origins)) graph_.origins.push_back(origin);
-  return std::exchange(origin_, static_cast<int>(position));
+Value composite(const Composite::Name& name, std::vector<Value> operands,
+                const std::vector<Value>& decomposition, Backward backward) {
+  const auto count = static_cast<int>(operands.size());
+  if (!backward) backward = [=](Value g, Value, int which) { return which == count ? g : Value(); };
+  operands.insert(operands.end(), decomposition.begin(), decomposition.end());
+  const Value first = decomposition[0];
+  return Trace::current().add(
+      {Op::composite, first.dtype(), first.shape(), {}, Composite{name, count}, backward}, operands);
 }
 
 void check_arity(std::size_t expected, std::size_t given) {

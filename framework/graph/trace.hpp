@@ -1,14 +1,13 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "framework/core/ranks.hpp"
 #include "framework/graph/graph.hpp"
-#include "framework/graph/loss_notes.hpp"
+#include "framework/graph/step_context.hpp"
 
 namespace lamina::detail {
 
@@ -29,18 +28,16 @@ struct VariableState {
   void place(Device device);
 };
 
-/// Values that a step hands to the host after each run, besides its results.
-struct Outfeed {
-  std::function<void(const std::vector<Tensor>&)> receive;
-  std::vector<Value> values;
-};
+/// For finding tied variables among many.
+class VariableSet {
+ public:
+  /// Whether it is new.
+  bool insert(const Variable& variable) { return states_.insert(&VariableState::of(variable)).second; }
+  bool empty() const { return states_.empty(); }
+  bool contains(const Variable& variable) const { return states_.contains(&VariableState::of(variable)); }
 
-/// Work on the host that fills variables before each run of a step.
-struct Infeed {
-  /// Changes nothing if it throws.
-  std::function<void()> provide;
-  /// Undoes `provide` for a run that failed or doesn't count.
-  std::function<void()> take_back;
+ private:
+  std::set<const VariableState*> states_;
 };
 
 /// While alive, records the ops that this thread runs.
@@ -68,38 +65,18 @@ class Trace {
   /// The states of `variable` to train it by: all that have been read so far, or none if it is frozen.
   std::vector<Value> versions(const Variable& variable) const;
   void discard_assignments();
-  /// If `fault` isn't zero, the step reports it and assigns nothing.
-  void guard(Value fault);
+  /// Makes the step fail, and assign nothing, unless every index is at least 0 and below `limit`.
+  void check_indices(Value indices, std::int64_t limit, const std::string& what);
   Graph finish(const std::vector<Value>& results);
 
-  /// Notes that the step uses a model on `model_device` whose weights are `weights`.
-  void meet(Device model_device, DType weights);
-  /// Ops belong to `origin` from now on. Returns what `set_origin` needs to restore the last one.
-  int enter(const std::string& origin);
+  /// Ops belong to `site` from now on. Returns what `set_origin` needs to restore the last one.
+  int enter(const Site& site);
   void set_origin(int origin) { origin_ = origin; }
   int origin() const { return origin_; }
 
-  std::optional<Device> device;
-  /// The widest weight type among the step's models.
-  std::optional<DType> real;
   /// That of the model being traced.
   Precision precision = Precision::f32;
-  LossNotes loss;
-  /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
-  /// skips or adds to shows.
-  bool poisons_custom_outputs = false;
-  std::vector<Outfeed> outfeeds;
-  std::vector<Infeed> infeeds;
-
-  /// A value with its samples in front. If it is streamed, each rank may have read only its own.
-  struct Batch {
-    Value value;
-    bool only_own_rows = false;
-  };
-  std::vector<Batch> batches;
-  /// Those that could share the step, and whether it does something that they should.
-  Ranks* ranks = nullptr;
-  bool wants_ranks = false;
+  StepContext step;
 
  private:
   struct History {
@@ -114,6 +91,7 @@ class Trace {
   std::uint64_t serial_;
   Graph graph_;
   int origin_ = 0;
+  std::map<Site, int> origins_{{Site{}, 0}};
   std::map<const VariableState*, int> positions_;
   std::deque<History> histories_;
   std::optional<Value> fault_;

@@ -10,22 +10,34 @@
 
 namespace lamina::detail {
 
+class Lowering;
+
 /// What the plan asks of the hardware. It needs no device, so tests can plan for any GPU.
 class Target {
  public:
+  /// Time is counted in the bytes that memory could move meanwhile.
   struct Costs {
-    /// Instructions, over all elements, that are cheaper to repeat than to give a kernel of their own.
-    std::int64_t spare_work;
+    std::int64_t launch_bytes;
+    std::int64_t instructions_per_byte;
+    /// A task that writes more gains nothing from sharing a launch.
+    std::int64_t most_shared_bytes;
     /// Reductions up to this long become straight-line code.
     int unroll;
     /// Launches that may overlap, and so shouldn't share memory.
     int overlap;
+
+    /// Whether so many instructions are cheaper than another launch.
+    bool is_small(std::int64_t instructions) const {
+      return instructions <= launch_bytes * instructions_per_byte;
+    }
   };
 
   virtual ~Target() = default;
   virtual Costs costs() const = 0;
-  virtual Engine engine(const Contraction& op, DType result, const StepOptions& options) const = 0;
-  virtual bool has_kernel(const Attention& /*pass*/) const { return false; }
+  /// Whether `lower` takes this composite.
+  virtual bool has_kernel(const Graph& /*graph*/, const Node& /*composite*/) const { return false; }
+  /// Rewrites a node that needs a kernel into calls and other ops, and returns the one that equals it.
+  virtual NodeId lower(Lowering& out, const Node& node) const = 0;
   /// Into how many pieces an accumulating task is cut to occupy the device.
   virtual std::int64_t parts(const Task& task) const = 0;
 };
@@ -43,7 +55,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
   virtual const Target& target() const = 0;
-  /// `plan` outlives the result. `addresses` has one for each slot, whose padding is not yet zeroed.
+  /// `plan` outlives the result. `addresses` has one for each slot.
   virtual std::unique_ptr<Executable> compile(const Plan& plan, std::vector<std::byte*> addresses) = 0;
 };
 
@@ -53,6 +65,9 @@ Backend& backend(Device device);
 /// Runs every launch in order, and so changes the variables that the plan assigns.
 Profile profile_of(const Plan& plan, Executable& executable);
 
-Plan make_plan(const Graph& graph, const Target& target, const StepOptions& options);
+/// Replaces each composite by its decomposition, or drops that if the target has a kernel. Nodes keep their
+/// ids.
+void decompose(Graph& graph, const Target& target, const StepOptions& options);
+Plan make_plan(Graph graph, const Target& target, const StepOptions& options);
 
 }  // namespace lamina::detail

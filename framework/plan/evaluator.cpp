@@ -21,7 +21,9 @@ Register Evaluator::element(NodeId id, const Coordinates& at, Register guard) {
   const std::tuple key(id, guard, at);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   const auto place = memory_.places.find(id);
-  if (place == memory_.places.end()) return known_[key] = compute(node, at, guard);
+  // A group that is written again, with other loops, has already placed its own members.
+  if (place == memory_.places.end() || std::ranges::count(group_.members, id) > 0)
+    return known_[key] = compute(node, at, guard);
   const auto& [slot, strides] = place->second;
   return known_[key] = code_.load(slot, memory_.slots[slot], offset(strides, at), guard);
 }

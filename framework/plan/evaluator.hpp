@@ -15,10 +15,10 @@ struct Memory {
     Strides strides;
   };
   std::vector<Slot> slots;
-  std::map<NodeId, Place> places;
+  std::unordered_map<NodeId, Place> places;
 };
 
-/// Turns an element of a node into instructions. Every op but contractions and looped reductions is a
+/// Turns an element of a node into instructions. Every op but calls and looped reductions is a
 /// rule for the coordinates at which its inputs are needed, so any chain of them fuses.
 class Evaluator {
  public:

@@ -3,13 +3,14 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "framework/plan/passes.hpp"
 
 namespace lamina::detail {
 namespace {
 
-/// The axes longer than 1, negated where `axes` folds them.
+/// The axes longer than 1, negated where `axes` reduces them.
 std::vector<std::int64_t> outline(const Shape& shape, unsigned axes = 0) {
   std::vector<std::int64_t> sizes;
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -18,7 +19,7 @@ std::vector<std::int64_t> outline(const Shape& shape, unsigned axes = 0) {
   return sizes;
 }
 
-/// The axes of `shape` that `reduced`, an outline of it, folds.
+/// The axes of `shape` that `reduced`, an outline of it, reduces.
 unsigned reduced_axes(const Shape& shape, const std::vector<std::int64_t>& reduced) {
   unsigned axes = 0;
   auto size = reduced.begin();
@@ -27,6 +28,9 @@ unsigned reduced_axes(const Shape& shape, const std::vector<std::int64_t>& reduc
   }
   return axes;
 }
+
+/// Of a tensor's readers, only the latest are offered to the next, so that planning stays linear.
+constexpr std::size_t most_siblings = 16;
 
 class Fuser {
  public:
@@ -64,26 +68,28 @@ class Fuser {
   }
 
   void place(NodeId id) {
-    if (graph_[id].op == Op::byproduct) {
+    if (graph_[id].op == Op::result) {
       group_of_[id] = group_of_[graph_[id].inputs[0]];
       return fusion_.groups[group_of_[id]].members.push_back(id);
     }
-    const bool is_product = graph_[id].op == Op::contract || graph_[id].op == Op::custom;
-    const std::optional<int> host = is_product || plain_ ? std::nullopt : find_host(id);
+    const bool is_given = graph_[id].op == Op::call || lowered_.is_assembled(id);
+    const std::optional<int> host = is_given || plain_ ? std::nullopt : find_host(id);
     const int at = host ? *host : open({.domain = domain(id)});
     for (const Storage::Read& read : storage_.reads[id]) {
-      readers_[read.node].push_back(at);
+      std::vector<int>& readers = readers_[read.node];
+      if (std::ranges::count(readers, at) == 0) readers.push_back(at);
+      if (readers.size() > most_siblings) readers.erase(readers.begin());
       if (group_of_[read.node] == none || group_of_[read.node] == at) continue;
       fusion_.precedence.require(group_of_[read.node], at);
       fusion_.escapes[read.node] = true;
     }
     group_of_[id] = storage_.looped[id] ? add_reduction(id, at) : at;
     Group& group = fusion_.groups[group_of_[id]];
-    if (is_product || storage_.looped[id]) group.given.push_back(id);
+    if (is_given || storage_.looped[id]) group.given.push_back(id);
     group.members.push_back(id);
   }
 
-  /// Returns the group that holds the total.
+  /// Returns the group that holds the result.
   int add_reduction(NodeId id, int at) {
     if (fusion_.groups[at].finish == none) {
       Shape kept = fusion_.groups[at].domain;
@@ -108,34 +114,36 @@ class Fuser {
       if (graph_[read.node].shape.size() < domain(id).size()) continue;
       for (const int reader : readers_[read.node]) {
         const Group& group = fusion_.groups[reader];
-        if (!product_of(group) && outline(group.domain) == outline(domain(id)) && delays_nothing(reader, id))
-          siblings.insert(reader);
+        if (!call_of(group) && outline(group.domain) == outline(domain(id))) siblings.insert(reader);
       }
     }
-    for (const auto& candidates : {producers, siblings}) {
-      for (const int candidate : candidates) {
-        if (accepts(fusion_.groups[candidate], id) && can_wait(candidate, id)) return candidate;
-      }
+    for (const int group : producers) {
+      if (accepts(fusion_.groups[group], id) && can_wait(group, id)) return group;
+    }
+    for (const int group : siblings) {
+      if (accepts(fusion_.groups[group], id) && delays_nothing(group, id) && can_wait(group, id))
+        return group;
     }
     return std::nullopt;
   }
 
-  std::optional<NodeId> product_of(const Group& group) const {
+  /// The call or the assembled concatenation that the group stands for.
+  static std::optional<NodeId> call_of(const Group& group) {
     return group.source == none && !group.given.empty() ? std::optional(group.given[0]) : std::nullopt;
   }
 
   bool accepts(const Group& group, NodeId id) const {
     if (std::ssize(group.members) + std::ssize(group.reductions) >= most_members) return false;
-    const std::optional<NodeId> product = product_of(group);
-    if (product && (graph_[*product].op == Op::custom || !lowered_.engines.at(*product).fuses)) return false;
-    if (product && storage_.arithmetic[id] > lowered_.engines.at(*product).most_arithmetic) return false;
+    if (const std::optional<NodeId> call = call_of(group)) {
+      const Epilogue* epilogue = lowered_.epilogue(*call);
+      if (epilogue == nullptr || storage_.arithmetic[id] > epilogue->most_arithmetic) return false;
+      if (!storage_.looped[id]) return true;
+      return epilogue->sum_parts > 0 && graph_[id].as<Reduction>().combine == Fn::add &&
+             graph_[id].dtype == DType::f32 &&
+             reduction_outline(id) == outline(group.domain, ~(1U << epilogue->column_axis));
+    }
     if (!storage_.looped[id]) return true;
     if (group.source != none) return false;
-    if (product) {
-      const bool sums = lowered_.engines.at(*product).sum_parts > 0 &&
-                        graph_[id].as<Reduction>().combine == Fn::add && graph_[id].dtype == DType::f32;
-      return sums && reduction_outline(id) == outline(group.domain, ~(1U << lowered_.channel_axis(*product)));
-    }
     if (group.finish != none) return reduction_outline(id) == outline(group.domain, group.reduced_axes);
     return outline(group.domain) == outline(domain(id));
   }
@@ -144,7 +152,7 @@ class Fuser {
   bool delays_nothing(int group, NodeId id) const {
     return std::ranges::all_of(storage_.reads[id], [&](const Storage::Read& read) {
       const int producer = group_of_[read.node];
-      return producer == none || fusion_.precedence.follows(group, producer) ||
+      return producer == none || fusion_.precedence.may_follow(group, producer) ||
              (!fusion_.precedence.needs(group).empty() && at_start(producer));
     });
   }
@@ -158,7 +166,7 @@ class Fuser {
     return std::ranges::all_of(storage_.reads[id], [&](const Storage::Read& read) {
       const int producer = group_of_[read.node];
       return producer == group ? read.aligned
-                               : producer == none || !fusion_.precedence.follows(producer, group);
+                               : producer == none || !fusion_.precedence.may_follow(producer, group);
     });
   }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <map>
 
-#include "framework/core/bytes.hpp"
 #include "framework/plan/passes.hpp"
 
 namespace lamina::detail {
@@ -17,8 +17,7 @@ std::vector<SlotId> distinct(std::vector<SlotId> slots) {
 
 std::vector<SlotId> Task::reads() const {
   std::vector<SlotId> slots;
-  if (product) slots.assign(product->operands.begin(), product->operands.end());
-  if (custom) std::ranges::transform(custom->inputs, std::back_inserter(slots), &CustomTask::Operand::slot);
+  if (call) slots = call->operands;
   for (const Program* program : {&body, &finish}) {
     for (const Instruction& instruction : program->code) slots.push_back(instruction.access.slot);
   }
@@ -27,41 +26,42 @@ std::vector<SlotId> Task::reads() const {
 
 std::vector<SlotId> Task::writes() const {
   std::vector<SlotId> slots;
-  if (product) slots = {product->result, product->workspace};
-  if (custom) slots = {custom->output.slot, custom->byproduct};
+  if (call) slots = {call->results[0], call->results[1], call->workspace};
   for (const Program* program : {&body, &finish}) {
     for (const Store& store : program->stores) slots.push_back(store.access.slot);
   }
   return distinct(std::move(slots));
 }
 
-Layout Layout::ordered(const Shape& shape, const std::vector<int>& order, int multiple) {
-  Layout layout{Strides(shape.rank()), 1};
-  for (int at = shape.rank() - 1; at >= 0; --at) {
-    const int axis = order[at];
-    if (shape[axis] > 1) layout.strides[axis] = layout.elements;
-    layout.elements *= at == shape.rank() - 1 ? round_up(shape[axis], multiple) : shape[axis];
+std::int64_t bytes_moved(const Task& task, const std::vector<Slot>& slots) {
+  std::map<SlotId, std::int64_t> touched;
+  for (const Program* program : {&task.body, &task.finish}) {
+    const std::int64_t turns = program == &task.body ? task.body.size() : task.parts * task.kept();
+    Program::each_access(*program, [&](const Access& access) { touched[access.slot] += turns; });
   }
-  return layout;
+  if (task.call) {
+    for (const SlotId slot : task.call->operands) touched[slot] = Shape::max_size;
+    for (const SlotId slot : task.call->results) touched[slot] = Shape::max_size;
+    if (task.call->config->in_place)
+      touched[task.call->operands.back()] = touched[task.call->results[0]] =
+          slots[task.call->operands[1]].elements;
+  }
+  touched.erase(none);
+  std::int64_t bytes = 0;
+  for (const auto& [slot, elements] : touched)
+    bytes += std::min(elements, slots[slot].elements) * static_cast<std::int64_t>(size_of(slots[slot].dtype));
+  return bytes;
 }
 
-Layout Layout::row_major(const Shape& shape) {
-  std::vector<int> order = first_numbers(shape.rank());
-  return ordered(shape, order);
-}
-
-Layout Layout::channels_last(const Shape& shape, int channel_axis, int multiple) {
-  std::vector<int> order = first_numbers(shape.rank());
-  std::rotate(order.begin() + channel_axis, order.begin() + channel_axis + 1, order.end());
-  return ordered(shape, order, multiple);
-}
-
-Plan make_plan(const Graph& graph, const Target& target, const StepOptions& options) {
-  const Lowered lowered = lower(graph, target, options);
-  const Storage storage = choose_storage(lowered, target.costs(), options.plain);
+Plan make_plan(Graph graph, const Target& target, const StepOptions& options) {
+  decompose(graph, target, options);
+  const Lowered lowered = Lowering(target, options).run(graph);
+  const Target::Costs costs = target.costs();
+  const Storage storage = choose_storage(lowered, costs, options.plain);
   Plan plan =
-      schedule(write_kernels(lowered, storage, fuse(lowered, storage, options.plain), target), options.plain);
-  place_memory(plan, target.costs().overlap);
+      schedule(write_kernels(lowered, fuse(lowered, storage, options.plain), target), costs, options.plain);
+  order_by_liveness(plan, costs);
+  place_memory(plan, costs);
   return plan;
 }
 

@@ -1,51 +1,81 @@
 #include "framework/plan/precedence.hpp"
 
 #include <algorithm>
+#include <limits>
+#include <map>
 
 #include "framework/core/bytes.hpp"
 
 namespace lamina::detail {
 
 int Precedence::add() {
-  const std::size_t node = needs_.size();
-  needs_.emplace_back();
-  needed_by_.emplace_back();
-  ancestors_.emplace_back(node / 64 + 1).back() = std::uint64_t{1} << node % 64;
-  return static_cast<int>(node);
+  for (auto& lists : edges_) lists.emplace_back();
+  visits_.push_back(0);
+  ranks_.push_back(std::ssize(ranks_) << 20);
+  return static_cast<int>(ranks_.size()) - 1;
 }
 
 void Precedence::require(int before, int after) {
-  if (before == after || !needs_[after].insert(before).second) return;
-  needed_by_[before].push_back(after);
-  const std::vector<std::uint64_t>& inherited = ancestors_[before];
-  for (std::vector<int> pending{after}; !pending.empty();) {
-    const int node = pending.back();
-    pending.pop_back();
-    if (follows(node, before)) continue;
-    std::vector<std::uint64_t>& own = ancestors_[node];
-    own.resize(std::max(own.size(), inherited.size()));
-    std::ranges::transform(inherited, own, own.begin(), std::bit_or{});
-    pending.insert(pending.end(), needed_by_[node].begin(), needed_by_[node].end());
+  if (before == after || !known_.insert(std::int64_t{before} << 32 | after).second) return;
+  if (ranks_[before] >= ranks_[after]) {
+    search(before, after, std::numeric_limits<std::int64_t>::max()).shorter == forward
+        ? push_past(after, ranks_[before], forward)
+        : push_past(before, ranks_[after], backward);
+  }
+  edges_[forward][before].push_back(after);
+  edges_[backward][after].push_back(before);
+}
+
+void Precedence::push_past(int node, std::int64_t rank, Direction direction) {
+  const std::int64_t sign = direction == forward ? 1 : -1;
+  // In the old order, so that each node moves once.
+  std::map<std::pair<std::int64_t, int>, std::int64_t> moving{{{sign * ranks_[node], node}, sign * rank + 1}};
+  for (const auto& [old, wanted] : moving) {
+    ranks_[old.second] = sign * wanted;
+    for (const int next : edges_.at(direction)[old.second]) {
+      if (sign * ranks_[next] > wanted) continue;
+      std::int64_t& least = moving.try_emplace({sign * ranks_[next], next}, wanted + 1).first->second;
+      least = std::max(least, wanted + 1);
+    }
   }
 }
 
-bool Precedence::follows(int after, int before) const {
-  const std::vector<std::uint64_t>& bits = ancestors_[after];
-  return before / 64 < std::ssize(bits) && (bits[before / 64] >> before % 64 & 1) != 0;
+// Breadth first from both ends, always on the side that has cost less.
+Precedence::Search Precedence::search(int after, int before, std::int64_t budget) const {
+  if (after == before) return {Outcome::path};
+  if (ranks_[before] >= ranks_[after]) return {Outcome::no_path};
+  const std::int64_t mark = 2 * ++searches_;
+  queues_[forward] = {before};
+  queues_[backward] = {after};
+  visits_[before] = mark + forward;
+  visits_[after] = mark + backward;
+  std::array<std::size_t, 2> done{};
+  std::array<std::int64_t, 2> spent{};
+  while (true) {
+    for (const Direction side : {forward, backward}) {
+      if (done[side] == queues_[side].size()) return {Outcome::no_path, side};
+    }
+    const auto next_edges = [&](Direction side) -> auto& { return edges_[side][queues_[side][done[side]]]; };
+    const auto cost = [&](Direction side) { return spent[side] + std::ssize(next_edges(side)); };
+    const Direction side = cost(forward) <= cost(backward) ? forward : backward;
+    if ((spent[side] = cost(side)) > budget) return {Outcome::gave_up};
+    for (const int next : next_edges(side)) {
+      if (visits_[next] == mark + 1 - side) return {Outcome::path};
+      if (visits_[next] == mark + side || ranks_[next] <= ranks_[before] || ranks_[next] >= ranks_[after])
+        continue;
+      visits_[next] = mark + side;
+      queues_[side].push_back(next);
+    }
+    ++done[side];
+  }
 }
 
 std::vector<int> Precedence::levels() const {
-  std::vector<int> level(needs_.size());
-  std::vector<std::size_t> met(needs_.size());
-  std::vector<int> ready = first_numbers(needs_.size());
-  std::erase_if(ready, [&](int node) { return !needs_[node].empty(); });
-  while (!ready.empty()) {
-    const int node = ready.back();
-    ready.pop_back();
-    for (const int next : needed_by_[node]) {
-      level[next] = std::max(level[next], level[node] + 1);
-      if (++met[next] == needs_[next].size()) ready.push_back(next);
-    }
+  std::vector<int> order = first_numbers(ranks_.size());
+  std::ranges::sort(order, {}, [&](int node) { return ranks_[node]; });
+  std::vector<int> level(ranks_.size());
+  for (const int node : order) {
+    for (const int needed : needs(node)) level[node] = std::max(level[node], level[needed] + 1);
   }
   return level;
 }

@@ -34,7 +34,7 @@ struct Instruction {
     constant,  // `number`
     index,     // `access`, itself
     load,      // `access`; 0 where its guard fails
-    given,     // the kernel's own value number `number.integer`: a product, or a reduction's total
+    given,     // the kernel's own value number `number.integer`: a call's result, or a reduction's
     apply,     // `function` of `arguments`, converted to `dtype`
   };
   Kind kind;
@@ -62,13 +62,13 @@ struct Accumulation {
 
 struct Program {
   /// Loop sizes, outermost first. The first `row_loops` count rows and the others columns.
-  std::vector<std::int64_t> extents;
+  std::vector<std::int64_t> extents = {};
   int row_loops = 0;
   DType index_type = DType::i32;
-  std::vector<Instruction> code;
+  std::vector<Instruction> code = {};
   /// They follow all loads.
-  std::vector<Store> stores;
-  std::vector<Accumulation> accumulations;
+  std::vector<Store> stores = {};
+  std::vector<Accumulation> accumulations = {};
 
   std::int64_t size(int first_loop, int end_loop) const {
     std::int64_t product = 1;

@@ -25,7 +25,7 @@ bool starts_rows(const Task& task) { return task.accumulates() && !task.reduces_
 
 std::optional<Task> continued(const std::vector<const Task*>& earlier, Task task) {
   const Program& first = earlier.front()->body;
-  if (task.product || task.custom || (task.accumulates() && !starts_rows(task))) return std::nullopt;
+  if (task.call || task.is_join() || (task.accumulates() && !starts_rows(task))) return std::nullopt;
   Program& body = task.body;
   while (!task.accumulates() && body.row_loops < body.loops() && body.rows() < first.rows()) ++body.row_loops;
   if (body.rows() != first.rows() || body.columns() > first.columns()) return std::nullopt;

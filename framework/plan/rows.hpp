@@ -7,7 +7,7 @@
 
 namespace lamina::detail {
 
-/// Whether each row of `task` gives whole totals, which later tasks could use.
+/// Whether each row of `task` is reduced whole, which later tasks could use.
 bool starts_rows(const Task& task);
 /// `task` with its loops divided into the rows of `earlier`, if each of those needs only the same row of
 /// theirs.

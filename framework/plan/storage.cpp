@@ -1,10 +1,9 @@
-// Decides which values are kept in memory and which are recomputed by each kernel that needs them.
+// Decides which values go to memory. One is stored if computing it again would take longer than writing it,
+// reading it back and, unless it can share another kernel's, a launch.
 
 #include <algorithm>
 
-#include "framework/core/bytes.hpp"
-#include "framework/plan/passes.hpp"
-#include "framework/plan/rewriter.hpp"
+#include "framework/plan/cone.hpp"
 
 namespace lamina::detail {
 namespace {
@@ -12,238 +11,202 @@ namespace {
 /// Instructions for one element past which an expression is cut, to bound compile times.
 constexpr std::int64_t longest_expression = 500;
 /// Instructions that cost about as much as writing an element and reading it back.
-constexpr std::int64_t round_trip = 40;
-
-struct Use {
-  /// Elements of it that one element needs.
-  std::int64_t copies = 1;
-  bool aligned = true;
-  /// It was aligned with this node, which was then broadcast. Reducing that again realigns it.
-  NodeId stretched_from = none;
-  /// A hash of the views on the way to it. Equal routes need the same elements; others add to `copies`.
-  long long route = 0;
-};
-/// Everything that computing a node touches, down to stored nodes.
-using Cone = std::map<NodeId, Use>;
+constexpr std::int64_t round_trip_instructions = 40;
 
 bool is_view(const Node& node) {
   return node.op == Op::reshape || node.op == Op::permute || node.op == Op::broadcast ||
          node.op == Op::unfold;
 }
-bool is_leaf(const Node& node) { return node.inputs.empty(); }
 
-class Chooser {
+/// How the rest of the graph needs a node.
+struct Demand {
+  int users = 0;
+  NodeId last_user = none;
+  /// The elements of the largest broadcast of it, each of which would compute it again.
+  std::int64_t broadcast_size = 0;
+  /// The most elements of it that one element of a fold adds up.
+  std::int64_t fold_terms = 0;
+  /// Whether it, any of its users, and any user of such a broadcast must wait for a call.
+  bool follows_call = false;
+  bool user_follows_call = false;
+  bool broadcast_follows_call = false;
+};
+
+std::vector<Demand> find_demands(const Graph& graph, const std::vector<bool>& live) {
+  std::vector<Demand> demands(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    demands[id].follows_call = graph[id].op == Op::call;
+    for (const NodeId input : graph[id].inputs) demands[id].follows_call |= demands[input].follows_call;
+  }
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!live[id]) continue;
+    const Node& user = graph[id];
+    const Demand& own = demands[id];
+    for (auto input = user.inputs.begin(); input != user.inputs.end(); ++input) {
+      if (user.op == Op::elementwise && std::find(user.inputs.begin(), input, *input) != input) continue;
+      Demand& demand = demands[*input];
+      ++demand.users;
+      demand.last_user = std::max(demand.last_user, id);
+      demand.user_follows_call |= own.follows_call;
+      if (user.op == Op::fold) demand.fold_terms = std::max(demand.fold_terms, fan_in(graph, user));
+      if (user.op == Op::broadcast || (user.op == Op::gather && user.inputs[1] == *input)) {
+        demand.broadcast_size = std::max(demand.broadcast_size, user.shape.size());
+        demand.broadcast_follows_call |= user.op == Op::broadcast && own.user_follows_call;
+      } else if (is_view(user) || user.is(Fn::cast)) {
+        demand.broadcast_size = std::max(demand.broadcast_size, own.broadcast_size);
+        demand.broadcast_follows_call |= own.broadcast_follows_call;
+      }
+    }
+  }
+  return demands;
+}
+
+/// Of computing one element of a node from stored ones.
+struct Work {
+  std::int64_t arithmetic = 0;
+  std::int64_t loads = 0;
+  double bytes = 0;
+  /// Whether the kernel that produces one of those could compute it too.
+  bool has_producer = false;
+
+  std::int64_t length() const { return arithmetic + loads; }
+};
+
+class StorageChooser {
  public:
-  Chooser(const Lowered& lowered, const Target::Costs& costs)
+  StorageChooser(const Lowered& lowered, const Target::Costs& costs)
       : lowered_(lowered),
         graph_(lowered.graph),
         costs_(costs),
-        live_(live_nodes(graph_)),
-        users_(graph_.size()),
+        live_(graph_.live()),
+        demands_(find_demands(graph_, live_)),
         cones_(graph_.size()),
-        late_(graph_.size()),
-        spread_(graph_.size()) {
-    storage_.stored.resize(graph_.size());
-    storage_.looped.resize(graph_.size());
-    storage_.reads.resize(graph_.size());
-    storage_.arithmetic.resize(graph_.size());
-  }
+        storage_{std::vector<bool>(graph_.size()), std::vector<bool>(graph_.size()),
+                 std::vector<std::vector<Storage::Read>>(graph_.size()),
+                 std::vector<std::int64_t>(graph_.size())} {}
 
   Storage run(bool plain) {
-    survey();
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      const Node& node = graph_[id];
       if (!live_[id]) continue;
-      if (lowered_.layouts.contains(id) || node.op == Op::contract) storage_.stored[id] = true;
-      if (plain) {
-        storage_.looped[id] = node.op == Op::reduce;
-        if (!is_view(node) && !is_leaf(node)) storage_.stored[id] = true;
-      } else {
-        decide(id);
+      const Node& node = graph_[id];
+      if (node.op == Op::reduce) storage_.looped[id] = plain || needs_loop(id);
+      Cone cone = cone_of(graph_, id, cones_, storage_.looped[id]);
+      const Work work = work_of(id, cone);
+      // A call's result must be stored in some form, and its epilogue computes the smallest for nothing.
+      if (lowered_.epilogue(id) != nullptr && !plain) storage_.stored[smallest_successor(id)] = true;
+      if (must_store(id) || (plain ? !is_view(node) && !node.inputs.empty() : pays_to_store(id, work, cone)))
+        storage_.stored[id] = true;
+
+      for (const NodeId input : node.inputs) {
+        if (demands_[input].last_user == id) cones_[input] = Cone();
       }
-    }
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (live_[id]) record_reads(id);
+      if (!storage_.stored[id]) {
+        cones_[id] = std::move(cone);
+        continue;
+      }
+      storage_.arithmetic[id] = work.arithmetic;
+      for (const Use& use : cone) {
+        if (storage_.stored[use.node]) storage_.reads[id].push_back({use.node, use.aligned});
+      }
     }
     return std::move(storage_);
   }
 
  private:
-  /// How a value is used by broadcasts, seen through views and casts.
-  struct Spread {
-    std::int64_t size = 0;
-    /// Whether any of them is used after a contraction.
-    bool late = false;
-  };
-
-  void survey() {
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!live_[id]) continue;
-      late_[id] = graph_[id].op == Op::contract;
-      for (const NodeId input : graph_[id].inputs) {
-        if (users_[input].empty() || users_[input].back() != id) users_[input].push_back(id);
-        if (late_[input]) late_[id] = true;
-      }
-    }
-    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
-      for (const NodeId user_id : users_[id]) {
-        const Node& user = graph_[user_id];
-        Spread seen;
-        if (is_view(user) || user.is(Fn::cast)) seen = spread_[user_id];
-        if (user.op == Op::broadcast || (user.op == Op::gather && user.inputs[1] == id)) {
-          seen = {user.shape.size(),
-                  user.op == Op::broadcast &&
-                      std::ranges::any_of(users_[user_id], [&](NodeId next) { return late_[next]; })};
-        }
-        spread_[id] = {std::max(spread_[id].size, seen.size), spread_[id].late || seen.late};
-      }
-    }
+  bool must_store(NodeId id) const {
+    return graph_[id].op == Op::call || storage_.looped[id] || lowered_.layouts.contains(id) ||
+           lowered_.parts.contains(id) || lowered_.is_assembled(id);
   }
 
-  /// How many elements of its input one element of `id` combines.
-  std::int64_t fan_in(NodeId id) const {
+  bool needs_loop(NodeId reduction) const {
+    return fan_in(graph_, graph_[reduction]) > costs_.unroll ||
+           work_of(reduction, cone_of(graph_, reduction, cones_, false)).length() > 2 * longest_expression;
+  }
+
+  std::int64_t own_arithmetic(NodeId id) const {
     const Node& node = graph_[id];
-    if (node.op == Op::reduce && !storage_.looped[id])
-      return graph_[node.inputs[0]].shape.size() / node.shape.size();
-    if (node.op != Op::fold) return 1;
-    const auto& window = node.as<Window>();
-    return window.dilation == 1 ? divide_up(window.kernel, window.stride) : window.kernel;
+    if (node.op == Op::elementwise) return info(node.as<Fn>()).cost;
+    return node.op == Op::gather ? 8 : storage_.looped[id] ? 0 : fan_in(graph_, node) - 1;
   }
 
-  Use through(NodeId id, NodeId used, Use use) const {
-    const Node& node = graph_[id];
-    if (node.op == Op::elementwise || node.op == Op::copy || storage_.looped[id]) return use;
-    const bool realigned =
-        node.op == Op::reduce && use.stretched_from != none && graph_[use.stretched_from].shape == node.shape;
-    const bool shared = node.op == Op::reduce && graph_[used].shape.size() <= node.shape.size();
-    return {shared ? use.copies : use.copies * fan_in(id),
-            realigned || (use.aligned && node.op == Op::reshape),
-            use.aligned && node.op == Op::broadcast ? node.inputs[0] : none, fn::mix(use.route, id)};
-  }
-
-  void find_cone(NodeId id) {
-    Cone& cone = cones_[id] = {};
-    const auto include = [&](NodeId used, const Use& direct, NodeId input) {
-      Use use = through(id, used, direct);
-      if (graph_[id].op == Op::concat) use.route = fn::mix(use.route, input);
-      Use& known = cone.emplace(used, use).first->second;
-      const bool same = known.route == use.route || (known.aligned && use.aligned);
-      const std::int64_t copies = same ? std::max(known.copies, use.copies) : known.copies + use.copies;
-      known = {graph_[used].shape.size() == 1 ? 1 : copies, known.aligned && use.aligned,
-               known.stretched_from == use.stretched_from ? use.stretched_from : none,
-               same ? known.route : fn::mix(known.route, use.route)};
-    };
-    for (const NodeId input : graph_[id].inputs) {
-      include(input, {}, input);
-      if (storage_.stored[input]) continue;
-      for (const auto& [used, use] : cones_[input]) include(used, use, input);
-    }
-  }
-
-  std::int64_t own_cost(NodeId id) const {
-    return graph_[id].op == Op::elementwise ? info(graph_[id].as<Fn>()).cost
-                                            : fan_in(id) - 1 + (graph_[id].op == Op::gather ? 8 : 0);
-  }
-
-  /// Of computing one element of a node.
-  struct Expense {
-    std::int64_t arithmetic = 0;
-    std::int64_t loads = 0;
-    double bytes = 0;
-    /// Whether it could ride along in the kernel that produces one of its inputs.
-    bool rides = false;
-  };
-
-  Expense expense(NodeId id) const {
-    Expense total{.arithmetic = own_cost(id)};
-    for (const auto& [used, use] : cones_[id]) {
-      const Node& node = graph_[used];
-      if (!storage_.stored[used]) {
-        total.arithmetic += use.copies * own_cost(used);
+  Work work_of(NodeId id, const Cone& cone) const {
+    Work work{.arithmetic = own_arithmetic(id)};
+    const auto size = static_cast<double>(graph_[id].shape.size());
+    for (const Use& use : cone) {
+      const Node& used = graph_[use.node];
+      if (!storage_.stored[use.node]) {
+        work.arithmetic += use.copies * own_arithmetic(use.node);
         continue;
       }
-      const double share =
-          static_cast<double>(node.shape.size()) / static_cast<double>(graph_[id].shape.size());
-      total.loads += use.copies;
-      total.bytes +=
-          std::min(share, static_cast<double>(use.copies)) * static_cast<double>(size_of(node.dtype));
-      total.rides = total.rides || (use.aligned && !is_leaf(node) && node.op != Op::custom);
+      work.loads += use.copies;
+      // The cache serves an element that is read again.
+      work.bytes += std::min(static_cast<double>(used.bytes()) / size,
+                             static_cast<double>(use.copies * size_of(used.dtype)));
+      const bool is_opaque = used.op == Op::call && lowered_.epilogue(use.node) == nullptr;
+      work.has_producer |= use.aligned && !used.inputs.empty() && !is_opaque;
     }
-    return total;
+    return work;
   }
 
-  void decide(NodeId id) {
-    const Node& node = graph_[id];
-    if (node.op == Op::contract && lowered_.engines.at(id).fuses) storage_.stored[end_of_epilogue(id)] = true;
-    find_cone(id);
-    const Expense cost = expense(id);
-    const bool too_long = cost.arithmetic + cost.loads > 2 * longest_expression;
-    if (node.op == Op::reduce && (fan_in(id) > costs_.unroll || too_long)) {
-      storage_.looped[id] = storage_.stored[id] = true;
-    } else if (node.op == Op::fold && too_long && own_cost(node.inputs[0]) > 0) {
-      storage_.stored[node.inputs[0]] = true;
-      find_cone(id);
-    }
-    if (worth_storing(id, expense(id))) storage_.stored[id] = true;
-  }
-
-  /// A product must be stored in some form, so whatever is its only use comes free.
-  NodeId end_of_epilogue(NodeId product) const {
-    NodeId best = product;
-    for (NodeId id = product; users_[id].size() == 1 && !lowered_.layouts.contains(id);) {
-      id = users_[id][0];
+  /// The smallest tensor along the chain of element-wise ops that alone use `id`.
+  NodeId smallest_successor(NodeId id) const {
+    NodeId best = id;
+    while (demands_[id].users == 1 && !lowered_.layouts.contains(id)) {
+      id = demands_[id].last_user;
       if (graph_[id].op != Op::elementwise && graph_[id].op != Op::reshape) break;
       if (graph_[id].op == Op::elementwise && graph_[id].bytes() <= graph_[best].bytes()) best = id;
     }
     return best;
   }
 
-  bool worth_storing(NodeId id, const Expense& cost) const {
+  bool pays_to_store(NodeId id, const Work& work, const Cone& cone) const {
     const Node& node = graph_[id];
-    if (node.op == Op::broadcast || node.op == Op::unfold || is_leaf(node)) return false;
-    if (cost.arithmetic + cost.loads > longest_expression || std::ssize(cones_[id]) > longest_expression)
-      return true;
-    if (cost.arithmetic == 0) return false;
-    const std::vector<NodeId>& users = users_[id];
-    const Node& user = graph_[users.empty() ? id : users[0]];
-    const bool passes_on =
-        users.size() == 1 && (user.is(Fn::cast) || user.op == Op::reshape) && user.bytes() <= node.bytes();
-    if (const Spread& spread = spread_[id]; spread.size > 0 && !passes_on) {
-      // What is ready at the start of the step shares the first launch.
-      if (cost.rides || (spread.late && !late_[id]) || spread.size * cost.arithmetic > costs_.spare_work)
-        return true;
-    }
-    const bool heavy =
-        cost.bytes > 2.0 * static_cast<double>(size_of(node.dtype)) || cost.arithmetic > round_trip;
-    const bool matters = node.shape.size() * (cost.arithmetic + cost.loads) * 16 > costs_.spare_work;
-    return users.size() > 1 && heavy && (matters || cost.rides);
+    const Demand& demand = demands_[id];
+    if (node.op == Op::broadcast || node.op == Op::unfold || node.inputs.empty()) return false;
+    if (work.length() > longest_expression || std::ssize(cone) > longest_expression) return true;
+    if (work.arithmetic == 0) return false;
+    if (work.length() * demand.fold_terms > 2 * longest_expression) return true;
+    // The choice then falls to that user, which is no larger.
+    const Node& user = graph_[demand.last_user];
+    if (demand.users == 1 && (user.is(Fn::cast) || user.op == Op::reshape) && user.bytes() <= node.bytes())
+      return false;
+
+    // A kernel is bound by its memory or by its arithmetic, so the larger saving counts. A broadcast finds
+    // its inputs in the cache.
+    const auto size = static_cast<double>(node.shape.size());
+    const auto as_bytes = [&](std::int64_t instructions) {
+      return static_cast<double>(instructions) / static_cast<double>(costs_.instructions_per_byte);
+    };
+    const double for_second_user =
+        size * std::max(work.bytes - 2.0 * static_cast<double>(size_of(node.dtype)),
+                        as_bytes(work.arithmetic - round_trip_instructions));
+    const double saved = std::max(demand.users > 1 ? for_second_user : 0,
+                                  static_cast<double>(demand.broadcast_size) * as_bytes(work.arithmetic));
+    return saved > added_launches(demand, work) * static_cast<double>(costs_.launch_bytes);
   }
 
-  void record_reads(NodeId id) {
-    find_cone(id);
-    if (!storage_.stored[id]) return;
-    storage_.arithmetic[id] = expense(id).arithmetic;
-    for (const auto& [used, use] : cones_[id]) {
-      if (storage_.stored[used]) storage_.reads[id].push_back({used, use.aligned});
-    }
+  /// What storing a node is expected to add.
+  static double added_launches(const Demand& demand, const Work& work) {
+    // What is ready before the first call shares the step's first launch.
+    if (work.has_producer || (!demand.follows_call && demand.broadcast_follows_call)) return 0;
+    // One of several users can mostly take it along.
+    return demand.users > 1 && demand.broadcast_size == 0 ? 1.0 / 16 : 1;
   }
 
   const Lowered& lowered_;
   const Graph& graph_;
   Target::Costs costs_;
   std::vector<bool> live_;
-  std::vector<std::vector<NodeId>> users_;
+  std::vector<Demand> demands_;
+  /// Empty for a stored node, and once a node's last user has been seen.
   std::vector<Cone> cones_;
-  /// Whether a node comes after a contraction.
-  std::vector<bool> late_;
-  std::vector<Spread> spread_;
   Storage storage_;
 };
 
 }  // namespace
 
 Storage choose_storage(const Lowered& lowered, const Target::Costs& costs, bool plain) {
-  return Chooser(lowered, costs).run(plain);
+  return StorageChooser(lowered, costs).run(plain);
 }
 
 }  // namespace lamina::detail

@@ -21,7 +21,9 @@ EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& lo
       samples_(data.size()),
       batch_(std::min(options.batch, samples_)),
       full_([this] { trace(batch_); }, step),
-      short_([this] { trace(samples_ % batch_); }, step) {}
+      short_([this] { trace(samples_ % batch_); }, step) {
+  share_arena(full_, short_);
+}
 
 EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
                          const StepOptions& step)
@@ -58,10 +60,8 @@ void EpochRunner::trace(std::int64_t count) {
 }
 
 void EpochRunner::update(Value loss) {
-  const std::vector<Variable> reached = OptimizerState::of(*optimizer_).minimize(loss);
-  const auto is_reached = [&](const NamedVariable& own) {
-    return std::ranges::count(reached, own.variable) > 0;
-  };
+  const VariableSet reached = OptimizerState::of(*optimizer_).minimize(loss);
+  const auto is_reached = [&](const NamedVariable& own) { return reached.contains(own.variable); };
   if (std::ranges::none_of(model_->parameters(), is_reached)) {
     fail(
         "fit: the optimizer trains none of the model's parameters: it was made for others, they are "

@@ -47,7 +47,7 @@ FirstProduct trace_first_product(ModelState& model) {
   if (node.op != Op::contract || node.as<Contraction>().result != Role::output || weight.op != Op::variable ||
       weight.shape != Shape{node.shape.size(), shape.size()}) {
     fail("Incremental: the first layer must be linear over the whole sample, but layer \"{}\" isn't",
-         graph.origins[node.origin]);
+         graph.origins[node.origin].layer);
   }
   return {outputs, trace.value(id), graph.variables[weight.as<Position>().index]};
 }

@@ -16,13 +16,16 @@ std::int64_t next_default_seed() {
   return fn::mix(0x4c616d696e61, drawn++);
 }
 
-void list_entries(const LayerNode& node, bool trained_only, std::vector<NamedVariable>& list) {
-  for (const auto& [name, variable, trained, seed] : node.entries) {
-    const bool wanted =
-        !trained_only || (trained && std::ranges::count(list, variable, &NamedVariable::variable) == 0);
-    if (wanted) list.push_back({node.path_of(name), variable});
-  }
-  for (const LayerNode& child : node.children) list_entries(child, trained_only, list);
+/// Parameters are listed once each, even if they are tied.
+std::vector<NamedVariable> list_entries(const LayerNode& root, bool trained_only) {
+  std::vector<NamedVariable> list;
+  VariableSet seen;
+  root.visit([&](const LayerNode& node) {
+    for (const auto& [name, variable, trained, seed] : node.entries) {
+      if (!trained_only || (trained && seen.insert(variable))) list.push_back({node.path_of(name), variable});
+    }
+  });
+  return list;
 }
 
 /// Whether `path` is `outer` or lies below it.
@@ -49,9 +52,7 @@ void check_between_steps(const char* what) {
 void set_frozen(ModelState& model, std::string_view path, bool frozen) {
   check_between_steps(frozen ? "freeze" : "unfreeze");
   check_path(model, path);
-  std::vector<NamedVariable> all;
-  list_entries(model.root, false, all);
-  for (const NamedVariable& named : all) {
+  for (const NamedVariable& named : list_entries(model.root, false)) {
     if (is_within(named.path, path)) VariableState::of(named.variable).frozen = frozen;
   }
 }
@@ -105,7 +106,11 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
   if (values.size() != inputs.size())
     fail("the model takes {} input(s), but was given {}", inputs.size(), values.size());
   const std::scoped_lock lock(tracing);
-  Trace::current().meet(device, weight_type(precision));
+  StepContext& step = Trace::current().step;
+  if (step.device && *step.device != device)
+    fail("a step runs on one device, but this one uses {} and {}", *step.device, device);
+  step.device = device;
+  step.real = std::max(step.real.value_or(DType::f32), weight_type(precision));
   std::vector<Value> converted;
   for (const Input& input : inputs) {
     const Value x = values[converted.size()];
@@ -115,9 +120,9 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
     if (input.indices && is_real(x.dtype()))
       fail("the model's input takes indices, but was given {}", x.dtype());
     converted.push_back(input.indices ? x : cast(x, weight_type(precision)));
-    Trace::current().batches.push_back({converted.back()});
+    step.batches.push_back({converted.back()});
   }
-  if (mode == Mode::train) Trace::current().wants_ranks = true;
+  if (mode == Mode::train) step.wants_ranks = true;
   const PrecisionScope scoped(precision);
   ModelPass pass{root, device, precision, seed, random_key, mode, building};
   Scope scope(root, pass);
@@ -175,17 +180,9 @@ Variable Model::parameter(std::string_view path) const {
   fail("the model has no parameter \"{}\"; it has {}", path, fmt::join(paths, ", "));
 }
 
-std::vector<NamedVariable> Model::parameters() const {
-  std::vector<NamedVariable> list;
-  detail::list_entries(self().root, true, list);
-  return list;
-}
+std::vector<NamedVariable> Model::parameters() const { return detail::list_entries(self().root, true); }
 
-std::vector<NamedVariable> Model::state() const {
-  std::vector<NamedVariable> list;
-  detail::list_entries(self().root, false, list);
-  return list;
-}
+std::vector<NamedVariable> Model::state() const { return detail::list_entries(self().root, false); }
 
 void Model::freeze(std::string_view path) { detail::set_frozen(self(), path, true); }
 void Model::unfreeze(std::string_view path) { detail::set_frozen(self(), path, false); }

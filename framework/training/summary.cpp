@@ -56,9 +56,10 @@ Summary summary(const Model& model) {
 
   const detail::Graph& graph = trace.graph();
   for (const detail::Node& node : graph.nodes) {
-    if (node.op != detail::Op::contract) continue;
-    const auto layer = std::ranges::find(summary.layers, graph.origins[node.origin], &Summary::Layer::path);
-    const double flops = node.as<detail::Contraction>().flops();
+    const double flops = graph.flops(node);
+    if (flops == 0) continue;
+    const auto layer =
+        std::ranges::find(summary.layers, graph.origins[node.origin].layer, &Summary::Layer::path);
     (layer != summary.layers.end() ? *layer : summary.layers[0]).flops += flops;
     summary.flops += flops;
   }

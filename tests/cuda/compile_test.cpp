@@ -13,9 +13,8 @@ using detail::cuda::Hardware;
 
 void expect_compiles(const Model& model, const Hardware& hardware) {
   std::set<std::string> sources;
-  for (const detail::Launch& launch : training_plan(model, Adam{}, 48, hardware).launches) {
-    sources.insert(detail::cuda::make_job(launch, hardware).source);
-  }
+  for (const detail::cuda::Job& job : make_jobs(training_plan(model, Adam{}, 48, hardware), hardware))
+    sources.insert(job.source);
   sources.erase("");
   ASSERT_FALSE(sources.empty());
   for (const std::string& source : sources) {
@@ -43,8 +42,7 @@ TEST(Kernels, AttentionAndRowsCompile) {
   int attentions = 0;
   int continuations = 0;
   for (const detail::Launch& launch : training_plan(model, Sgd{}, 48, hopper).launches) {
-    EXPECT_FALSE(launch.tasks[0].product);
-    attentions += launch.tasks[0].custom && launch.tasks[0].custom->custom->attention ? 1 : 0;
+    attentions += launch.tasks[0].call && launch.tasks[0].call->config->name == "attention" ? 1 : 0;
     for (const detail::Task& task : launch.tasks) continuations += task.continues ? 1 : 0;
   }
   EXPECT_EQ(attentions, 2);
@@ -56,11 +54,9 @@ TEST(Kernels, HoppersWideEngineCompiles) {
                         conv2d(128, 3, {.stride = 2}) | global_avg_pool(),
                     {.device = Device::cpu(), .precision = Precision::bf16});
   int compiled = 0;
-  for (const detail::Launch& launch : training_plan(model, Sgd{}, 256, hopper).launches) {
-    if (!launch.tasks[0].product) continue;
-    const std::string source = detail::cuda::make_job(launch, hopper).source;
-    EXPECT_NE(source.find("Wgmma"), std::string::npos);
-    compiled += detail::cuda::compile(source, hopper.architecture).starts_with("\177ELF") ? 1 : 0;
+  for (const detail::cuda::Job& job : make_jobs(training_plan(model, Sgd{}, 256, hopper), hopper)) {
+    if (job.source.find("Wgmma") == std::string::npos) continue;
+    compiled += detail::cuda::compile(job.source, hopper.architecture).starts_with("\177ELF") ? 1 : 0;
   }
   EXPECT_EQ(compiled, 5);
 }

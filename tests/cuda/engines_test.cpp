@@ -3,11 +3,12 @@
 
 #include <random>
 
-#include "cuda/engines/implicit.hpp"
 #include "tests/cuda/plans.hpp"
 
 namespace lamina::test::engines_test {
 namespace {
+
+using Names = std::set<std::string>;
 
 struct Geometry {
   Shape input;
@@ -29,13 +30,15 @@ std::vector<Value> passes(const Geometry& geometry, Value x, Value w) {
   return {y, found[0], found[1], sum(upstream, pixels), sum(cast(masked > 2, DType::f32), pixels)};
 }
 
-std::set<int> engines_used(const Geometry& geometry, ConvEngine engine) {
+/// The first words of the kernels' names.
+Names engines_used(const Geometry& geometry, ConvEngine engine) {
   detail::Trace trace;
   const std::vector<Value> results = passes(geometry, full(geometry.input, 1), full(geometry.filter, 2));
-  std::set<int> kinds;
+  Names kinds;
   for (const detail::Launch& launch :
        make_plan(trace.finish(results), detail::cuda::GpuTarget(hopper), {.engine = engine}).launches) {
-    if (launch.tasks[0].product) kinds.insert(launch.tasks[0].product->engine.kind);
+    if (const auto& call = launch.tasks[0].call)
+      kinds.insert(call->config->name.substr(0, call->config->name.find(' ')));
   }
   return kinds;
 }
@@ -92,8 +95,7 @@ Geometry wide_geometry(unsigned seed) {
                      .padding = {from(0, 2), from(0, 1)},
                      .dilation = seed % 3 == 1 ? 2 : 1}};
   if (seed % 8 == 7) geometry = {{1, 3 * channels}, {2 * geometry.filter[0], 3 * channels}};
-  while (engines_used(geometry, ConvEngine::automatic) != std::set<int>{detail::cuda::wgmma_kind} &&
-         geometry.input[0] < 100'000) {
+  while (engines_used(geometry, ConvEngine::automatic) != Names{"wgmma"} && geometry.input[0] < 100'000) {
     geometry.input[0] = geometry.input[0] * 3 / 2 + 1;
   }
   return geometry;
@@ -154,15 +156,14 @@ const bool added = [] {
 }();
 
 TEST(EngineChoice, FollowsTheOption) {
-  using namespace detail::cuda;
   for (unsigned seed = 0; seed < 56; ++seed) {
-    EXPECT_EQ(engines_used(random_geometry(seed), ConvEngine::im2col), std::set<int>{blas_kind});
-    EXPECT_FALSE(engines_used(random_geometry(seed), ConvEngine::implicit).contains(blas_kind));
+    EXPECT_EQ(engines_used(random_geometry(seed), ConvEngine::im2col), Names{"cublas"});
+    EXPECT_FALSE(engines_used(random_geometry(seed), ConvEngine::implicit).contains("cublas"));
   }
   for (unsigned seed = 0; seed < 24; ++seed)
-    EXPECT_EQ(engines_used(wide_geometry(seed), ConvEngine::automatic), std::set<int>{wgmma_kind});
+    EXPECT_EQ(engines_used(wide_geometry(seed), ConvEngine::automatic), Names{"wgmma"});
   const Geometry grouped{{2, 8, 5, 5}, {8, 4, 3, 3}, {.groups = 2}};
-  EXPECT_EQ(engines_used(grouped, ConvEngine::automatic), std::set<int>{blas_kind});
+  EXPECT_EQ(engines_used(grouped, ConvEngine::automatic), Names{"cublas"});
   EXPECT_TRUE(throws([&] { engines_used(grouped, ConvEngine::implicit); }, {"implicit", "groups"}));
 }
 

@@ -1,7 +1,6 @@
 // The GPU's side of finite differences and of the planted bugs.
 
-#include "cuda/engines/element_work.hpp"
-
+#include "cuda/engines/engines.hpp"
 #include "cuda/runtime/compiler.hpp"
 #include "tests/cuda/plans.hpp"
 #include "tests/training/planted_bugs.hpp"
@@ -22,9 +21,12 @@ const bool connected = (launch_planted = launch_on_gpu) != nullptr;
 
 TEST(Kernels, OfFiniteDifferencesCompile) {
   for (const detail::cuda::Hardware& hardware : {turing, hopper}) {
-    const std::string cubin = detail::cuda::compile(detail::cuda::element_source, hardware.architecture);
-    for (const char* name : detail::cuda::element_kernels)
-      EXPECT_NE(cubin.find(std::string(".text.") + name), std::string::npos) << name;
+    for (const detail::StencilKernel& kernel :
+         {detail::StencilKernel(detail::Perturb<float>{}), {detail::Combine<double>{}}}) {
+      const std::string cubin =
+          detail::cuda::compile(detail::cuda::stencil_source(kernel), hardware.architecture);
+      EXPECT_NE(cubin.find(".text.run"), std::string::npos);
+    }
   }
 }
 

@@ -17,11 +17,14 @@ bool overlap(const Slot& a, const Slot& b) {
 int count_races(const detail::Plan& plan) {
   const std::size_t count = plan.launches.size();
   std::vector<std::vector<Slot>> written(count), touched(count);
+  const auto memory = [&](detail::SlotId id) {
+    return plan.slots[plan.slots[id].alias == detail::none ? id : plan.slots[id].alias];
+  };
   for (std::size_t at = 0; at < count; ++at) {
     for (const detail::Task& task : plan.launches[at].tasks) {
-      for (const detail::SlotId id : task.reads()) touched[at].push_back(plan.slots[id]);
+      for (const detail::SlotId id : task.reads()) touched[at].push_back(memory(id));
       for (const detail::SlotId id : task.writes())
-        touched[at].push_back(written[at].emplace_back(plan.slots[id]));
+        touched[at].push_back(written[at].emplace_back(memory(id)));
     }
   }
   const auto meets = [&](std::size_t writer, std::size_t other) {

@@ -58,8 +58,8 @@ TEST(Size, TheColumnMatrixIsNeverWhole) {
   int products = 0;
   for (const detail::Launch& launch :
        make_plan(trace.finish({dx}), detail::cuda::GpuTarget(hopper), {}).launches) {
-    if (!launch.tasks[0].product) continue;
-    EXPECT_LE(launch.tasks[0].product->engine.workspace_bytes, 132 << 20);
+    if (!launch.tasks[0].call) continue;
+    EXPECT_LE(launch.tasks[0].call->config->workspace_bytes, 132 << 20);
     ++products;
   }
   EXPECT_EQ(products, 2);

@@ -156,7 +156,7 @@ DEVICE_TEST(CustomOp, PoisonShowsAnUnwrittenElement) {
     call.output<double>().view(0, 1).copy_from(call.stream(), call.input<double>(0).view(0, 1));
   };
   const auto function = [&](Value x) {
-    detail::Trace::current().poisons_custom_outputs = true;
+    detail::Trace::current().step.poisons_custom_outputs = true;
     return CustomOp{"lazy", first_only, first_only}({x}, x.shape(), x.dtype());
   };
   EXPECT_TRUE(same(run_once(device, function, list_of({3, 4})), list_of({3, std::nan("")})));

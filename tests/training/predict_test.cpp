@@ -47,7 +47,7 @@ TEST(Predict, AStepKeepsThePlansUsedLast) {
   EXPECT_EQ(traces[2], 2);
 }
 
-TEST(Predict, AStepBoundsTheBytesOfItsPlans) {
+TEST(Predict, ThePlansOfAStepShareOneArena) {
   // The workspace of a plan that fails before it runs is never touched, so it takes no real memory.
   struct Once : Source {
     std::int64_t size() const override { return 2; }
@@ -60,7 +60,7 @@ TEST(Predict, AStepBoundsTheBytesOfItsPlans) {
   Step step([&](Value x) { return broadcast_to(sum(batches.next()[0]) + sum(x), {75'000'000}); });
   const std::size_t before = Device::cpu().memory().current;
   for (int size = 1; size <= 6; ++size) EXPECT_TRUE(throws([&] { step(Tensor::full({size}, 1)); }, {"stop"}));
-  EXPECT_EQ((Device::cpu().memory().current - before) / 300'000'000, 3U);
+  EXPECT_EQ((Device::cpu().memory().current - before) / 300'000'000, 1U);
 }
 
 }  // namespace

@@ -62,9 +62,9 @@ Subject::Subject(Outputs outputs, const std::vector<NamedVariable>& checked, Dev
   const Trace trace;
   const std::vector<Value> values = outputs_();
   if (values.empty()) fail("check_gradients: the function returns nothing");
-  if (trace.real.value_or(DType::f64) < variables_[0].dtype())
+  if (trace.step.real.value_or(DType::f64) < variables_[0].dtype())
     fail("check_gradients: finite differences need doubles, but the function uses a model in {}",
-         *trace.real);
+         *trace.step.real);
   for (const Value value : values)
     add_part(output_parts_, numbered("output", output_parts_.size(), values.size()), value.shape());
   weights_.emplace(output_weights(output_parts_.back().end(), key_for(seed, Draw::weights)));
@@ -98,7 +98,7 @@ Value Subject::output_at(Value point) {
 Value Subject::weigh(Value output) const { return sum(output * *weights_); }
 
 std::vector<Value> Subject::trace_outputs() {
-  Trace::current().poisons_custom_outputs = true;
+  Trace::current().step.poisons_custom_outputs = true;
   std::vector<Value> values = outputs_();
   discard_assignments();
   return values;

@@ -67,14 +67,15 @@ struct Batches::State {
     if (count < 1) fail("next: the count must be positive, not {}", count);
     const detail::Origin origin("data");
     const std::vector<Value> values = loader ? stream(count) : gather(count);
-    for (const Value value : values) detail::Trace::current().batches.push_back({value, loader != nullptr});
-    detail::Trace::current().wants_ranks = true;
+    for (const Value value : values)
+      detail::Trace::current().step.batches.push_back({value, loader != nullptr});
+    detail::Trace::current().step.wants_ranks = true;
     return values;
   }
 
   std::vector<Value> stream(std::int64_t count) const {
     const std::vector<Tensor> tensors = loader->make_fields(count);
-    const detail::Ranks* ranks = detail::Trace::current().ranks;
+    const detail::Ranks* ranks = detail::Trace::current().step.ranks;
     const detail::Shard shard =
         ranks != nullptr && count > 1 ? ranks->shard_of(count) : detail::Shard{0, count};
     const auto move = [cursor = cursor](std::int64_t by) { *cursor.buffer<std::int64_t>().data() += by; };
@@ -82,7 +83,7 @@ struct Batches::State {
       loader->take(seed.to_vector<std::int64_t>()[0], position_of(cursor), tensors, shard);
       move(count);
     };
-    detail::Trace::current().infeeds.push_back({provide, [=] { move(-count); }});
+    detail::Trace::current().step.infeeds.push_back({provide, [=] { move(-count); }});
     std::vector<Value> values;
     values.reserve(tensors.size());
     for (const Tensor& tensor : tensors) values.emplace_back(variable_of_samples(tensor));

@@ -28,7 +28,7 @@ Value total_of_means(Value x, std::int64_t samples) {
 
 std::optional<Classification> classification_of(Value output, Value target) {
   const Trace& trace = Trace::current();
-  const std::vector<Classification>& noted = trace.loss.classifications;
+  const std::vector<Classification>& noted = trace.step.classifications;
   for (const Classification& compared : noted) {
     if (trace.id(compared.target) == trace.id(target)) return compared;
   }
@@ -52,7 +52,7 @@ Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, st
   if (outputs.size() != 1) fail("a loss needs a model with one output, not {}", outputs.size());
 
   const Origin origin("loss");
-  Trace::current().loss = {};  // a loss inside the model says nothing about the target
+  Trace::current().step.classifications.clear();  // a loss inside the model says nothing about the target
   const Value loss = loss_of(outputs[0], target);
   if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
   count(loss, outputs[0], target);

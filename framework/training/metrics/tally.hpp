@@ -9,7 +9,7 @@
 #include <lamina/training/metrics.hpp>
 #include <lamina/training/model.hpp>
 
-#include "framework/graph/loss_notes.hpp"
+#include "framework/graph/step_context.hpp"
 
 namespace lamina::detail {
 

@@ -10,14 +10,20 @@
 namespace lamina::detail {
 namespace {
 
+/// For each of `count` parameters, whether it `holds`.
+template <class Predicate>
+Value mask_of(std::size_t count, Predicate holds) {
+  std::vector<Value> runs;
+  for (std::size_t first = 0, end = 0; first < count; first = end) {
+    while (end < count && holds(end) == holds(first)) ++end;
+    runs.push_back(full({static_cast<std::int64_t>(end - first)}, holds(first) ? 1 : 0, DType::boolean));
+  }
+  return runs.size() == 1 ? runs[0] : cat(runs, 0);
+}
+
 /// `counts`, plus 1 for each parameter that has a gradient.
 Value counted(Value counts, const std::vector<std::optional<Value>>& gradients) {
-  const Value position = arange(std::ssize(gradients));
-  Value next = counts + 1;
-  for (std::int64_t i = 0; i < std::ssize(gradients); ++i) {
-    if (!gradients[i]) next = where(position == i, counts, next);
-  }
-  return next;
+  return counts + mask_of(gradients.size(), [&](std::size_t i) { return gradients[i].has_value(); });
 }
 
 /// torch.nn.utils.clip_grad_norm_.
@@ -42,11 +48,11 @@ Value scheduled(Value rate, const Schedule& schedule, const Variable& updates) {
 
 }  // namespace
 
-std::vector<Variable> OptimizerState::minimize(Value loss) const {
+VariableSet OptimizerState::minimize(Value loss) const {
   Gradients gradients = gradients_of(loss);
-  std::vector<Variable> reached;
+  VariableSet reached;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    if (gradients[i]) reached.push_back(trained_[i].weight);
+    if (gradients[i]) reached.insert(trained_[i].weight);
   }
 
   const Origin origin("optimizer");
@@ -87,12 +93,10 @@ OptimizerState::Gradients OptimizerState::gradients_of(Value loss) const {
 // Other steps may have given gradients to other parameters, so all but the frozen ones take part.
 Value OptimizerState::accumulate(Gradients& gradients, Value due) const {
   const Value pending = counted(window_->gradients, gradients);
-  Value closing = due;
+  const Value closing =
+      due && mask_of(gradients.size(), [&](std::size_t i) { return !is_frozen(trained_[i].weight); });
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    if (is_frozen(trained_[i].weight)) {
-      closing = closing && arange(std::ssize(gradients)) != i;
-      continue;
-    }
+    if (is_frozen(trained_[i].weight)) continue;
     const Variable& kept = *trained_[i].gradient_sum;
     const Value total = gradients[i] ? kept + *gradients[i] : Value(kept);
     kept.assign(where(due, 0, total));

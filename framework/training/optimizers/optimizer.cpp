@@ -48,7 +48,10 @@ OptimizerState::OptimizerState(const UpdateRule& rule, const std::vector<NamedVa
   const Variable rate = listed("rate", Variable(Rule::of(rule).rate));
   for (const ParameterGroup& group : options.groups) add_group(group, rule, rate);
   add_group({}, rule, rate);
-  for (const NamedVariable& parameter : parameters) add_parameter(parameter);
+  VariableSet seen;
+  for (const NamedVariable& parameter : parameters) {
+    if (seen.insert(parameter.variable)) add_parameter(parameter);
+  }
   for (std::size_t i = 0; i < options.groups.size(); ++i) {
     if (std::ranges::count(trained_, i, &Trained::group) > 0) continue;
     fail("optimizer: group {} (prefix \"{}\") matches no parameter that an earlier group didn't take{}", i,
@@ -64,7 +67,7 @@ OptimizerState::OptimizerState(const UpdateRule& rule, const std::vector<NamedVa
 }
 
 Variable OptimizerState::listed(const std::string& name, const Variable& variable) {
-  if (std::ranges::count(listed_, name, &NamedVariable::path) > 0)
+  if (!names_.insert(name).second)
     fail("optimizer: \"{}\" would name two variables; give each parameter a path of its own", name);
   listed_.push_back({name, variable});
   return variable;
@@ -85,7 +88,6 @@ void OptimizerState::add_group(const ParameterGroup& settings, const UpdateRule&
 void OptimizerState::add_parameter(const NamedVariable& parameter) {
   const Variable& weight = parameter.variable;
   if (!is_real(weight.dtype())) fail("an optimizer can't train a variable of type {}", weight.dtype());
-  if (std::ranges::count(trained_, weight, &Trained::weight) > 0) return;
   paths_.push_back(parameter.path);
   const auto kept = [&](const char* name, double initial) {
     return listed(parameter.path + '.' + name,

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include <lamina/training/optimizer.hpp>
 
+#include "framework/graph/trace.hpp"
 #include "framework/training/optimizers/rule.hpp"
 
 namespace lamina::detail {
@@ -17,7 +19,7 @@ class OptimizerState {
   static OptimizerState& of(const Optimizer& optimizer) { return optimizer.self(); }
 
   /// Returns the parameters that `loss` depends on.
-  std::vector<Variable> minimize(Value loss) const;
+  VariableSet minimize(Value loss) const;
   void with_average(const std::function<void()>& action) const;
   /// Those of the parameters, in the order of the vectors of counts.
   const std::vector<std::string>& paths() const { return paths_; }
@@ -56,6 +58,7 @@ class OptimizerState {
 
   OptimizerOptions options_;
   std::vector<NamedVariable> listed_;
+  std::set<std::string> names_;
   /// The options' groups, then one for all other parameters.
   std::vector<Group> groups_;
   std::vector<Trained> trained_;

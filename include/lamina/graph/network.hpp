@@ -3,6 +3,7 @@
 #include <array>
 #include <concepts>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -80,7 +81,7 @@ class Numbering {
  private:
   std::string claim(std::string name);
 
-  std::vector<std::string> taken_;
+  std::set<std::string> taken_;
 };
 
 struct NoNumbering {

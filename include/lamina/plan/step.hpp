@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <lamina/core/lifetime.hpp>
@@ -62,10 +63,16 @@ class Results {
   std::vector<Tensor> tensors_;
 };
 
+class Step;
+namespace detail {
+/// For steps that take turns. `fresh` has not been called yet.
+void share_arena(const Step& owner, Step& fresh);
+}  // namespace detail
+
 /// A function of `Value`s, traced and compiled once per set of argument shapes and then replayed. It
 /// returns a `Value`, several (tuple, array or vector) or none. On a GPU, calls return without waiting.
 /// It is traced anew when something that it uses has been frozen or unfrozen, and for shapes whose plan it
-/// has dropped: it keeps the 128 used last, or fewer if they are large.
+/// has dropped: it keeps the 128 used last, which share one block of memory.
 class Step {
  public:
   template <class Function>
@@ -85,8 +92,12 @@ class Step {
   Results repeat(std::int64_t count);
   /// Times each of the step's kernels on these arguments. Variables are left as they were.
   Profile profile(const std::vector<Tensor>& arguments = {});
+  /// The plan for these arguments, as text: each kernel with what it fused and the bytes that it moves, and
+  /// the memory that a call needs. Nothing runs.
+  std::string describe(const std::vector<Tensor>& arguments = {});
 
  private:
+  friend void detail::share_arena(const Step& owner, Step& fresh);
   using Traced = std::function<std::vector<Value>(const std::vector<Value>&)>;
   struct State;
   Step(const StepOptions& options, Traced function);

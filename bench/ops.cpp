@@ -1,0 +1,211 @@
+// Times single ops, by the method of peers/torch_ops.py, and how planning grows with the graph.
+
+#include <lamina/lamina.hpp>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <map>
+#include <random>
+
+#include "examples/support/flags.hpp"
+#include "examples/support/json_line.hpp"
+
+using namespace lamina;
+using support::rounded;
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Values = std::vector<Value>;
+/// Does the work so many times.
+using Work = std::function<void(std::int64_t)>;
+
+double seconds_of(const std::function<void()>& action) {
+  const Clock::time_point start = Clock::now();
+  action();
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+Tensor normal_tensor(const Shape& shape, DType dtype = DType::f32) {
+  return normal(0, 1)(shape, shape.size()).to(dtype);
+}
+
+Tensor indices_below(std::int64_t limit, const Shape& shape) {
+  std::mt19937 random(0);
+  std::vector<std::int64_t> values(shape.size());
+  std::ranges::generate(values, [&] { return random() % limit; });
+  return {shape, values};
+}
+
+/// The inputs stay on the device. The CPU takes each call with its results, and a GPU replays its graph.
+Work step_of(Device device, const std::vector<Tensor>& inputs,
+             const std::function<Values(const Values&)>& function) {
+  const std::vector<Variable> variables(inputs.begin(), inputs.end());
+  const auto step = std::make_shared<Step>([=] { return function({variables.begin(), variables.end()}); },
+                                           StepOptions{.device = device});
+  return [=](std::int64_t count) {
+    for (std::int64_t done = 0; done < count; done += device.is_cuda() ? count : 1)
+      step->repeat(device.is_cuda() ? count : 1);
+  };
+}
+
+Work top(Device device, const Shape& shape, int count) {
+  return step_of(device, {normal_tensor(shape)}, [=](const Values& x) {
+    const TopK best = topk(x[0], count);
+    return Values{best.values, best.indices};
+  });
+}
+
+Work index_gradient(Device device, std::int64_t count, const Shape& table) {
+  return step_of(
+      device, {normal_tensor(table), indices_below(table[0], {count}), normal_tensor({count, table[1]})},
+      [](const Values& x) { return Values{gradient(sum(index_select(x[0], 0, x[1]) * x[2]), x[0])}; });
+}
+
+Work product(Device device, const Shape& left, const Shape& right, DType dtype = DType::f32) {
+  return step_of(device, {normal_tensor(left, dtype), normal_tensor(right, dtype)},
+                 [](const Values& x) { return Values{matmul(x[0], x[1])}; });
+}
+
+/// Of packed [batch, length, heads, width], as attention has them.
+Work scores(Device device, DType dtype) {
+  const Shape shape{32, 128, 8, 64};
+  return step_of(device, {normal_tensor(shape, dtype), normal_tensor(shape, dtype)}, [](const Values& x) {
+    return Values{matmul(transpose(x[0], 1, 2), permute(x[1], {0, 2, 3, 1})) * 0.125};
+  });
+}
+
+Value restacked(Value x) {
+  Values steps;
+  for (std::int64_t at = x.shape()[1] - 1; at >= 0; --at) steps.push_back(select(x, 1, at));
+  return stack(steps, 1);
+}
+
+Work scatter_row(Device device) {
+  const Variable buffer(Tensor::full({1'000'000, 8}, 0));
+  return step_of(device, {indices_below(1'000'000, {1, 1}), normal_tensor({1, 8})}, [=](const Values& x) {
+    buffer.assign(scatter(buffer, 0, broadcast_to(x[0], {1, 8}), x[1]));
+    return Values{};
+  });
+}
+
+Work assessment(Device device) {
+  const auto model = std::make_shared<Model>(input(16) | linear(100'000), ModelOptions{.device = device});
+  const Dataset data(normal_tensor({64, 16}), indices_below(100'000, {64}));
+  return [=](std::int64_t count) {
+    for (; count > 0; --count) assess(*model, data, cross_entropy());
+  };
+}
+
+const std::map<std::string, std::function<Work(Device)>> ops{
+    {"topk", [](Device device) { return top(device, {1, 50'257}, 50); }},
+    {"topk-rows", [](Device device) { return top(device, {64, 100'000}, 5); }},
+    {"assess", assessment},
+    {"index-gradient", [](Device device) { return index_gradient(device, 16'384, {16'384, 2}); }},
+    {"embedding-gradient", [](Device device) { return index_gradient(device, 16'384, {50'257, 256}); }},
+    {"scatter-row", scatter_row},
+    {"stack",
+     [](Device device) {
+       return step_of(device, {normal_tensor({16, 800, 64})},
+                      [](const Values& x) { return Values{restacked(x[0])}; });
+     }},
+    {"stack-gradient",
+     [](Device device) {
+       return step_of(device, {normal_tensor({16, 800, 64}), normal_tensor({16, 800, 64})},
+                      [](const Values& x) { return Values{gradient(sum(restacked(x[0]) * x[1]), x[0])}; });
+     }},
+    {"row-in-out", [](Device device) { return product(device, {1, 768}, {768, 3072}); }},
+    {"row-out-in",
+     [](Device device) {
+       return step_of(device, {normal_tensor({1, 768}), normal_tensor({3072, 768})},
+                      [](const Values& x) { return Values{linear(x[0], x[1])}; });
+     }},
+    {"batched", [](Device device) { return product(device, {64, 128, 64}, {64, 64, 128}); }},
+    {"batched-bf16",
+     [](Device device) { return product(device, {64, 128, 64}, {64, 64, 128}, DType::bf16); }},
+    {"batched-large-bf16",
+     [](Device device) { return product(device, {16, 512, 512}, {16, 512, 512}, DType::bf16); }},
+    {"scores", [](Device device) { return scores(device, DType::f32); }},
+    {"scores-bf16", [](Device device) { return scores(device, DType::bf16); }},
+};
+
+void time_op(const std::string& name, Device device) {
+  const Work work = ops.at(name)(device);
+  const auto seconds_each = [&](std::int64_t count) {
+    return seconds_of([&] { work(count), device.synchronize(); }) / static_cast<double>(count);
+  };
+  const double first = seconds_each(1);
+  const auto count =
+      std::max<std::int64_t>(1, 0.05 / seconds_each(first < 0.05 || device.is_cuda() ? 64 : 1));
+  std::array<double, 5> seconds{};
+  for (double& time : seconds) time = seconds_each(count);
+  std::ranges::sort(seconds);
+  support::print_json({{"peer", "lamina"},
+                       {"op", name},
+                       {"device", device.is_cuda() ? "cuda" : "cpu"},
+                       {"us", rounded(seconds[2] * 1e6, 1)},
+                       {"first_s", rounded(first, 3)}});
+}
+
+/// Builds a model and its optimizer, and runs the first step.
+template <class Network>
+void train_once(const Network& network, const OptimizerOptions& options = {}) {
+  const Model model(network, {.device = Device::cpu()});
+  Optimizer optimizer(Adam{}, model, options);
+  Step([&](Value x) { optimizer.minimize(mean(square(model(x)))); })(
+      normal_tensor(network.input.shape.inserted(0, 8)));
+}
+
+const std::map<std::string, std::function<void(int)>> growing{
+    {"layers",
+     [](int count) { train_once(input(16) | repeat(count, residual(layer_norm() | linear(16) | relu()))); }},
+    {"parameters",
+     [](int count) {
+       const auto many = [=](Scope& self, Value x) {
+         for (int i = 0; i < count; ++i) x = x + self.parameter(std::to_string(i), {16}, zeros());
+         return x;
+       };
+       train_once(input(16) | many, {.clip_norm = 1});
+     }},
+    {"slices",
+     [](int count) {
+       Step([](Value x) { return gradient(sum(square(restacked(x))), x); })(normal_tensor({4, count, 16}));
+     }},
+    {"recurrence", [](int count) { train_once(input(count, 8) | lstm(16)); }},
+};
+
+void time_planning(const std::string& name) {
+  const auto least_seconds = [&](int count) {
+    return std::ranges::min(
+        {seconds_of([&] { growing.at(name)(count); }), seconds_of([&] { growing.at(name)(count); })});
+  };
+  const double small = least_seconds(200);
+  const double large = least_seconds(2000);
+  support::print_json({{"peer", "lamina"},
+                       {"planning", name},
+                       {"200_s", rounded(small, 3)},
+                       {"2000_s", rounded(large, 3)},
+                       {"ratio", rounded(large / small, 1)}});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  support::Choices chosen = support::keys_of(ops);
+  support::Choices planned;
+  std::string device = "cpu";
+  std::int64_t threads = 1;
+  support::Flags flags("Times single ops; prints a JSON line for each.");
+  flags.some_of("--ops", chosen, "The ops to time", support::keys_of(ops));
+  flags.some_of("--planning", planned, "Instead, time the first step on the CPU with 200 and 2,000 of these",
+                support::keys_of(growing));
+  flags.one_of("--device", device, "Where the ops run", {"cpu", "cuda"});
+  flags.number("--threads", threads, "Threads on the CPU", 1);
+  return flags.run(argc, argv, [&] {
+    set_cpu_threads(static_cast<int>(threads));
+    for (const std::string& name : planned) time_planning(name);
+    for (const std::string& name : planned.empty() ? chosen : support::Choices())
+      time_op(name, device == "cuda" ? Device::cuda() : Device::cpu());
+  });
+}

@@ -1,0 +1,98 @@
+// Chooses the kernel for a contraction or a matmul.
+
+#include <lamina/core/threads.hpp>
+
+#include "cpu/kernels/conv.hpp"
+#include "cpu/kernels/depthwise_pass.hpp"
+#include "cpu/kernels/gemm.hpp"
+#include "cpu/kernels/gemv.hpp"
+#include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/thin_conv.hpp"
+#include "cpu/kernels/wgrad.hpp"
+#include "cpu/kernels/winograd_conv.hpp"
+#include "cpu/kernels/winograd_wgrad.hpp"
+#include "framework/plan/lowering/depthwise.hpp"
+
+namespace lamina::detail::cpu {
+namespace {
+
+std::int64_t threads_for(double flops) {
+  return static_cast<int>(std::clamp<double>(flops / 4e5, 1, cpu_threads()));
+}
+
+template <class Pass>
+ContractionKernel kernel_of(const Pass& pass) {
+  ContractionKernel kernel = pass.kernel();
+  kernel.config.launcher =
+      Launcher([pass](const Task& task, Addresses addresses) { return pass.bind(task, addresses); });
+  return kernel;
+}
+
+template <class T>
+ContractionKernel matrix_kernel(const GemmSetup& setup) {
+  return Gemv<T>::suits(setup.problem) ? kernel_of(Gemv<T>(setup)) : kernel_of(Gemm<T>(setup));
+}
+
+/// A contraction without windows or groups is a product of plain matrices. The weight gradient, dW = dY' X,
+/// runs as one only if its rows are long, and the pixels too few for threads to divide them.
+std::optional<GemmSetup> as_gemm(const Contraction& op, std::int64_t threads) {
+  const Im2colLayout& layout = op.layout;
+  if (!layout.pointwise() || layout.groups > 1) return std::nullopt;
+  const std::int64_t pixels = layout.rows();
+  const std::int64_t in = layout.channels;
+  const std::int64_t out = layout.filters;
+  if (op.result == Role::output)
+    return GemmSetup{
+        {pixels, out, in, {0, in}, {0, in, true}}, threads, 0, filter_owners(layout, threads, out)};
+  if (op.result == Role::input)
+    return GemmSetup{{pixels, in, out, {0, out}, {0, in}}, threads, 1, filter_owners(layout, threads, in)};
+  if (in < 64 || out < 32 || pixels > 2048) return std::nullopt;
+  return GemmSetup{{out, in, pixels, {0, out, true}, {0, in}}, threads, 1};
+}
+
+/// The plain mode sums directly.
+template <class T>
+ContractionKernel contraction_kernel(const Contraction& op, bool plain) {
+  const std::int64_t threads = threads_for(op.flops());
+  const bool is_wgrad = op.result == Role::filter;
+  if (!plain && suits_winograd(op, threads))
+    return is_wgrad ? kernel_of(WinogradWgrad<T>(op, threads)) : kernel_of(WinogradConv<T>(op, threads));
+  if (!plain && suits_taps(op.layout)) return kernel_of(DepthwisePass<T>(op, threads));
+  if (!plain && ThinConv<T>::suits(op)) return kernel_of(ThinConv<T>(op, threads));
+  if (const std::optional<GemmSetup> gemm = as_gemm(op, threads)) return matrix_kernel<T>(*gemm);
+  return is_wgrad ? kernel_of(Wgrad<T>(op, threads)) : kernel_of(Conv<T>(op, threads));
+}
+
+}  // namespace
+
+// bf16 operands are rounded and then multiplied as floats, which gives a tensor core's products.
+NodeId lower_contraction(Lowering& out, const Node& node) {
+  const auto& op = node.as<Contraction>();
+  const bool plain = out.options.plain;
+  const DType dtype = sum_type(op.precision);
+  // The depthwise kernel needs a whole vector of channels, on any processor.
+  if (!plain && suits_taps(op.layout) && op.layout.channels < 16)
+    return lower_by_taps(out, node, dtype, true);
+  ContractionKernel kernel =
+      dtype == DType::f64 ? contraction_kernel<double>(op, plain) : contraction_kernel<float>(op, plain);
+  kernel.operands = kernel.result = dtype;
+  if (plain) kernel.config.epilogue.reset();
+  return sum_splits(out, node, call_contraction(out, node, std::move(kernel)));
+}
+
+NodeId lower_matmul(Lowering& out, const Node& node) {
+  if (const std::optional<NodeId> unrolled = unrolled_matmul(out, node)) return *unrolled;
+  const DType dtype = sum_type(node.as<Matmul>().precision);
+  const auto [problem, tensors] = matmul_operands(out, node, dtype);
+  const double flops = out.graph.flops(node);
+  const GemmSetup setup{problem, threads_for(flops)};
+  KernelConfig config =
+      (dtype == DType::f64 ? matrix_kernel<double>(setup) : matrix_kernel<float>(setup)).config;
+  config.name = "batched " + config.name;
+  config.flops = flops;
+  if (out.options.plain) config.epilogue.reset();
+  if (config.epilogue) config.epilogue->column_axis = node.shape.rank() - 1;
+  return out.cast(out.call(std::move(config), tensors, dtype, node.shape), node.dtype);
+}
+
+}  // namespace lamina::detail::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+// The GPU's kernels that are no plain loop. Each is chosen by a rule on the shapes, never by timing, so
+// results repeat.
+
+#include "cuda/codegen/job.hpp"
+#include "framework/graph/stencil_ops.hpp"
+#include "framework/plan/lowering/products.hpp"
+
+namespace lamina::detail::cuda {
+
+// Each rewrites a node of its kind into calls.
+NodeId lower_contraction(Lowering& out, const Node& node, const Hardware& hardware);
+NodeId lower_matmul(Lowering& out, const Node& node, const Hardware& hardware);
+NodeId lower_attention(Lowering& out, const Node& node);
+NodeId lower_sort(Lowering& out, const Node& node, const Hardware& hardware);
+NodeId lower_scatter(Lowering& out, const Node& node, const Hardware& hardware);
+NodeId lower_custom(Lowering& out, const Node& node);
+
+bool attention_can_run(const Shape& packed, const Hardware& hardware);
+
+/// A column matrix in memory, and cuBLAS.
+ContractionKernel im2col_kernel(const Contraction& op, DType result, const Hardware& hardware);
+/// An implicit GEMM on mma.sync, from Ampere on: any width, and the shortest latency for small products.
+ContractionKernel mma_kernel(const Contraction& op, DType result, const Hardware& hardware);
+/// An implicit GEMM on Hopper's TMA and wgmma: wide layers.
+ContractionKernel wgmma_kernel(const Contraction& op, const Hardware& hardware);
+bool wgmma_can_run(const Contraction& op, DType result, const Hardware& hardware);
+
+/// Why our tensor-core kernels can't multiply in this precision, or null.
+inline const char* tensor_core_obstacle(Precision precision, const Hardware& hardware) {
+  if (precision != Precision::bf16) return "a precision other than bf16";
+  return hardware.architecture < 80 ? "a GPU older than Ampere" : nullptr;
+}
+/// The type of a product's operands in memory. Before Ampere, those that were rounded to bf16 are floats.
+inline DType operand_type(Precision precision, const Hardware& hardware) {
+  return precision == Precision::bf16 && hardware.architecture >= 80 ? DType::bf16 : sum_type(precision);
+}
+/// The operands of a forward pass or a data gradient.
+inline std::vector<SlotId> source_and_filter(const Contraction& op, const Call& call) {
+  return op.result == Role::input ? std::vector{call.operands[1], call.operands[0]} : call.operands;
+}
+
+std::string stencil_source(const StencilKernel& kernel);
+
+}  // namespace lamina::detail::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+// A composite is an op that keeps its name beside its decomposition into other ops. A backend may run a
+// kernel for it, and otherwise the planner puts the decomposition in its place.
+
+#include <array>
+#include <cstdint>
+#include <variant>
+
+namespace lamina::detail {
+
+/// Self-attention in bf16. The operands are the packed queries, keys and values [batch, length, 3, heads,
+/// width]; if `masked`, the keys that may be seen [batch, length]; and with dropout, the random key and each
+/// sample's number. The results are the output [batch, length, heads, width] and each query's log-sum-exp in
+/// base 2 [batch, heads, length].
+struct SelfAttention {
+  bool causal;
+  bool masked;
+  double dropout;
+  /// The gradient of the packed operand instead. It has three more operands: the log-sum-exp, the output's
+  /// gradient, and the sums of that times the output [batch, length, heads].
+  bool backward = false;
+  bool operator==(const SelfAttention&) const = default;
+};
+
+/// Any other attention. The operands are the query, the key, the value and any mask.
+struct Attention {
+  bool causal;
+  double dropout;
+  bool operator==(const Attention&) const = default;
+};
+
+struct SoftmaxOverAxis {
+  int axis;
+  bool logarithm;
+  bool operator==(const SoftmaxOverAxis&) const = default;
+};
+
+struct Pooling {
+  bool averages;
+  std::array<int, 3> kernel, stride, padding, dilation;
+  bool ceil_mode;
+  bool count_include_pad;
+  bool operator==(const Pooling&) const = default;
+};
+
+/// The operands are the input and then those of the weight, the bias and the running mean and variance that
+/// it uses.
+struct Normalization {
+  enum class Kind : std::uint8_t { batch, layer, rms, group };
+  Kind kind;
+  double epsilon;
+  /// The last axes that a layer norm or an RMS norm covers, or a group norm's groups.
+  std::int64_t extent = 0;
+  bool operator==(const Normalization&) const = default;
+};
+
+/// Its node's inputs are the operands, and then the decomposition of each result. One that has a kernel
+/// treats the entries of axis 0 apart, in its results and in every operand that has an axis.
+struct Composite {
+  using Name = std::variant<SelfAttention, Attention, SoftmaxOverAxis, Pooling, Normalization>;
+  Name name;
+  int operands;
+  bool operator==(const Composite&) const = default;
+};
+
+}  // namespace lamina::detail

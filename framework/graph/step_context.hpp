@@ -1,0 +1,67 @@
+#pragma once
+
+// What layers, losses and data sets tell the step that is being traced, beside its graph.
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include <lamina/core/tensor.hpp>
+#include <lamina/graph/value.hpp>
+
+#include "framework/core/ranks.hpp"
+
+namespace lamina::detail {
+
+/// What one classifying loss compared.
+struct Classification {
+  Value scores;
+  /// Labels, or probabilities in the shape of `scores`.
+  Value target;
+  /// The axis of `scores` that counts the classes. Without one, a score above `threshold` means yes.
+  std::optional<int> axis = std::nullopt;
+  double threshold = 0;
+  /// Which labels count, unless all do.
+  std::optional<Value> counted = std::nullopt;
+  /// What the mean was divided by, if that depends on the labels.
+  std::optional<Value> denominator = std::nullopt;
+};
+
+/// Values that a step hands to the host after each run, besides its results.
+struct Outfeed {
+  std::function<void(const std::vector<Tensor>&)> receive;
+  std::vector<Value> values;
+};
+
+/// Work on the host that fills variables before each run of a step.
+struct Infeed {
+  /// Changes nothing if it throws.
+  std::function<void()> provide;
+  /// Undoes `provide` for a run that failed or doesn't count.
+  std::function<void()> take_back;
+};
+
+struct StepContext {
+  /// That of the step's models, and the widest type of their weights.
+  std::optional<Device> device;
+  std::optional<DType> real;
+  /// The losses tell the metrics, so that the two agree.
+  std::vector<Classification> classifications;
+  /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
+  /// skips or adds to shows.
+  bool poisons_custom_outputs = false;
+  std::vector<Outfeed> outfeeds;
+  std::vector<Infeed> infeeds;
+
+  /// A value with its samples in front. If it is streamed, each rank may have read only its own.
+  struct Batch {
+    Value value;
+    bool only_own_rows = false;
+  };
+  std::vector<Batch> batches;
+  /// Those that could share the step, and whether it does something that they should.
+  Ranks* ranks = nullptr;
+  bool wants_ranks = false;
+};
+
+}  // namespace lamina::detail

@@ -1,0 +1,134 @@
+#include "framework/plan/running/compiled.hpp"
+
+#include <ranges>
+#include <span>
+
+#include "framework/core/bytes.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/runtime.hpp"
+#include "framework/graph/trace.hpp"
+
+namespace lamina::detail {
+namespace {
+
+void take_back(std::span<const Infeed> infeeds) {
+  for (const Infeed& infeed : infeeds | std::views::reverse) infeed.take_back();
+}
+
+/// All or none.
+void provide(std::span<const Infeed> infeeds) {
+  std::size_t done = 0;
+  try {
+    for (; done < infeeds.size(); ++done) infeeds[done].provide();
+  } catch (...) {
+    take_back(infeeds.first(done));
+    throw;
+  }
+}
+
+}  // namespace
+
+Compiled::Compiled(std::vector<TensorType> signature, Graph graph, const StepContext& context, Device device,
+                   const StepOptions& options, ArenaPool& arenas)
+    : signature_(std::move(signature)),
+      outfeeds_(context.outfeeds),
+      infeeds_(context.infeeds),
+      ranks_(context.ranks),
+      device_(device),
+      arenas_(&arenas),
+      fault_(FaultWord::make(device, graph.checks)) {
+  for (const Output& output : graph.outputs) {
+    if (output.kind == Output::Kind::assignment) assigned_.push_back(graph.variables[output.index]);
+    if (output.kind == Output::Kind::result)
+      results_.push_back({graph[output.node].shape, graph[output.node].dtype});
+  }
+  const std::vector<Variable> variables = graph.variables;
+  plan_ = std::make_shared<const Plan>(make_plan(std::move(graph), backend(device).target(), options));
+  for (const Variable& variable : variables) {
+    VariableState& state = VariableState::of(variable);
+    state.place(device);
+    bindings_.push_back({variable, address_of(state.tensor), state.frozen});
+  }
+  for (const Slot& slot : plan_->slots) {
+    if (slot.kind == Slot::Kind::argument) argument_slots_.push_back(slot);
+    if (slot.kind == Slot::Kind::result) result_slots_.push_back(slot);
+  }
+}
+
+bool Compiled::is_current() const {
+  return std::ranges::all_of(bindings_, [](const Binding& binding) {
+    const VariableState& state = VariableState::of(binding.variable);
+    if (address_of(state.tensor) != binding.home)
+      fail("the buffer of a variable of shape {} was replaced after this step was compiled",
+           state.tensor.shape());
+    return state.frozen == binding.frozen;
+  });
+}
+
+std::vector<Tensor> Compiled::run(const std::vector<Tensor>& arguments, std::int64_t count) {
+  const ArenaPool::Lease arena = begin(arguments);
+  const std::int64_t together = infeeds_.empty() ? count : 1;
+  for (; count > 0; count -= together) {
+    provide(infeeds_);
+    try {
+      executable_->run(together);
+    } catch (...) {
+      if (ranks_ != nullptr) ranks_->broken = true;
+      throw;
+    }
+    // A GPU's report is of an earlier run.
+    if (!device_.is_cuda() && fault_->is_set()) take_back(infeeds_);
+    fault_->throw_if_set();
+  }
+
+  std::vector<Tensor> results;
+  results.reserve(results_.size());
+  for (const TensorType& type : results_) results.push_back(Tensor::empty(type.shape, type.dtype, device_));
+  for (const Slot& slot : result_slots_)
+    copy_bytes(device_, address_of(results[slot.index]), device_, address(slot), slot.bytes());
+  return results;
+}
+
+Profile Compiled::profile(const std::vector<Tensor>& arguments) {
+  const ArenaPool::Lease arena = begin(arguments);
+  provide(infeeds_);
+  take_back(infeeds_);
+  std::vector<std::pair<Tensor, Tensor>> saved;
+  saved.reserve(assigned_.size());
+  for (const Variable& variable : assigned_) saved.emplace_back(variable.tensor(), variable.tensor().clone());
+  Profile profile = profile_of(*plan_, *executable_);
+  for (const auto& [live, copy] : saved) live.copy_from(copy);
+  return profile;
+}
+
+ArenaPool::Lease Compiled::begin(const std::vector<Tensor>& arguments) {
+  fault_->throw_if_set();
+  ArenaPool::Lease arena = arenas_->take(device_, plan_->arena_bytes);
+  if (!executable_ || arena_ != arena->memory.data()) {
+    // The old one keeps its kernels loaded for the new one.
+    const std::unique_ptr<Executable> old = std::move(executable_);
+    arena_ = arena->memory.data();
+    std::vector<std::byte*> addresses;
+    addresses.reserve(plan_->slots.size());
+    for (const Slot& slot : plan_->slots) addresses.push_back(address(slot));
+    executable_ = backend(device_).compile(*plan_, std::move(addresses));
+  }
+  if (plan_->padded_bytes > 0 && arena->last_plan.lock() != plan_)
+    runtime(device_).set(arena_, 0, plan_->padded_bytes, runtime(device_).main_queue());
+  arena->last_plan = plan_;
+  for (const Slot& slot : argument_slots_) {
+    const Tensor argument = arguments[slot.index].to(slot.dtype);
+    copy_bytes(device_, address(slot), argument.device(), address_of(argument), slot.bytes());
+  }
+  return arena;
+}
+
+std::byte* Compiled::address(const Slot& slot) const {
+  if (slot.alias != none) return address(plan_->slots[slot.alias]);
+  if (slot.in_arena()) return arena_ + slot.offset;
+  if (slot.home != nullptr) return slot.home;
+  if (slot.kind == Slot::Kind::variable) return bindings_[slot.index].home;
+  return reinterpret_cast<std::byte*>(fault_->address());
+}
+
+}  // namespace lamina::detail

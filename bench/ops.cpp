@@ -148,40 +148,45 @@ void time_op(const std::string& name, Device device) {
                        {"first_s", rounded(first, 3)}});
 }
 
-/// Builds a model and its optimizer, and runs the first step.
+/// The seconds of a model's first training step.
 template <class Network>
-void train_once(const Network& network, const OptimizerOptions& options = {}) {
+double train_once(const Network& network, const OptimizerOptions& options = {}) {
   const Model model(network, {.device = Device::cpu()});
   Optimizer optimizer(Adam{}, model, options);
-  Step([&](Value x) { optimizer.minimize(mean(square(model(x)))); })(
-      normal_tensor(network.input.shape.inserted(0, 8)));
+  Step step([&](Value x) { optimizer.minimize(mean(square(model(x)))); });
+  return seconds_of([&] { step(normal_tensor(network.input.shape.inserted(0, 8))); });
 }
 
-const std::map<std::string, std::function<void(int)>> growing{
+const std::map<std::string, std::function<double(int)>> growing{
     {"layers",
-     [](int count) { train_once(input(16) | repeat(count, residual(layer_norm() | linear(16) | relu()))); }},
+     [](int count) {
+       return train_once(input(16) | repeat(count, residual(layer_norm() | linear(16) | relu())));
+     }},
     {"parameters",
      [](int count) {
        const auto many = [=](Scope& self, Value x) {
          for (int i = 0; i < count; ++i) x = x + self.parameter(std::to_string(i), {16}, zeros());
          return x;
        };
-       train_once(input(16) | many, {.clip_norm = 1});
+       return train_once(input(16) | many, {.clip_norm = 1});
      }},
     {"slices",
      [](int count) {
-       Step([](Value x) { return gradient(sum(square(restacked(x))), x); })(normal_tensor({4, count, 16}));
+       Step step([](Value x) { return gradient(sum(square(restacked(x))), x); });
+       return seconds_of([&] { step(normal_tensor({4, count, 16})); });
      }},
-    {"recurrence", [](int count) { train_once(input(count, 8) | lstm(16)); }},
+    {"recurrence", [](int count) { return train_once(input(count, 8) | lstm(16)); }},
 };
 
 void time_planning(const std::string& name) {
-  const auto least_seconds = [&](int count) {
-    return std::ranges::min(
-        {seconds_of([&] { growing.at(name)(count); }), seconds_of([&] { growing.at(name)(count); })});
+  const auto median_seconds = [&](int count) {
+    std::array<double, 3> seconds{};
+    // Each size then pays for its own pages, as in a new process.
+    for (double& time : seconds) time = (Device::cpu().trim_memory(), growing.at(name)(count));
+    return std::ranges::sort(seconds), seconds[1];
   };
-  const double small = least_seconds(200);
-  const double large = least_seconds(2000);
+  const double small = median_seconds(200);
+  const double large = median_seconds(2000);
   support::print_json({{"peer", "lamina"},
                        {"planning", name},
                        {"200_s", rounded(small, 3)},

@@ -82,7 +82,7 @@ std::function<void()> kernel_of(const Launch& launch, Addresses addresses) {
   std::vector<std::vector<LoopKernel>> kernels;
   for (std::size_t stage = 0; const Task& task : launch.tasks) {
     stage = task.continues ? stage + 1 : 0;
-    if (stage == kernels.size()) kernels.emplace_back();
+    if (stage == kernels.size()) kernels.emplace_back().reserve(launch.tasks.size());
     kernels[stage].emplace_back(task, addresses);
   }
   std::vector<Loops> stages;

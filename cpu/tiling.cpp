@@ -21,7 +21,7 @@ std::int64_t split_off(std::int64_t& number, std::int64_t divisor) {
 
 }  // namespace
 
-Tiling::Tiling(const std::vector<std::int64_t>& extents) : outer_(extents) {
+Tiling::Tiling(const Strides& extents) : outer_(extents.begin(), extents.end()) {
   for (; outer_.size() > 1 && inner_ * outer_.back() <= tile_capacity; outer_.pop_back())
     inner_ *= outer_.back();
   // Equal pieces, and whole vectors where a piece is all of a tile.

@@ -22,7 +22,7 @@ class Tiling {
   };
 
   /// The first loop has one turn, which leaves one to cut even if all others fit in a tile.
-  explicit Tiling(const std::vector<std::int64_t>& extents);
+  explicit Tiling(const Strides& extents);
 
   int cut() const { return static_cast<int>(outer_.size()) - 1; }
   /// The turns of the cut loop in a full tile, and its elements.

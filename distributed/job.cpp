@@ -25,11 +25,7 @@ using Purpose = Rendezvous::Purpose;
 
 std::size_t fingerprint_of(const Graph& graph, std::int64_t settings) {
   const auto take = [&](auto number) { settings = fn::mix(settings, static_cast<std::int64_t>(number)); };
-  for (const Node& node : graph.nodes) {
-    take(node.op), take(node.dtype);
-    std::ranges::for_each(node.shape, take);
-    std::ranges::for_each(node.inputs, take);
-  }
+  for (NodeId id = 0; id < graph.size(); ++id) take(hash_of(graph[id]));
   for (const Output& output : graph.outputs) take(output.node);
   return settings;
 }
@@ -38,7 +34,10 @@ std::size_t fingerprint_of(const Graph& graph, std::int64_t settings) {
 class StepRendezvous {
  public:
   StepRendezvous(Rendezvous& rendezvous, const Graph& graph, std::size_t fingerprint, Device device)
-      : rendezvous_(&rendezvous), variables_(graph.variables), fingerprint_(fingerprint), device_(device) {
+      : rendezvous_(&rendezvous),
+        variables_(graph.variables.begin(), graph.variables.end()),
+        fingerprint_(fingerprint),
+        device_(device) {
     std::erase_if(variables_,
                   [](const Variable& variable) { return VariableState::of(variable).holds_samples; });
   }

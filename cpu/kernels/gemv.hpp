@@ -26,10 +26,21 @@ class Gemv {
 
  private:
   using Column = Eigen::Matrix<T, Eigen::Dynamic, 1>;
-  template <int Order>
-  using Weights =
-      Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>, 0, Eigen::OuterStride<>>;
+  using Weights = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>, 0,
+                             Eigen::OuterStride<>>;
   static constexpr std::int64_t unit = 16;
+
+  /// y = x' W, a few whole rows at a time. Eigen's product takes short pieces of many, which the caches fetch
+  /// poorly.
+  static void add_up_rows(Eigen::Map<Column> y, const Eigen::Map<const Column>& x, Matrix<const T> weights) {
+    const auto term = [&](std::int64_t k) {
+      return x[k] * Eigen::Map<const Column>(weights.from(k, 0).data, y.size());
+    };
+    y.setZero();
+    std::int64_t k = 0;
+    for (; k + 4 <= x.size(); k += 4) y += (term(k) + term(k + 1)) + (term(k + 2) + term(k + 3));
+    for (; k < x.size(); ++k) y += term(k);
+  }
 
   void run(const Bound<T>& bound, std::int64_t item) const {
     const MatmulProblem& problem = setup_.problem;
@@ -46,9 +57,9 @@ class Gemv {
         const Eigen::Map<const Column> x(bound.source + problem.start(left, batch) + row * left.pitch, depth);
         Eigen::Map<Column> y(sums.from(row, 0).data, band.count);
         if (right.transposed) {
-          y.noalias() = Weights<Eigen::RowMajor>(weights, band.count, depth, right.pitch) * x;
+          y.noalias() = Weights(weights, band.count, depth, right.pitch) * x;
         } else {
-          y.noalias() = Weights<Eigen::ColMajor>(weights, band.count, depth, right.pitch) * x;
+          add_up_rows(y, x, {weights, right.pitch});
         }
       }
       bound.hand_on(program, sums, nullptr, {batch * rows, rows}, band, columns);

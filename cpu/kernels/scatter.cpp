@@ -27,14 +27,25 @@ void scatter_to(const ScatterProblem& problem, const Key* keys, const T* values,
   result += table * problem.entries * inner;
 
   const Range turns = Range::piece(table / problem.outer, problem.parts, problem.length);
-  for (std::int64_t turn = turns.first; turn < turns.end(); ++turn) {
-    for (std::int64_t column = 0; column < keys_each; ++column) {
-      const Key key = keys[turn * keys_each + column];
-      if (key < entries.first || key >= entries.end()) continue;
-      const T* __restrict from = values + turn * inner + column;
-      T* __restrict to = result + key * inner + column;
-      for (std::int64_t i = 0; i < width; ++i) to[i] = Adds ? to[i] + from[i] : from[i];
+  const auto run = [&](auto own_width, auto own_keys) {
+    for (std::int64_t at = turns.first * own_keys; at < turns.end() * own_keys; at += own_keys) {
+      for (std::int64_t column = 0; column < own_keys; ++column) {
+        const Key key = keys[at + column];
+        if (key < entries.first || key >= entries.end()) continue;
+        const T* __restrict from = values + at * own_width + column;
+        T* __restrict to = result + key * inner + column;
+        for (std::int64_t i = 0; i < own_width; ++i) to[i] = Adds ? to[i] + from[i] : from[i];
+      }
     }
+  };
+  // Short rows would spend their time on the loop's set-up.
+  constexpr std::integral_constant<int, 1> one;
+  switch (width) {
+    case 1: return run(one, keys_each);
+    case 2: return run(std::integral_constant<int, 2>(), one);
+    case 3: return run(std::integral_constant<int, 3>(), one);
+    case 4: return run(std::integral_constant<int, 4>(), one);
+    default: return run(width, one);
   }
 }
 

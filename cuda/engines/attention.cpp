@@ -53,7 +53,7 @@ NodeId lower_attention(Lowering& out, const Node& node) {
                     packed = out.graph[node.inputs[0]].shape](const Task& task) {
     return attention_job(pass, packed, *task.call);
   };
-  std::vector<NodeId> operands = node.inputs;
+  NodeIds operands = node.inputs;
   for (NodeId& x : operands) x = out.in_memory(x);
   return out.call({"attention", Launcher(job)}, operands, node.dtype, node.shape);
 }

@@ -10,7 +10,7 @@
 
 namespace lamina::detail {
 
-struct Graph;
+class Graph;
 class Trace;
 
 /// Some of a batch's samples.

@@ -70,7 +70,7 @@ std::optional<Value> GradientSum::total() {
       GradientSum sources;
       for (const Value part : parts) sources.add(source_of(part));
       Node view = node_of(merged);
-      view.inputs.clear();
+      view.inputs = {};
       merged = Trace::current().add(view, {*sources.total()});
     }
     node_of(merged).op == Op::fold ? by_axis[axis_of(merged)].push_back(merged) : add_at_once(merged);

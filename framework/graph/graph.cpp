@@ -50,28 +50,35 @@ std::int64_t hash_of(const Node& node) {
   return hash;
 }
 
+NodeId Graph::add(Node node) {
+  if (size() % chunk_size == 0) chunks_.emplace_back().reserve(chunk_size);
+  chunks_.back().push_back(std::move(node));
+  return size() - 1;
+}
+
 std::vector<bool> Graph::live() const {
-  std::vector<bool> found(nodes.size());
+  std::vector<bool> found(size());
   for (const Output& output : outputs) found[output.node] = true;
   for (NodeId id = size() - 1; id >= 0; --id) {
     if (!found[id]) continue;
-    for (const NodeId input : nodes[id].inputs) found[input] = true;
+    for (const NodeId input : (*this)[id].inputs) found[input] = true;
   }
   return found;
 }
 
 std::optional<NodeId> Graph::decomposition(NodeId id) const {
-  const bool is_later = nodes[id].op == Op::result;
-  const Node& node = nodes[is_later ? nodes[id].inputs[0] : id];
+  const bool is_later = (*this)[id].op == Op::result;
+  const Node& node = (*this)[is_later ? (*this)[id].inputs[0] : id];
   if (node.op != Op::composite) return std::nullopt;
-  const std::size_t place = node.as<Composite>().operands + (is_later ? nodes[id].as<Position>().index : 0);
+  const std::size_t place = node.as<Composite>().operands + (is_later ? (*this)[id].as<Position>().index : 0);
   return place < node.inputs.size() ? std::optional(node.inputs[place]) : std::nullopt;
 }
 
 double Graph::flops(const Node& node) const {
   if (node.op == Op::contract) return node.as<Contraction>().flops();
   if (node.op != Op::matmul) return 0;
-  return 2.0 * static_cast<double>(node.shape.size()) * static_cast<double>(nodes[node.inputs[0]].shape[-1]);
+  return 2.0 * static_cast<double>(node.shape.size()) *
+         static_cast<double>((*this)[node.inputs[0]].shape[-1]);
 }
 
 }  // namespace lamina::detail

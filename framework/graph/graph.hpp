@@ -17,6 +17,7 @@
 #include <lamina/graph/variable.hpp>
 
 #include "framework/core/fault_word.hpp"
+#include "framework/core/small_vector.hpp"
 #include "framework/graph/composites.hpp"
 #include "framework/graph/im2col_layout.hpp"
 
@@ -174,6 +175,7 @@ struct Site {
 };
 
 using NodeId = int;
+using NodeIds = SmallVector<NodeId, 3>;
 using Attribute = std::variant<std::monostate, Fn, Number, Position, Reduction, Window, Contraction, Matmul,
                                Sort, Scatter, Composite, std::vector<int>, std::shared_ptr<const Custom>>;
 /// Gives the gradient for input `which`, from the node's own value and the gradient that reached it.
@@ -184,7 +186,7 @@ struct Node {
   Op op;
   DType dtype;
   Shape shape;
-  std::vector<NodeId> inputs = {};
+  NodeIds inputs = {};
   Attribute attribute = {};
   /// Empty where no gradient flows.
   Backward backward = {};
@@ -213,22 +215,31 @@ struct Output {
   int index = 0;
 };
 
-struct Graph {
-  std::deque<Node> nodes;
-  std::vector<Variable> variables;
+class Graph {
+ public:
+  std::deque<Variable> variables;
   std::vector<Output> outputs;
   std::vector<Site> origins{Site{}};
   /// What the fault output can report.
   std::vector<IndexCheck> checks;
 
-  const Node& operator[](NodeId id) const { return nodes[id]; }
-  int size() const { return static_cast<int>(nodes.size()); }
+  /// References to nodes stay valid.
+  NodeId add(Node node);
+  Node& operator[](NodeId id) { return chunks_[id / chunk_size][id % chunk_size]; }
+  const Node& operator[](NodeId id) const { return chunks_[id / chunk_size][id % chunk_size]; }
+  int size() const {
+    return chunks_.empty() ? 0 : static_cast<int>((chunks_.size() - 1) * chunk_size + chunks_.back().size());
+  }
   /// Whether each node is an output or leads to one.
   std::vector<bool> live() const;
   /// For a composite or a later result of one: the same in other ops.
   std::optional<NodeId> decomposition(NodeId id) const;
   /// Those of a contraction or a matmul, else 0.
   double flops(const Node& node) const;
+
+ private:
+  static constexpr std::size_t chunk_size = 256;
+  std::vector<std::vector<Node>> chunks_;
 };
 
 }  // namespace lamina::detail

@@ -33,8 +33,7 @@ Value Trace::add(Node node, const std::vector<Value>& inputs) {
   if (node.shape.size() == 0) fail("a step can't hold an empty tensor, but one has shape {}", node.shape);
   for (const Value input : inputs) node.inputs.push_back(id(input));
   node.origin = origin_;
-  graph_.nodes.push_back(std::move(node));
-  return value(graph_.size() - 1);
+  return value(graph_.add(std::move(node)));
 }
 
 NodeId Trace::id(Value value) const {
@@ -52,7 +51,7 @@ Value Trace::value(NodeId id) const {
 }
 
 void Trace::replace(Value old, Value earlier) {
-  Node& node = graph_.nodes[id(old)];
+  Node& node = graph_[id(old)];
   node = {Op::elementwise, node.dtype, node.shape, {id(earlier)}, Fn::cast};
 }
 
@@ -91,7 +90,7 @@ void Trace::assign(const Variable& variable, Value value) {
     fail("assign: the variable has shape {}, but the value has {}", variable.shape(), value.shape());
   }
   const Value version = detach(cast(value, variable.dtype()));
-  graph_.nodes[id(version)].weak = state.weak;
+  graph_[id(version)].weak = state.weak;
   History& history = histories_[position_of(variable)];
   history.versions.push_back(version);
   history.assigned = version;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "framework/graph/graph.hpp"
@@ -92,7 +93,7 @@ class Trace {
   Graph graph_;
   int origin_ = 0;
   std::map<Site, int> origins_{{Site{}, 0}};
-  std::map<const VariableState*, int> positions_;
+  std::unordered_map<const VariableState*, int> positions_;
   std::deque<History> histories_;
   std::optional<Value> fault_;
 };

@@ -39,18 +39,23 @@ Index operator*(Index a, std::int64_t factor) {
   return a;
 }
 
-Assembler::Assembler(std::vector<std::int64_t> extents, DType index_type) {
+Assembler::Assembler(Strides extents, DType index_type) {
   program.extents = std::move(extents);
+  program.code.reserve(32);
   program.index_type = program.size() < narrow_limit ? index_type : DType::i64;
 }
 
-Register Assembler::emit(const Instruction& instruction) {
+Register Assembler::emit(Instruction instruction) {
   const auto& [kind, dtype, function, arguments, number, access] = instruction;
-  const Key key{kind,           dtype, function, arguments, std::bit_cast<std::int64_t>(number.real),
-                number.integer, access};
-  const auto [entry, is_new] = known_.emplace(key, program.code.size());
-  if (is_new) program.code.push_back(instruction);
-  return entry->second;
+  std::int64_t hash = std::bit_cast<std::int64_t>(number.real) ^ number.integer;
+  for (const std::int64_t field : {arguments[0], arguments[1], access.slot}) hash = fn::mix(hash, field);
+  hash = fn::mix(hash, access.offset);
+  for (auto at = hashes_.begin(); (at = std::find(at, hashes_.end(), hash)) != hashes_.end(); ++at) {
+    if (program.code[at - hashes_.begin()] == instruction) return static_cast<Register>(at - hashes_.begin());
+  }
+  hashes_.push_back(hash);
+  program.code.push_back(std::move(instruction));
+  return static_cast<Register>(program.code.size()) - 1;
 }
 
 Register Assembler::given(int which, DType dtype) {
@@ -103,7 +108,7 @@ Register Assembler::load(SlotId slot, const Slot& memory, const Index& at, Regis
   // Where the guard fails, a term may lie outside its range.
   const auto [low, high] = range(index);
   if (!index.terms.empty() || low < 0 || high >= memory.elements) instruction.access.guard = guard;
-  return emit(instruction);
+  return emit(std::move(instruction));
 }
 
 Index Assembler::counter(int loop) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <tuple>
 #include <vector>
 
 #include "framework/plan/plan.hpp"
@@ -34,7 +33,7 @@ struct WidenIndices {};
 /// Appends instructions to a program, each distinct one once, and does its index arithmetic.
 class Assembler {
  public:
-  Assembler(std::vector<std::int64_t> extents, DType index_type);
+  Assembler(Strides extents, DType index_type);
 
   Register constant(Number number, DType dtype) {
     return emit({.kind = Instruction::Kind::constant, .dtype = dtype, .number = number});
@@ -87,11 +86,10 @@ class Assembler {
   Index recombined(const Index& index) const;
   bool implies(Register guard, Register condition) const;
   Register integer(std::int64_t value) { return constant({.integer = value}, program.index_type); }
-  Register emit(const Instruction& instruction);
+  Register emit(Instruction instruction);
 
-  using Key =
-      std::tuple<Instruction::Kind, DType, Fn, std::array<Register, 3>, std::int64_t, std::int64_t, Access>;
-  std::map<Key, Register> known_;
+  /// Of each instruction.
+  Strides hashes_;
   std::map<Register, std::int64_t> term_sizes_;
   std::map<Register, Remainder> remainders_;
 };

@@ -39,6 +39,9 @@ Cone cone_of(const Graph& graph, NodeId id, const std::vector<Cone>& cones, bool
   const Node& node = graph[id];
   const bool keeps_position = node.op == Op::elementwise || node.op == Op::copy || looped;
   Cone uses;
+  std::size_t count = 0;
+  for (const NodeId input : node.inputs) count += cones[input].size() + 1;
+  uses.reserve(count);
   for (const NodeId input : node.inputs) {
     const std::size_t first = uses.size();
     uses.insert(uses.end(), cones[input].begin(), cones[input].end());
@@ -48,18 +51,16 @@ Cone cone_of(const Graph& graph, NodeId id, const std::vector<Cone>& cones, bool
       if (node.op == Op::concat) uses[at].route = fn::mix(uses[at].route, input);
     }
   }
-  if (node.inputs.size() > 1) std::ranges::stable_sort(uses, {}, &Use::node);
-  Cone cone;
-  cone.reserve(uses.size());
+  if (node.inputs.size() > 1)
+    std::ranges::sort(uses, {}, [](const Use& use) { return std::pair(use.node, use.route); });
+  std::size_t kept = 0;
   for (const Use& use : uses) {
-    if (!cone.empty() && cone.back().node == use.node) {
-      cone.back() = merged(cone.back(), use);
-    } else {
-      cone.push_back(use);
-    }
-    if (cone.back().copies > 1 && graph[use.node].shape.size() == 1) cone.back().copies = 1;
+    Use& own = kept > 0 && uses[kept - 1].node == use.node ? uses[kept - 1] = merged(uses[kept - 1], use)
+                                                           : uses[kept++] = use;
+    if (own.copies > 1 && graph[use.node].shape.size() == 1) own.copies = 1;
   }
-  return cone;
+  uses.resize(kept);
+  return uses;
 }
 
 }  // namespace lamina::detail

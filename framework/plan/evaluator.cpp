@@ -9,11 +9,11 @@ namespace lamina::detail {
 
 Index Evaluator::offset(const Strides& strides, const Coordinates& at) const {
   Index sum = code_.number(0);
-  for (std::size_t axis = 0; axis < at.size(); ++axis) sum = sum + at[axis] * strides[axis];
+  for (std::size_t axis = 0; axis < at.size(); ++axis) sum = std::move(sum) + at[axis] * strides[axis];
   return sum;
 }
 
-Register Evaluator::element(NodeId id, const Coordinates& at, Register guard) {
+Register Evaluator::element(NodeId id, const Coordinates* at, Register guard) {
   const Node& node = graph_[id];
   if (const auto given = std::ranges::find(group_.given, id); given != group_.given.end()) {
     return code_.given(static_cast<int>(given - group_.given.begin()), node.dtype);
@@ -25,7 +25,7 @@ Register Evaluator::element(NodeId id, const Coordinates& at, Register guard) {
   if (place == memory_.places.end() || std::ranges::count(group_.members, id) > 0)
     return known_[key] = compute(node, at, guard);
   const auto& [slot, strides] = place->second;
-  return known_[key] = code_.load(slot, memory_.slots[slot], offset(strides, at), guard);
+  return known_[key] = code_.load(slot, memory_.slots[slot], offset(strides, *at), guard);
 }
 
 Coordinates Evaluator::broadcast_from(NodeId x, Coordinates at) const {
@@ -35,37 +35,43 @@ Coordinates Evaluator::broadcast_from(NodeId x, Coordinates at) const {
   return at;
 }
 
-Register Evaluator::compute(const Node& node, Coordinates at, Register guard) {
-  if (node.op == Op::constant) return code_.constant(node.as<Number>(), node.dtype);
-  if (node.op == Op::iota) return code_.cast(code_.value_of(at[0]), node.dtype);
-  const NodeId x = node.inputs.at(0);
+Register Evaluator::compute(const Node& node, const Coordinates* at, Register guard) {
   switch (node.op) {
+    case Op::constant: return code_.constant(node.as<Number>(), node.dtype);
+    case Op::iota: return code_.cast(code_.value_of(at->front()), node.dtype);
+    case Op::copy: return element(node.inputs[0], at, guard);
     case Op::elementwise: {
       std::array<Register, 3> arguments{none, none, none};
       std::ranges::transform(node.inputs, arguments.begin(),
                              [&](NodeId input) { return element(input, at, guard); });
       return code_.apply(node.as<Fn>(), node.dtype, arguments);
     }
-    case Op::broadcast: return element(x, broadcast_from(x, at), guard);
+    default: return move(node, *at, guard);
+  }
+}
+
+Register Evaluator::move(const Node& node, Coordinates at, Register guard) {
+  const NodeId x = node.inputs[0];
+  switch (node.op) {
+    case Op::broadcast: return element(x, broadcast_from(x, std::move(at)), guard);
     case Op::permute: {
       Coordinates source(at.size());
       for (std::size_t axis = 0; axis < at.size(); ++axis)
-        source[node.as<std::vector<int>>()[axis]] = at[axis];
-      return element(x, source, guard);
+        source[node.as<std::vector<int>>()[axis]] = std::move(at[axis]);
+      return element(x, std::move(source), guard);
     }
     case Op::gather: {
       const NodeId indices = node.inputs[1];
       const int axis = node.as<Position>().index;
       at[axis] = code_.term(element(indices, broadcast_from(indices, at), guard), graph_[x].shape[axis]);
-      return element(x, at, guard);
+      return element(x, std::move(at), guard);
     }
     case Op::reshape:
       // A padded axis was padded to make its loop a round length.
       code_.may_split = guard == none;
       at = code_.reshape(at, node.shape, graph_[x].shape);
       code_.may_split = true;
-      return element(x, at, guard);
-    case Op::copy: return element(x, at, guard);
+      return element(x, std::move(at), guard);
     case Op::unfold: return unfold(node, std::move(at), guard);
     case Op::fold: return fold(node, std::move(at), guard);
     case Op::concat: return concat(node, std::move(at), guard);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <memory_resource>
+#include <set>
 #include <tuple>
 
 #include "framework/plan/assembler.hpp"
@@ -26,12 +28,17 @@ class Evaluator {
       : graph_(graph), memory_(memory), group_(group), code_(code) {}
 
   /// `at` may be out of range where `guard` fails.
-  Register element(NodeId id, const Coordinates& at, Register guard = none);
+  Register element(NodeId id, Coordinates at, Register guard = none) {
+    return element(id, &*points_.insert(std::move(at)).first, guard);
+  }
   Index offset(const Strides& strides, const Coordinates& at) const;
 
  private:
   Coordinates broadcast_from(NodeId x, Coordinates at) const;
-  Register compute(const Node& node, Coordinates at, Register guard);
+  /// `at` is one of `points_`, which spares element-wise ops from copying and comparing it.
+  Register element(NodeId id, const Coordinates* at, Register guard);
+  Register compute(const Node& node, const Coordinates* at, Register guard);
+  Register move(const Node& node, Coordinates at, Register guard);
   Register unfold(const Node& node, Coordinates at, Register guard);
   Register fold(const Node& node, Coordinates at, Register guard);
   Register concat(const Node& node, Coordinates at, Register guard);
@@ -41,7 +48,9 @@ class Evaluator {
   const Memory& memory_;
   const Group& group_;
   Assembler& code_;
-  std::map<std::tuple<NodeId, Register, Coordinates>, Register> known_;
+  std::pmr::monotonic_buffer_resource pool_{4096};
+  std::pmr::set<Coordinates> points_{&pool_};
+  std::pmr::map<std::tuple<NodeId, Register, const Coordinates*>, Register> known_{&pool_};
 };
 
 }  // namespace lamina::detail

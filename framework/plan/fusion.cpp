@@ -11,8 +11,8 @@ namespace lamina::detail {
 namespace {
 
 /// The axes longer than 1, negated where `axes` reduces them.
-std::vector<std::int64_t> outline(const Shape& shape, unsigned axes = 0) {
-  std::vector<std::int64_t> sizes;
+Strides outline(const Shape& shape, unsigned axes = 0) {
+  Strides sizes;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] > 1) sizes.push_back((axes >> axis & 1U) != 0 ? -shape[axis] : shape[axis]);
   }
@@ -20,7 +20,7 @@ std::vector<std::int64_t> outline(const Shape& shape, unsigned axes = 0) {
 }
 
 /// The axes of `shape` that `reduced`, an outline of it, reduces.
-unsigned reduced_axes(const Shape& shape, const std::vector<std::int64_t>& reduced) {
+unsigned reduced_axes(const Shape& shape, const Strides& reduced) {
   unsigned axes = 0;
   auto size = reduced.begin();
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -63,9 +63,7 @@ class Fuser {
   const Shape& domain(NodeId id) const {
     return graph_[storage_.looped[id] ? graph_[id].inputs[0] : id].shape;
   }
-  std::vector<std::int64_t> reduction_outline(NodeId id) const {
-    return outline(domain(id), graph_[id].as<Reduction>().axes);
-  }
+  Strides reduction_outline(NodeId id) const { return outline(domain(id), graph_[id].as<Reduction>().axes); }
 
   void place(NodeId id) {
     if (graph_[id].op == Op::result) {

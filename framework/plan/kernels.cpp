@@ -156,7 +156,7 @@ class KernelWriter {
     }
 
     Task& first = tasks_[source];
-    const std::vector extents{first.parts, first.kept()};
+    const Strides extents{first.parts, first.kept()};
     Assembler writer(extents, first.body.index_type);
     Assembler reader(extents, first.body.index_type);
     writer.program.row_loops = reader.program.row_loops = 1;
@@ -192,7 +192,7 @@ class KernelWriter {
 
   template <class Arrange>
   Program write_once(const Group& group, Loops& loops, DType index_type, Arrange arrange) {
-    std::vector<std::int64_t> extents;
+    Strides extents;
     for (const Loop& loop : loops) extents.push_back(loop.extent);
     Assembler code(extents, index_type);
     Program& program = code.program;

@@ -19,7 +19,9 @@ std::vector<SlotId> Task::reads() const {
   std::vector<SlotId> slots;
   if (call) slots = call->operands;
   for (const Program* program : {&body, &finish}) {
-    for (const Instruction& instruction : program->code) slots.push_back(instruction.access.slot);
+    for (const Instruction& instruction : program->code) {
+      if (instruction.access.slot != none) slots.push_back(instruction.access.slot);
+    }
   }
   return distinct(std::move(slots));
 }
@@ -56,6 +58,7 @@ std::int64_t bytes_moved(const Task& task, const std::vector<Slot>& slots) {
 Plan make_plan(Graph graph, const Target& target, const StepOptions& options) {
   decompose(graph, target, options);
   const Lowered lowered = Lowering(target, options).run(graph);
+  graph = {};
   const Target::Costs costs = target.costs();
   const Storage storage = choose_storage(lowered, costs, options.plain);
   Plan plan =

@@ -16,7 +16,10 @@ int Precedence::add() {
 }
 
 void Precedence::require(int before, int after) {
-  if (before == after || !known_.insert(std::int64_t{before} << 32 | after).second) return;
+  const bool from_before = needed_by(before).size() < needs(after).size();
+  if (before == after ||
+      std::ranges::count(from_before ? needed_by(before) : needs(after), from_before ? after : before) > 0)
+    return;
   if (ranks_[before] >= ranks_[after]) {
     search(before, after, std::numeric_limits<std::int64_t>::max()).shorter == forward
         ? push_past(after, ranks_[before], forward)

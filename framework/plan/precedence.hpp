@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <unordered_set>
 #include <vector>
 
 namespace lamina::detail {
@@ -41,7 +40,6 @@ class Precedence {
   void push_past(int node, std::int64_t rank, Direction direction);
 
   std::array<std::vector<std::vector<int>>, 2> edges_;
-  std::unordered_set<std::int64_t> known_;
   /// Every edge leads to a higher one. They start far apart, so that nodes can move in between.
   std::vector<std::int64_t> ranks_;
   /// For each node, twice the number of the last search that visited it, plus the direction.

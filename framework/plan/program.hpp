@@ -11,7 +11,7 @@
 namespace lamina::detail {
 
 using SlotId = int;
-using Strides = std::vector<std::int64_t>;
+using Strides = SmallVector<std::int64_t, 4>;
 /// A position in `Program::code`, which also names the instruction's value.
 using Register = int;
 inline constexpr int none = -1;
@@ -48,6 +48,7 @@ struct Instruction {
   std::array<Register, 5> reads() const {
     return {arguments[0], arguments[1], arguments[2], access.dynamic, access.guard};
   }
+  bool operator==(const Instruction&) const = default;
 };
 
 struct Store {
@@ -62,7 +63,7 @@ struct Accumulation {
 
 struct Program {
   /// Loop sizes, outermost first. The first `row_loops` count rows and the others columns.
-  std::vector<std::int64_t> extents = {};
+  Strides extents = {};
   int row_loops = 0;
   DType index_type = DType::i32;
   std::vector<Instruction> code = {};

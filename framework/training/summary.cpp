@@ -55,7 +55,8 @@ Summary summary(const Model& model) {
   });
 
   const detail::Graph& graph = trace.graph();
-  for (const detail::Node& node : graph.nodes) {
+  for (detail::NodeId id = 0; id < graph.size(); ++id) {
+    const detail::Node& node = graph[id];
     const double flops = graph.flops(node);
     if (flops == 0) continue;
     const auto layer =

@@ -66,7 +66,7 @@ NodeId lower_by_taps(Lowering& out, const Node& node, DType stored, bool stores_
   if (op.result == Role::filter) {
     const NodeId upstream = out.cast(operands[1], dtype);
     const Reduction pixels{Fn::add, (1U << shape.rank()) - 1 - 2};
-    std::vector<NodeId> sums;
+    NodeIds sums;
     for (int tap = 0; tap < count; ++tap) {
       const NodeId terms = out.apply(Fn::multiply, dtype, {seen(tap), upstream});
       sums.push_back(out.reshape(out.add({Op::reduce, dtype, channels, {terms}, pixels}), {shape[0], 1}));

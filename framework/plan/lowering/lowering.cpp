@@ -9,7 +9,7 @@ void decompose(Graph& graph, const Target& target, const StepOptions& options) {
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const std::optional<NodeId> equal = graph.decomposition(id);
     if (!equal) continue;
-    Node& node = graph.nodes[id];
+    Node& node = graph[id];
     if (options.plain || !target.has_kernel(graph, node.op == Op::result ? graph[node.inputs[0]] : node)) {
       node = {.op = Op::reshape,
               .dtype = node.dtype,
@@ -133,7 +133,7 @@ Layout Lowering::natural_layout(NodeId x) const {
                                     : Layout::channels_last(graph[x].shape, inner->second);
 }
 
-NodeId Lowering::call(KernelConfig config, std::vector<NodeId> operands, DType dtype, const Shape& shape,
+NodeId Lowering::call(KernelConfig config, NodeIds operands, DType dtype, const Shape& shape,
                       const std::optional<Layout>& layout) {
   const NodeId id =
       add({Op::call, dtype, shape, std::move(operands), Position{static_cast<int>(out_.configs.size())}});
@@ -148,7 +148,7 @@ NodeId Lowering::call(KernelConfig config, std::vector<NodeId> operands, DType d
 
 NodeId Lowering::custom(const Node& node, std::any launcher) {
   const Custom& custom = *node.as<std::shared_ptr<const Custom>>();
-  std::vector<NodeId> operands;
+  NodeIds operands;
   for (const NodeId x : node.inputs) {
     if (operands.size() >= custom.input_homes.size()) {
       operands.push_back(in_memory(x));
@@ -156,7 +156,7 @@ NodeId Lowering::custom(const Node& node, std::any launcher) {
     }
     // The copy usually computes `x`, so it belongs to the same layer.
     const NodeId copy = new_copy(x);
-    graph.nodes[copy].origin = graph[x].origin;
+    graph[copy].origin = graph[x].origin;
     out_.homes.emplace(copy, custom.input_homes[operands.size()]);
     operands.push_back(stored(copy, Layout::row_major(graph[x].shape)));
   }

@@ -58,7 +58,7 @@ class Lowering : public Rewriter {
   bool has_layout(NodeId x) const { return out_.layouts.contains(x); }
 
   /// The operands are in memory. The result is too, by default row-major, unless an epilogue takes it.
-  NodeId call(KernelConfig config, std::vector<NodeId> operands, DType dtype, const Shape& shape,
+  NodeId call(KernelConfig config, NodeIds operands, DType dtype, const Shape& shape,
               const std::optional<Layout>& layout = std::nullopt);
   /// A call for a custom op's node.
   NodeId custom(const Node& node, std::any launcher);

@@ -71,7 +71,7 @@ NodeId rounded(Lowering& out, NodeId x, Precision precision, DType dtype) {
 
 NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kernel) {
   const auto& op = node.as<Contraction>();
-  std::vector<NodeId> operands;
+  NodeIds operands;
   for (const NodeId input : node.inputs) {
     const NodeId x = rounded(out, input, op.precision, kernel.operands);
     operands.push_back(
@@ -105,7 +105,7 @@ std::int64_t MatmulProblem::start(const MatrixView& view, std::int64_t number) c
 
 MatmulOperands matmul_operands(Lowering& out, const Node& node, DType dtype) {
   const Precision precision = node.as<Matmul>().precision;
-  std::vector<NodeId> tensors;
+  NodeIds tensors;
   std::vector<MatrixView> views;
   for (const NodeId x : node.inputs) {
     const Shape& shape = out.graph[x].shape;

@@ -40,7 +40,7 @@ struct MatrixView {
 struct MatmulProblem {
   std::int64_t rows, columns, depth;
   MatrixView left, right;
-  std::vector<std::int64_t> batch = {};
+  Strides batch = {};
 
   std::int64_t batches() const;
   /// Where the matrix of `view` with this number starts.
@@ -50,7 +50,7 @@ struct MatmulProblem {
 /// Of a matmul's node: the tensors beneath its views, and where its matrices lie in them.
 struct MatmulOperands {
   MatmulProblem problem;
-  std::vector<NodeId> tensors;
+  NodeIds tensors;
 };
 MatmulOperands matmul_operands(Lowering& out, const Node& node, DType dtype);
 /// A matmul of tiny matrices as products and a sum, which fuse with anything.

@@ -17,8 +17,7 @@ NodeId Rewriter::add(Node node) {
       return entry->second;
   }
   node.origin = origin;
-  graph.nodes.push_back(std::move(node));
-  return by_hash_.emplace(hash, graph.size() - 1)->second;
+  return by_hash_.emplace(hash, graph.add(std::move(node)))->second;
 }
 
 NodeId Rewriter::sum(NodeId x, int axis) {

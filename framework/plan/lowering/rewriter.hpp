@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -18,7 +19,7 @@ class Rewriter {
   NodeId cast(NodeId x, DType dtype) { return add({Op::elementwise, dtype, graph[x].shape, {x}, Fn::cast}); }
   NodeId reshape(NodeId x, const Shape& shape) { return add({Op::reshape, graph[x].dtype, shape, {x}}); }
   NodeId broadcast(NodeId x, const Shape& shape) { return add({Op::broadcast, graph[x].dtype, shape, {x}}); }
-  NodeId apply(Fn function, DType dtype, const std::vector<NodeId>& inputs) {
+  NodeId apply(Fn function, DType dtype, const NodeIds& inputs) {
     return add({Op::elementwise, dtype, graph[inputs[0]].shape, inputs, function});
   }
   /// The axis stays, as size 1.
@@ -41,7 +42,8 @@ class Rewriter {
   std::optional<NodeId> simplify_reduction(const Node& node);
 
   bool plain_;
-  std::unordered_multimap<std::int64_t, NodeId> by_hash_;
+  std::pmr::monotonic_buffer_resource pool_;
+  std::pmr::unordered_multimap<std::int64_t, NodeId> by_hash_{&pool_};
 };
 
 }  // namespace lamina::detail

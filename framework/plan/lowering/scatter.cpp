@@ -54,8 +54,8 @@ NodeId lower_scatter(Lowering& out, const Node& node,
   for (int other = 0; other < values.rank(); ++other) {
     if (other < axis ? problem.keys_have_outer : problem.keys_have_inner) keys[other] = values[other];
   }
-  std::vector operands{out.in_memory(out.broadcast(out.cast(node.inputs[0], problem.key_type), keys)),
-                       out.in_memory(node.inputs[1])};
+  NodeIds operands{out.in_memory(out.broadcast(out.cast(node.inputs[0], problem.key_type), keys)),
+                   out.in_memory(node.inputs[1])};
 
   // A frequent key would make one long and inexact sum, so a small table is summed in parts.
   if (adds)

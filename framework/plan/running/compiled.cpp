@@ -38,12 +38,13 @@ Compiled::Compiled(std::vector<TensorType> signature, Graph graph, const StepCon
       arenas_(&arenas),
       fault_(FaultWord::make(device, graph.checks)) {
   for (const Output& output : graph.outputs) {
-    if (output.kind == Output::Kind::assignment) assigned_.push_back(graph.variables[output.index]);
+    if (output.kind == Output::Kind::assignment) assigned_.push_back(output.index);
     if (output.kind == Output::Kind::result)
       results_.push_back({graph[output.node].shape, graph[output.node].dtype});
   }
-  const std::vector<Variable> variables = graph.variables;
+  const std::deque<Variable> variables = std::move(graph.variables);
   plan_ = std::make_shared<const Plan>(make_plan(std::move(graph), backend(device).target(), options));
+  bindings_.reserve(variables.size());
   for (const Variable& variable : variables) {
     VariableState& state = VariableState::of(variable);
     state.place(device);
@@ -95,7 +96,8 @@ Profile Compiled::profile(const std::vector<Tensor>& arguments) {
   take_back(infeeds_);
   std::vector<std::pair<Tensor, Tensor>> saved;
   saved.reserve(assigned_.size());
-  for (const Variable& variable : assigned_) saved.emplace_back(variable.tensor(), variable.tensor().clone());
+  for (const int index : assigned_)
+    saved.emplace_back(bindings_[index].variable.tensor(), bindings_[index].variable.tensor().clone());
   Profile profile = profile_of(*plan_, *executable_);
   for (const auto& [live, copy] : saved) live.copy_from(copy);
   return profile;

@@ -45,7 +45,7 @@ class Compiled {
   std::vector<Outfeed> outfeeds_;
   std::vector<Infeed> infeeds_;
   std::vector<Binding> bindings_;
-  std::vector<Variable> assigned_;
+  std::vector<int> assigned_;
   Ranks* ranks_;
   Device device_;
   ArenaPool* arenas_;

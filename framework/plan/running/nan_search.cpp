@@ -12,7 +12,7 @@ namespace {
 
 /// What the host needs to know about a node that leads to an output.
 struct Suspect {
-  std::vector<NodeId> inputs = {};
+  NodeIds inputs = {};
   bool is_output = false;
   /// Its place among the delivered flags. A view has none, and holds a NaN only if an input does.
   std::optional<std::size_t> flag = std::nullopt;
@@ -67,7 +67,7 @@ void search_for_nan(const std::vector<Value>& results) {
     // A variable may be a whole data set, so its reader is blamed.
     if (!is_real(node.dtype) || (node.op == Op::variable && !suspect.is_output)) continue;
     const std::optional<NodeId> decomposition = graph.decomposition(id);
-    suspect.inputs = decomposition ? std::vector{*decomposition} : node.inputs;
+    suspect.inputs = decomposition ? NodeIds{*decomposition} : node.inputs;
     for (const NodeId input : suspect.inputs) suspects.try_emplace(input);
     if (is_view(node.op) && !suspect.is_output) continue;
     suspect.place = place_of(node, graph.origins[node.origin]);

@@ -109,6 +109,7 @@ Value OptimizerState::accumulate(Gradients& gradients, Value due) const {
 void OptimizerState::update(const Gradients& gradients, std::optional<Value> chosen) const {
   const Value counts = chosen ? counts_ + *chosen : counted(counts_, gradients);
   counts_.assign(counts);
+  std::vector<std::map<int, Value>> factors(groups_.size());
   std::vector<Value> rates;
   rates.reserve(groups_.size());
   for (const Group& group : groups_) rates.push_back(scheduled(group.rate, group.rule.schedule, updates_));
@@ -117,7 +118,8 @@ void OptimizerState::update(const Gradients& gradients, std::optional<Value> cho
     if (!gradients[i]) continue;
     const Trained& trained = trained_[i];
     const Rule& rule = groups_[trained.group].rule;
-    Update update{trained.moments, i, *gradients[i], rates[trained.group], counts, std::nullopt};
+    Update update{trained.moments,       i, *gradients[i], rates[trained.group], counts, std::nullopt,
+                  factors[trained.group]};
     if (chosen) update.due = update.own(*chosen);
     Value weight = trained.weight;
     if (rule.weight_decay != 0 && rule.decoupled) {

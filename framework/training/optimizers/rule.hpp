@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -21,10 +22,17 @@ struct Update {
   Value all_counts;
   /// Whether the update takes place, if only the device knows.
   std::optional<Value> due;
+  std::map<int, Value>& factors;
 
   /// This parameter's element of a vector.
   Value own(Value all) const {
     return reshape(slice(cast(all, gradient.dtype()), 0, position, position + 1), {});
+  }
+  /// The same for the rule's vector number `which`, which `make` traces for the first parameter of a group
+  /// only.
+  Value own(int which, const std::function<Value()>& make) const {
+    if (!factors.contains(which)) factors.emplace(which, make());
+    return own(factors.at(which));
   }
   /// Assigns `value` if the update is due, and returns it.
   Value keep(const Variable& variable, Value value) const {

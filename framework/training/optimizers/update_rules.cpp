@@ -49,9 +49,11 @@ Value change(const Adam& rule, const Update& update) {
   const Value first = averaged(update, 0, rule.beta1, update.gradient);
   Value second = averaged(update, 1, rule.beta2, square(update.gradient));
   if (rule.amsgrad) second = update.keep(update.moments[2], maximum(update.moments[2], second));
-  const Value deviation =
-      sqrt(second) * update.own(rsqrt(1 - pow(rule.beta2, update.all_counts))) + rule.epsilon;
-  return update.own(update.rate / (1 - pow(rule.beta1, update.all_counts))) * (first / deviation);
+  const Value deviation = sqrt(second) * update.own(0, [&] {
+    return rsqrt(1 - pow(rule.beta2, update.all_counts));
+  }) + rule.epsilon;
+  return update.own(1, [&] { return update.rate / (1 - pow(rule.beta1, update.all_counts)); }) *
+         (first / deviation);
 }
 
 Moments moments_of(const RmsProp& rule) {

@@ -12,19 +12,14 @@
 namespace lamina::test {
 namespace {
 
-class OnDevice : public testing::Test {
+class Registered : public testing::Test {
  public:
-  OnDevice(Device device, std::function<void(Device)> body) : device_(device), body_(std::move(body)) {}
+  explicit Registered(std::function<void()> body) : body_(std::move(body)) {}
 
  private:
-  void TestBody() override {
-    if (!device_.available()) GTEST_SKIP() << "no GPU";
-    body_(device_);
-    device_.synchronize();  // so that a queued fault fails the test that caused it
-  }
+  void TestBody() override { body_(); }
 
-  Device device_;
-  std::function<void(Device)> body_;
+  std::function<void()> body_;
 };
 
 template <class Distribution>
@@ -37,13 +32,22 @@ Tensor draw(const Shape& shape, Distribution distribution, std::uint64_t seed, D
 
 }  // namespace
 
+void add_test(const std::string& suite, const std::string& name, const std::function<void()>& body,
+              const char* file, int line) {
+  // Registered as a plain test, so that it can share a suite with TEST.
+  testing::RegisterTest(suite.c_str(), name.c_str(), nullptr, nullptr, file, line,
+                        [=]() -> testing::Test* { return new Registered(body); });
+}
+
 bool add_device_test(const std::string& suite, const std::string& name,
                      const std::function<void(Device)>& body, const char* file, int line) {
   for (const Device device : {Device::cpu(), Device::cuda()}) {
-    const std::string full_name = name + (device.is_cuda() ? "/cuda" : "/cpu");
-    // Registered as a plain test, so that it can share a suite with TEST.
-    testing::RegisterTest(suite.c_str(), full_name.c_str(), nullptr, nullptr, file, line,
-                          [=]() -> testing::Test* { return new OnDevice(device, body); });
+    const auto on_device = [=] {
+      if (!device.available()) GTEST_SKIP() << "no GPU";
+      body(device);
+      device.synchronize();  // so that a queued fault fails the test that caused it
+    };
+    add_test(suite, name + (device.is_cuda() ? "/cuda" : "/cpu"), on_device, file, line);
   }
   return true;
 }

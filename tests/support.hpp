@@ -25,6 +25,9 @@ namespace lamina::test {
 /// How many seeds each test of random graphs takes on the CPU. `--graphs=N` sets it.
 inline unsigned random_graphs = 300;
 
+/// Registers a test whose name is only known at run time.
+void add_test(const std::string& suite, const std::string& name, const std::function<void()>& body,
+              const char* file = __builtin_FILE(), int line = __builtin_LINE());
 /// Registers `body` once for each device. Without a GPU the second test is skipped.
 bool add_device_test(const std::string& suite, const std::string& name,
                      const std::function<void(Device)>& body, const char* file = __builtin_FILE(),

@@ -53,6 +53,18 @@ Dataset pictures(std::int64_t count) {
   return Dataset(random_tensor({count, 2, 6, 6}, 1), random_integers({count}, 0, 2, 2));
 }
 
+RANKS_TEST(EachSumsItsOwnPartOfAnEmbeddingsGradient) {
+  const Model model(input<int>(50) | embedding(1000, 8), in_double(device));
+  const auto scattered_bytes = [&](bool distributed) {
+    Step step([&](Value x) { return gradient(sum(square(model(x))), model.parameter("0.weight")); },
+              {.distributed = distributed});
+    const std::string plan = step.describe({random_integers({6, 50}, 0, 999, 1)});
+    const std::size_t end = plan.find("  scatter");
+    return std::stoi(plan.substr(plan.rfind(' ', end - 1)));
+  };
+  EXPECT_EQ(scattered_bytes(true), scattered_bytes(false) / 6 * ranks.shard_of(6).count);
+}
+
 RANKS_TEST(FitWithDropoutAugmentationAndShortBatches) {
   const auto network = input(2, 6, 6) | conv2d(4, 3, {.padding = 1, .bias = false}) | batch_norm() | relu() |
                        max_pool2d(2) | dropout(0.3) | flatten() | linear(5, {.bias = false}) | batch_norm() |

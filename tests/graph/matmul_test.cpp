@@ -56,6 +56,43 @@ DEVICE_TEST(Matmul, ReadsViewsOfItsOperands) {
   EXPECT_TRUE(same(results[3], tensor_of({2, 2}, {10, 12, 20, 24})));
 }
 
+// Each operand lies either way round, within a larger tensor whose batch axes no one stride walks.
+DEVICE_TEST(Matmul, BatchesWithAnyStrides) {
+  const std::vector<std::array<int, 3>> sizes{{64, 64, 64}, {77, 40, 13}, {1, 130, 96},
+                                              {3, 20, 200}, {130, 1, 24}, {72, 200, 8}};
+  for (int seed = 0; seed < 18; ++seed) {
+    const auto [rows, columns, depth] = sizes[seed % 6];
+    const DType dtype = std::array{DType::bf16, DType::f32, DType::f64}.at(seed / 6);
+    const auto stored = [&](int height, int width, bool flipped) {
+      return random_integers({2, flipped ? width : height, 2, 3, flipped ? height : width}, -1, 1,
+                             seed + height, dtype);
+    };
+    const auto view = [](Value x, bool flipped) {
+      return permute(select(x, 2, 1), {0, 2, flipped ? 3 : 1, flipped ? 1 : 3});
+    };
+    const bool flips_left = (seed + seed / 6) % 2 == 1;
+    const bool flips_right = (seed / 2 + seed / 6) % 2 == 1;
+    const auto passes = [&](Value x, Value y, bool by_terms) {
+      const Value a = view(x, flips_left);
+      const Value b = view(y, flips_right);
+      const Value product =
+          relu((by_terms ? sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2) : matmul(a, b)) + 1);
+      std::vector<Value> results = gradients(sum(product), {x, y});
+      results.push_back(product);
+      return results;
+    };
+    const Tensor x = stored(rows, depth, flips_left);
+    const Tensor y = stored(depth, columns, flips_right);
+    const Results expected = Step([&](Value a, Value b) { return passes(a, b, true); })(x, y);
+    for (const ConvEngine engine : {ConvEngine::automatic, ConvEngine::im2col}) {
+      const Results found = Step([&](Value a, Value b) { return passes(a, b, false); },
+                                 {.device = device, .engine = engine})(x, y);
+      for (std::size_t i = 0; i < found.size(); ++i)
+        EXPECT_TRUE(same(found[i], expected[i])) << "seed " << seed << ", result " << i;
+    }
+  }
+}
+
 DEVICE_TEST(Matmul, HasRightGradients) {
   const auto all = [](Scope& self, Value x) {
     const auto weight = [&](const char* name, const Shape& shape) {

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <thread>
 
+#include "framework/core/runtime.hpp"
+#include "framework/graph/trace.hpp"
 #include "tests/support.hpp"
 
 namespace lamina::test::limits_test {
@@ -30,6 +32,39 @@ DEVICE_TEST(PlanLimits, OffsetsPastThirtyTwoBits) {
   const Results results = run_once(device, function, list_of({1, 2, 3}));
   EXPECT_TRUE(same(results[0], list_of({9, 9, 9})));
   EXPECT_TRUE(same(results[1], list_of({1, 0, 0})));
+}
+
+// Only a few pages of the tensor are ever touched.
+DEVICE_TEST(PlanLimits, ViewsOfATensorPastTwoBillionElements) {
+  constexpr std::int64_t side = 47'000;
+  const Variable large = detail::VariableState::adopt(Tensor::empty({side * side}, DType::u8, device));
+  const Tensor places = list_of({5, side * side - 1, side * (side - 1) + 2}, DType::i64);
+  Step([&](Value at, Value x) { large.assign(scatter(large, 0, at, x)); })(places,
+                                                                           list_of({1, 2, 3}, DType::u8));
+  const auto function = [&](Value at) {
+    const Value moved = reshape(transpose(reshape(large, {side, side}), 0, 1), {side / 4, side * 4});
+    return index_select(reshape(transpose(moved, 0, 1), {-1}), 0, at);
+  };
+  // Element [r, c] becomes [c / 4, c % 4 * side + r], and that is transposed again.
+  const auto moved_to = [](std::int64_t r, std::int64_t c) {
+    return static_cast<double>((c % 4 * side + r) * (side / 4) + c / 4);
+  };
+  EXPECT_TRUE(same(Step(function)(list_of(
+                       {moved_to(0, 5), moved_to(side - 1, side - 1), moved_to(side - 1, 2)}, DType::i64)),
+                   list_of({1, 2, 3})));
+}
+
+DEVICE_TEST(PlanLimits, AFaultNamesItsLayerAndLeavesOtherStepsAlone) {
+  const Model model(input<int>(2) | named("words", embedding(10, 4)), {.device = device});
+  Step other([](Value x, Value at) { return index_select(x, 0, at); }, {.device = device});
+  const auto both = [&] {
+    model.predict(tensor_of({1, 2}, {3, 12}, DType::i32));
+    detail::runtime(device).wait();  // only a GPU gets here, and now its report is waiting
+    EXPECT_NO_THROW(other(list_of({1, 2}), list_of({1}, DType::i32)));
+    device.synchronize();
+  };
+  EXPECT_TRUE(throws(both, {"layer words: index 12 is out of range", "0 to 9"}));
+  EXPECT_NO_THROW(device.synchronize());
 }
 
 DEVICE_TEST(PlanLimits, NumbersDoNotWrap) {

@@ -106,8 +106,7 @@ class AllReduce {
     if (Ranks::current.load()->broken && !memory_.device().is_cuda()) thread_->keep(std::move(memory_));
   }
 
-  /// The two ops, which keep `all_reduce` alive. The CPU's kernels work in its memory, so there they copy
-  /// nothing.
+  /// The two ops, which keep `all_reduce` alive. On the CPU they work in its memory and copy nothing.
   static Transport::Sum trace(const std::shared_ptr<AllReduce>& all_reduce,
                               const std::vector<Value>& inputs) {
     const Bucket& bucket = all_reduce->bucket_;

@@ -35,8 +35,7 @@ std::vector<Placement> place_nodes(const Graph& graph, const std::vector<bool>& 
       const std::optional<Sharding>& sharding = places[node.inputs[which]].sharding;
       if (!sharding) continue;
       place.split = split_with(graph, node, which, *sharding);
-      // What can't be divided is computed whole. If it still looks like a batch, what follows is divided
-      // again.
+      // What can't be divided is computed whole. If it still looks like a batch, its users are divided.
       const bool keeps_batch =
           sharding->axis == 0 && node.shape.rank() > 0 && node.shape[0] == graph[node.inputs[which]].shape[0];
       if (keeps_batch && node.op != Op::composite && node.op != Op::result)

@@ -16,8 +16,7 @@ class Gemm {
                Panels<T>::pitch_for(divide_up(problem().columns, bands_))} {
     const auto& [rows, columns, depth, left, right, batch] = problem();
     const std::int64_t batches = problem().batches();
-    // A short weight gradient leaves little time to fetch the weights that a chunk will update, so that is
-    // small.
+    // Small chunks leave a short weight gradient time to fetch the weights that it will update.
     const std::int64_t least =
         left.transposed && batches == 1 ? std::clamp<std::int64_t>(depth / 2, 24, 128) : 128;
     const std::int64_t most =

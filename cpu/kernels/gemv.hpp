@@ -30,8 +30,7 @@ class Gemv {
                              Eigen::OuterStride<>>;
   static constexpr std::int64_t unit = 16;
 
-  /// y = x' W, a few whole rows at a time. Eigen's product takes short pieces of many, which the caches fetch
-  /// poorly.
+  /// y = x' W, a few whole rows at a time. Eigen takes short pieces of many, which prefetch poorly.
   static void add_up_rows(Eigen::Map<Column> y, const Eigen::Map<const Column>& x, Matrix<const T> weights) {
     const auto term = [&](std::int64_t k) {
       return x[k] * Eigen::Map<const Column>(weights.from(k, 0).data, y.size());

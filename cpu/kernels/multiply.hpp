@@ -1,7 +1,6 @@
 #pragma once
 
-// Matrix products. Single elements of the left operand are broadcast from wherever they lie, so it needs no
-// packing.
+// Matrix products. The left operand needs no packing, as its elements are broadcast from where they lie.
 
 #include <algorithm>
 #include <array>

@@ -141,8 +141,7 @@ struct Bound {
     return program ? std::optional<LoopKernel::Runner>(*program) : std::nullopt;
   }
 
-  /// Runs the program on a block of a result whose rows are `width` long, or stores it. `spare` has room for
-  /// a copy.
+  /// Runs the program on a block whose rows are `width` long, or stores it. `spare` has room for a copy.
   void hand_on(const std::optional<LoopKernel::Runner>& runner, Matrix<T> sums, T* spare, Range rows,
                Range columns, std::int64_t width) const {
     const bool whole = columns.count == width;
@@ -169,8 +168,7 @@ struct Bound {
   std::optional<LoopKernel> program;
 };
 
-/// The source is the operand that the windows slide over, and the other is the filter or the output's
-/// gradient.
+/// The windows slide over the source. The other operand is the filter or the output's gradient.
 template <class T>
 struct BoundConv : Bound<T> {
   BoundConv(const Task& task, std::span<std::byte* const> addresses, const Im2colLayout& layout,

@@ -54,8 +54,7 @@ class Wgrad {
     const Range band = Range::piece(item / blocks_ % bands_, bands_, layout_.group_filters(), pitch_);
     const Range channels = Range::piece(item % blocks_, blocks_, layout_.group_channels(), 8);
     const std::int64_t first_filter = group * layout_.group_filters() + band.first;
-    // Pixels that lie whole kilobytes apart would evict each other from the caches, so they are brought
-    // together.
+    // Pixels whole kilobytes apart would evict each other from the caches, so they are brought together.
     const bool staged = layout_.pointwise() && layout_.channels % 256 == 0;
     const std::int64_t source_pitch = staged ? staging_pitch(channels.count) : layout_.channels;
 

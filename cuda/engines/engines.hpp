@@ -1,7 +1,6 @@
 #pragma once
 
-// The GPU's kernels that are no plain loop. Each is chosen by a rule on the shapes, never by timing, so
-// results repeat.
+// The GPU's kernels that are no plain loop. Shapes choose them, never timings, so results repeat.
 
 #include "cuda/codegen/job.hpp"
 #include "framework/graph/stencil_ops.hpp"

@@ -83,8 +83,7 @@ Job blas_job(const MatmulProblem& problem, Precision precision, DType operands, 
   return {"", enqueue, false, true};
 }
 
-/// By a rough count of clock cycles, in which a multiprocessor gets 12 bytes from memory and 40 from the
-/// cache.
+/// By a rough count of clock cycles, in each of which a multiprocessor gets 12 bytes from memory.
 bool blas_is_faster(const MatmulProblem& problem, Precision precision, DType dtype,
                     const Hardware& hardware) {
   const auto& [rows, columns, depth, left, right, batch] = problem;

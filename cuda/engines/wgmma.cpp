@@ -15,8 +15,7 @@ constexpr int box_bytes = 64 * 128;
 constexpr int barrier_bytes = 128;
 constexpr int most_stages = 8;
 
-/// Clock cycles for one stage of `rows` by `columns` boxes: the tensor cores' or the cache's, whichever is
-/// more.
+/// Clock cycles for one stage of `rows` by `columns` boxes, bound by the tensor cores or by the cache.
 std::int64_t stage_cycles(int rows, int columns) {
   return std::max<std::int64_t>(128 * rows * columns, 160 * (rows + columns));
 }

@@ -13,8 +13,7 @@ struct Halo {
   LAMINA_INLINE static constexpr int extent(const ProblemAxis& axis) {
     return (axis.positions() - 1) * axis.step() + axis.highest() - axis.lowest() + 1;
   }
-  /// 16-byte vectors in a pixel, and the bytes that it takes in shared memory: an odd count avoids bank
-  /// conflicts.
+  /// 16-byte vectors in a pixel, and its bytes in shared memory. An odd count avoids bank conflicts.
   LAMINA_INLINE constexpr int vectors() const { return problem.source_channels / 8; }
   LAMINA_INLINE constexpr int pitch() const { return (vectors() | 1) * 16; }
 

@@ -34,8 +34,7 @@ LAMINA_INLINE T from_lane(T value, int flipped_bits) {
   }
 }
 
-/// Runs `Body` at every `Step`-th position from `first` up to `End`, with several fetches of `Bytes` in
-/// flight.
+/// Runs `Body` at every `Step`-th position from `first` to `End`, with several loads of `Bytes` in flight.
 template <class Body, int Bytes, auto Step, auto End, class Counter, class Place, class Accumulators>
 LAMINA_INLINE void strided_loop(void* const* slots, Counter first, Place place, Accumulators& accumulators) {
   constexpr int most = Bytes > 64 ? 2 : Bytes > 16 ? 4 : Bytes > 8 ? 8 : 16;

@@ -1,9 +1,8 @@
 #pragma once
 
-// A batched matmul whose operands have any strides, with an epilogue. A block of four warps computes a tile
-// of 64 by
-// 64. While one step of the depth is multiplied from shared memory, the next arrives in registers, in vectors
-// as wide as the strides allow. bf16 runs on mma.sync, and the other types on plain multiply-adds.
+// A batched matmul whose operands have any strides, with an epilogue. Four warps compute a 64x64 tile. While
+// one step of the depth is multiplied from shared memory, the next arrives in registers, in vectors as wide
+// as the strides allow. bf16 runs on mma.sync, and the other types on plain multiply-adds.
 
 #include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/mma.cuh"
@@ -15,9 +14,9 @@ namespace lamina {
 /// each matrix's `start`.
 template <class T, class View, int Depth, int Step>
 struct OperandTile {
-  static constexpr int lanes = View::lanes, line = View::depth_major ? Step : 64,
-                       pitch = line + 16 / sizeof(T),  // the padding avoids bank conflicts
-      elements = 64 * Step / line * pitch, turns = 64 * Step / lanes / 128;
+  static constexpr int lanes = View::lanes, line = View::depth_major ? Step : 64;
+  static constexpr int pitch = line + 16 / sizeof(T);  // the padding avoids bank conflicts
+  static constexpr int elements = 64 * Step / line * pitch, turns = 64 * Step / lanes / 128;
 
   T* tile;
   Pack<T, lanes> fetched[turns];
@@ -44,8 +43,7 @@ struct OperandTile {
     return tile[View::depth_major ? own * pitch + depth : depth * pitch + own];
   }
 
-  /// Four 8x8 matrices of a 16x16 block. mma takes those of its left operand rows first, and two right ones
-  /// depth first.
+  /// The 8x8 quarters of a 16x16 block, as mma wants them: rows first on the left, depth first on the right.
   template <bool Left>
   LAMINA_INLINE uint4 fragments(int own, int depth) const {
     const int lane = threadIdx.x % 32, fast = lane / 8 % 2 * 8, slow = lane / 16 * 8;
@@ -76,14 +74,15 @@ LAMINA_INLINE void batched_matmul(void* const* slots) {
   };
 
   Sum sums[8][4] = {};
+  const auto fetch = [&](int depth) {
+    left.fetch(slots[0], batch, top, depth), right.fetch(slots[1], batch, first_column, depth);
+  };
   grid_dependency_wait();
-  left.fetch(slots[0], batch, top, 0), right.fetch(slots[1], batch, first_column, 0);
+  fetch(0);
   for (int depth = 0; depth < Depth; depth += Step) {
     left.publish(), right.publish();
     __syncthreads();
-    if (depth + Step < Depth)
-      left.fetch(slots[0], batch, top, depth + Step),
-          right.fetch(slots[1], batch, first_column, depth + Step);
+    if (depth + Step < Depth) fetch(depth + Step);
     UNROLL
     for (int k = 0; k < Step; k += on_tensor_cores ? 16 : 1) {
       if constexpr (on_tensor_cores) {

@@ -27,8 +27,7 @@ class Scatterer {
   }
 
   /// A block owns every `Owners`-th entry of its line, and `Band` vectors of each. It reads all the keys,
-  /// lists its own in shared memory, and sorts the list, so that a thread can take all the values of one
-  /// entry.
+  /// lists its own in shared memory, and sorts them, so that one thread can sum all the values of an entry.
   template <int Owners, int Band, int Threads>
   LAMINA_INLINE static void by_entries(void* const* slots) {
     constexpr int bands = (vectors + Band - 1) / Band, each = 7, capacity = 8 * Threads;

@@ -1,9 +1,8 @@
 #pragma once
 
 // Sorting and top-k. A block sorts a chunk of a row in shared memory with a bitonic network, which drops the
-// worse half at each merge once a run is as long as the k wanted. The chunks' winners go through the same
-// kernel again. For a large k, whole sorted chunks are merged instead: each element finds its own place by
-// binary search.
+// worse half at each merge once a run has the k wanted. The chunks' winners go through the same kernel again.
+// For a large k, sorted chunks are merged instead: each element finds its place by binary search.
 
 #include "cuda/kernels/elements.cuh"
 #include "framework/graph/sort_key.hpp"
@@ -27,11 +26,10 @@ struct alignas(2 * sizeof(Key)) Item {
 template <int Threads, class Item>
 LAMINA_INLINE void bitonic_sort(Item* items, int total, int segment, int kept) {
   bool was_in_warp = false;
-  // Orders `pairs` pairs in each stretch of `size`. While a warp keeps to its own 64 items, it waits for no
-  // other.
+  // Orders `pairs` pairs in each stretch of `size`. A warp within its own 64 items needs no barrier.
   const auto stage = [&](int size, int pairs, int span, auto partners) {
     const bool in_warp = span <= 64 && size <= kept;
-    in_warp&& was_in_warp ? __syncwarp() : __syncthreads();
+    (in_warp && was_in_warp) ? __syncwarp() : __syncthreads();
     was_in_warp = in_warp;
     const int shift = __ffs(size) - __ffs(pairs);
     for (int i = threadIdx.x; i < total >> shift; i += Threads) {

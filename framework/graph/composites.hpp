@@ -44,8 +44,7 @@ struct Pooling {
   bool operator==(const Pooling&) const = default;
 };
 
-/// The operands are the input and then those of the weight, the bias and the running mean and variance that
-/// it uses.
+/// The operands are the input and then, where used, the weight, the bias and the running mean and variance.
 struct Normalization {
   enum class Kind : std::uint8_t { batch, layer, rms, group };
   Kind kind;

@@ -131,8 +131,7 @@ struct Custom {
   CustomOp op;
   /// Whether a real output is filled with NaN before the kernel runs.
   bool poisoned = false;
-  /// Places in the op's own memory: for copies of its first inputs, which it may overwrite, and for its
-  /// output.
+  /// In the op's own memory: for copies of its first inputs, which it may overwrite, and for its output.
   std::vector<std::byte*> input_homes = {};
   std::byte* output_home = nullptr;
 };

@@ -1,6 +1,5 @@
 // List scheduling. Launches that free memory or take little keep their order, which lets independent ones
-// overlap. The others wait for those, and then go in the order of the trace, which finishes one branch before
-// the next.
+// overlap. The others wait, and then go in the order of the trace, which finishes one branch at a time.
 
 #include <algorithm>
 #include <queue>

@@ -1,5 +1,4 @@
-// Places the live intervals in the arena: the largest first, each at the lowest offset that is free all its
-// life.
+// Places the live intervals in the arena, the largest first, each at the lowest offset that stays free.
 
 #include <algorithm>
 #include <span>
@@ -23,8 +22,7 @@ struct LiveInterval {
   std::int64_t end() const { return offset + bytes; }
 };
 
-/// To keep the time linear, an interval looks for gaps only among its own batch. Earlier batches are a
-/// skyline.
+/// To keep the time linear, an interval seeks gaps only in its own batch. Earlier batches are a skyline.
 void assign_offsets(std::vector<LiveInterval>& intervals, std::int64_t start, std::int64_t launches) {
   constexpr std::size_t batch_size = 1024;
   std::vector<std::int64_t> skyline(256, start);

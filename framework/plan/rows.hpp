@@ -9,8 +9,7 @@ namespace lamina::detail {
 
 /// Whether each row of `task` is reduced whole, which later tasks could use.
 bool starts_rows(const Task& task);
-/// `task` with its loops divided into the rows of `earlier`, if each of those needs only the same row of
-/// theirs.
+/// `task` with its loops divided into the rows of `earlier`, if each of its rows needs only the same one.
 std::optional<Task> continued(const std::vector<const Task*>& earlier, Task task);
 
 }  // namespace lamina::detail

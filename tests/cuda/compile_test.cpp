@@ -11,15 +11,18 @@ namespace {
 
 using detail::cuda::Hardware;
 
-void expect_compiles(const Model& model, const Hardware& hardware) {
+void expect_compiles(const detail::Plan& plan, const Hardware& hardware) {
   std::set<std::string> sources;
-  for (const detail::cuda::Job& job : make_jobs(training_plan(model, Adam{}, 48, hardware), hardware))
-    sources.insert(job.source);
+  for (const detail::cuda::Job& job : make_jobs(plan, hardware)) sources.insert(job.source);
   sources.erase("");
   ASSERT_FALSE(sources.empty());
   for (const std::string& source : sources) {
     EXPECT_TRUE(detail::cuda::compile(source, hardware.architecture).starts_with("\177ELF")) << source;
   }
+}
+
+void expect_compiles(const Model& model, const Hardware& hardware) {
+  expect_compiles(training_plan(model, Adam{}, 48, hardware), hardware);
 }
 
 void expect_compiles(Precision precision, const Hardware& hardware) {
@@ -47,6 +50,20 @@ TEST(Kernels, AttentionAndRowsCompile) {
   }
   EXPECT_EQ(attentions, 2);
   EXPECT_GE(continuations, 3);
+}
+
+TEST(Kernels, SortsScattersAndMatmulsCompile) {
+  for (const auto& [dtype, hardware] : {std::pair{DType::bf16, hopper}, {DType::f64, turing}}) {
+    detail::Trace trace;
+    const Value x = Variable(Tensor::empty({4, 5000}, dtype));
+    const Value best = topk(x, 3).indices;
+    const Value all = topk(x, 5000).indices;
+    const Value matrices = reshape(slice(x, 1, 0, 1200), {4, 30, 40});
+    const detail::Graph graph =
+        trace.finish({scatter(x, 1, best, slice(x, 1, 0, 3)), scatter_add(x, 1, all, x),
+                      relu(matmul(matrices, transpose(matrices, 1, 2)))});
+    expect_compiles(make_plan(graph, detail::cuda::GpuTarget(hardware), {}), hardware);
+  }
 }
 
 TEST(Kernels, HoppersWideEngineCompiles) {

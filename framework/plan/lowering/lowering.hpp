@@ -77,8 +77,7 @@ class Lowering : public Rewriter {
   /// For a node that has been rewritten, what took its place.
   std::unordered_map<NodeId, NodeId> replacements_;
   std::map<std::pair<NodeId, Layout>, NodeId> copies_;
-  /// Calls with an epilogue and assembled concatenations, which can write any layout that keeps this axis
-  /// last.
+  /// Calls with an epilogue and assembled concatenations. They can write any layout with this axis last.
   std::unordered_map<NodeId, int> inner_axes_;
   std::set<NodeId> outputs_;
 };

@@ -28,8 +28,7 @@ struct Update {
   Value own(Value all) const {
     return reshape(slice(cast(all, gradient.dtype()), 0, position, position + 1), {});
   }
-  /// The same for the rule's vector number `which`, which `make` traces for the first parameter of a group
-  /// only.
+  /// The same for the rule's vector number `which`, which `make` traces once for each group.
   Value own(int which, const std::function<Value()>& make) const {
     if (!factors.contains(which)) factors.emplace(which, make());
     return own(factors.at(which));

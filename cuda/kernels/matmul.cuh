@@ -64,13 +64,14 @@ LAMINA_INLINE void batched_matmul(void* const* slots) {
             warp_column = threadIdx.x / 32 % 2 * 32;
   OperandTile<T, Left, Depth, Step> left{reinterpret_cast<T*>(shared)};
   OperandTile<T, Right, Depth, Step> right{left.tile + left.elements};
-  // Where a thread's sum `i` lies in the tile: as mma leaves it, or with 4 rows of 8.
+  // Where a thread's sum `i` lies in the tile: as mma leaves it, or so that vector loads bring 4 rows of 8.
   const auto row_of = [&](int i) {
-    return on_tensor_cores ? warp_row + i / 16 * 16 + i / 2 % 2 * 8 + lane / 4
-                           : int(threadIdx.x / 8 + i / 8 * 16);
+    if (on_tensor_cores) return warp_row + i / 16 * 16 + i / 2 % 2 * 8 + lane / 4;
+    return int(Left::depth_major ? threadIdx.x / 8 + i / 8 * 16 : threadIdx.x / 8 * 4 + i / 8);
   };
   const auto column_of = [&](int i) {
-    return on_tensor_cores ? warp_column + i / 4 % 4 * 8 + lane % 4 * 2 + i % 2 : lane % 8 + i % 8 * 8;
+    if (on_tensor_cores) return warp_column + i / 4 % 4 * 8 + lane % 4 * 2 + i % 2;
+    return Right::depth_major ? lane % 8 + i % 8 * 8 : lane % 8 * 4 + i / 4 % 2 * 32 + i % 4;
   };
 
   Sum sums[8][4] = {};

@@ -62,9 +62,14 @@ class Scatterer {
       if (!__syncthreads_or(place >= capacity - each * Threads) && first + each * Threads < line.end_)
         continue;
 
-      const int count = *listed, padded = count > 1 ? 1 << (32 - __clz(count - 1)) : 1;
-      for (int i = count + threadIdx.x; i < padded; i += Threads) list[i] = Item<unsigned>::padding();
-      bitonic_sort<Threads>(list, padded, padded, padded);
+      const int count = *listed;
+      if (count <= min(Threads, 512)) {
+        rank_sort(list, count);
+      } else {
+        const int padded = 1 << (32 - __clz(count - 1));
+        for (int i = count + threadIdx.x; i < padded; i += Threads) list[i] = Item<unsigned>::padding();
+        bitonic_sort<Threads>(list, padded, padded, padded);
+      }
       if (threadIdx.x == 0) *listed = 0;
       for (int work = threadIdx.x; work < count * Band; work += Threads) {
         const int head = work / Band;

@@ -18,6 +18,8 @@ struct alignas(2 * sizeof(Key)) Item {
   /// Later than any other. As an int, its position is -1.
   LAMINA_INLINE static Item padding() { return {~0U, ~Key(0)}; }
   LAMINA_INLINE bool operator<(const Item& other) const {
+    using Both = unsigned long long;
+    if constexpr (sizeof(Key) == 4) return __builtin_bit_cast(Both, *this) < __builtin_bit_cast(Both, other);
     return key < other.key || (key == other.key && position < other.position);
   }
 };
@@ -51,6 +53,18 @@ LAMINA_INLINE void bitonic_sort(Item* items, int total, int segment, int kept) {
       });
     }
   }
+  __syncthreads();
+}
+
+/// For at most an item to a thread, each of which counts those before its own. Few items sort faster so.
+template <class Item>
+LAMINA_INLINE void rank_sort(Item* items, int count) {
+  const Item own = threadIdx.x < count ? items[threadIdx.x] : Item::padding();
+  int rank = 0;
+#pragma unroll 8
+  for (int i = 0; i < (threadIdx.x < count ? count : 0); ++i) rank += items[i] < own;
+  __syncthreads();
+  if (threadIdx.x < count) items[rank] = own;
   __syncthreads();
 }
 

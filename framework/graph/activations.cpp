@@ -30,7 +30,9 @@ Value clipped_relu(Value x, double ceiling) {
 
 // Here and in softplus the inner `where` keeps the unused branch finite, or its gradient would be NaN.
 Value elu(Value x, double alpha) {
-  return in_float(x, [&](Value v) { return where(v > 0, v, alpha * expm1(where(v > 0, 0, v))); });
+  // At 0, as in PyTorch, the slope is alpha and the curvature 0.
+  return in_float(
+      x, [&](Value v) { return where(v > 0, v, alpha * where(v < 0, expm1(where(v < 0, v, 0)), v)); });
 }
 
 Value gelu(Value x, const GeluOptions& options) {

@@ -22,6 +22,14 @@ void expect_right_second_derivatives(Device device, const Network<Layers>& netwo
   EXPECT_TRUE(report) << report;
 }
 
+DEVICE_TEST(Gradient, OfEluAtZeroIsPyTorchs) {
+  const auto derivatives = [](Value x) {
+    const Value slope = gradient(sum(elu(x, 0.5)), x);
+    return cat({slope, gradient(sum(slope), x)}, 0);
+  };
+  EXPECT_TRUE(same(run_once(device, derivatives, list_of({0, 1})), list_of({0.5, 1, 0, 0})));
+}
+
 DEVICE_TEST(Gradient, NestsThroughDenseLayers) {
   expect_right_second_derivatives(device, input(4) | linear(3) | batch_norm() | sigmoid() | linear(2));
 }

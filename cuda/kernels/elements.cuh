@@ -124,7 +124,7 @@ struct Slots {
   void* at[Count];
 };
 
-/// Also the `Finish` of a program without totals.
+/// Also the `Finish` of a program without accumulators.
 struct Nothing {
   using Fetched = int;
   LAMINA_INLINE static int fetch(auto&&...) { return 0; }

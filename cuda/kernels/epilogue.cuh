@@ -1,6 +1,6 @@
 #pragma once
 
-// Runs a product's program on the sums that a thread holds, and gathers its totals for each channel.
+// Runs a product's program on the results that a thread holds, and reduces its accumulators by channel.
 
 #include "cuda/kernels/elements.cuh"
 
@@ -37,7 +37,7 @@ struct Epilogue {
     }
   }
 
-  /// Adds up the totals of a warp, in which lanes `Period` apart share columns. `scratch` is
+  /// Adds up the accumulators of a warp, in which lanes `Period` apart share columns. `scratch` is
   /// [total][Warps][Columns], and `place` this thread's place in the last two.
   template <int Period, int Warps, int Columns>
   LAMINA_INLINE void post(float* scratch, int place) {
@@ -56,7 +56,7 @@ struct Epilogue {
     }
   }
 
-  /// After a barrier: adds up the warps' totals for column `left + offset` and stores them as `part`.
+  /// After a barrier: adds up the warps' sums for column `left + offset` and stores them as `part`.
   template <class Finish, int Warps, int Columns>
   LAMINA_INLINE static void finish(void* const* slots, const float* scratch, int part, int left, int offset) {
     if (offset >= Columns || left + offset >= Body::columns) return;

@@ -63,7 +63,7 @@ class SmallVector {
   }
 
  private:
-  void swap(SmallVector& other) {
+  void swap(SmallVector& other) noexcept {
     std::swap(heap_, other.heap_), std::swap(inline_, other.inline_), std::swap(size_, other.size_);
   }
 

@@ -61,7 +61,8 @@ Precedence::Search Precedence::search(int after, int before, std::int64_t budget
     const auto next_edges = [&](Direction side) -> auto& { return edges_[side][queues_[side][done[side]]]; };
     const auto cost = [&](Direction side) { return spent[side] + std::ssize(next_edges(side)); };
     const Direction side = cost(forward) <= cost(backward) ? forward : backward;
-    if ((spent[side] = cost(side)) > budget) return {Outcome::gave_up};
+    spent[side] = cost(side);
+    if (spent[side] > budget) return {Outcome::gave_up};
     for (const int next : next_edges(side)) {
       if (visits_[next] == mark + 1 - side) return {Outcome::path};
       if (visits_[next] == mark + side || ranks_[next] <= ranks_[before] || ranks_[next] >= ranks_[after])

@@ -47,7 +47,8 @@ DEVICE_TEST(PlanLimits, ViewsOfATensorPastTwoBillionElements) {
   };
   // Element [r, c] becomes [c / 4, c % 4 * side + r], and that is transposed again.
   const auto moved_to = [](std::int64_t r, std::int64_t c) {
-    return static_cast<double>((c % 4 * side + r) * (side / 4) + c / 4);
+    const std::int64_t position = (c % 4 * side + r) * (side / 4) + c / 4;
+    return static_cast<double>(position);
   };
   EXPECT_TRUE(same(Step(function)(list_of(
                        {moved_to(0, 5), moved_to(side - 1, side - 1), moved_to(side - 1, 2)}, DType::i64)),

@@ -1,6 +1,7 @@
 // Seeded random graphs against the naive evaluator. All values are small integers, so the two must be equal.
 
 #include <random>
+#include <ranges>
 
 #include "tests/plan/naive.hpp"
 
@@ -371,8 +372,7 @@ DEVICE_TEST(RandomGraphs, ChainsOfReshapesAndPermutationsMoveEveryElement) {
     std::vector<double> expected;
     for (std::int64_t position = 0; position < size; position += step) {
       std::int64_t source = position;
-      for (auto link = chain.rbegin(); link != chain.rend(); ++link)
-        source = source_of(source, link->first, link->second);
+      for (const auto& [shape, order] : chain | std::views::reverse) source = source_of(source, shape, order);
       expected.push_back(static_cast<double>(source));
     }
     const Variable memory(Tensor::empty({stored ? size : 1}, DType::i64));

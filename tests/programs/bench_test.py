@@ -31,6 +31,11 @@ class BenchTest(ProgramTest):
         )
         self.assertRegex(self.output_of(result), r"\| mlp \| [\d,.]+ \| - \|")
 
+    def test_ops_prints_a_line_for_each_op(self):
+        rows = json_lines(self.output_of(run(os.environ["OPS"], "--ops", "topk", "scatter-row")))
+        self.assertEqual([row["op"] for row in rows], ["topk", "scatter-row"])
+        self.assertTrue(all(row["us"] > 0 for row in rows), rows)
+
     def test_errors_are_one_line(self):
         self.assert_one_line_error(run(BENCH, "--workloads", "mlp", "alexnet"), "alexnet")
         self.assert_one_line_error(run(BENCH, "--device", "cuda", env=NO_GPU), "GPU")

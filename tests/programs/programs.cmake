@@ -21,5 +21,5 @@ if(LAMINA_EXAMPLES)
   lamina_program_test(images IMAGES=$<TARGET_FILE:images>)
   lamina_program_test(generative
     VAE=$<TARGET_FILE:vae> GAN=$<TARGET_FILE:gan> TRANSFORMER=$<TARGET_FILE:transformer>)
-  lamina_program_test(bench BENCH=$<TARGET_FILE:bench>)
+  lamina_program_test(bench BENCH=$<TARGET_FILE:bench> OPS=$<TARGET_FILE:ops>)
 endif()

@@ -137,7 +137,7 @@ TrainAndTest Dataset::split(double test_share, const SplitOptions& options) cons
   const std::int64_t count = size();
   const double tested = std::round(test_share * static_cast<double>(count));
   if (!(tested >= 1 && tested < static_cast<double>(count)))
-    fail("split: a test shard of {} of {} samples leaves the {} set empty", test_share, count,
+    fail("split: a test share of {} of {} samples leaves the {} set empty", test_share, count,
          tested >= 1 ? "training" : "test");
   // Batches use the keys from 0 on.
   const std::int64_t key = fn::mix(static_cast<std::int64_t>(options.seed), -2);

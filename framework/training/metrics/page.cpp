@@ -255,7 +255,7 @@ class Findings {
     std::ranges::sort(cells, {}, [&](int at) { return std::pair(-counts[at], at); });
     cells.resize(std::min<std::size_t>(cells.size(), classes > most_tabulated_classes ? 18 : 10));
     std::string html =
-        R"(<table class="pairs"><tr><th>True</th><th>Taken for</th><th>Times</th><th>Shard</th></tr>)";
+        R"(<table class="pairs"><tr><th>True</th><th>Taken for</th><th>Times</th><th>Share</th></tr>)";
     for (const int at : cells) {
       html += fmt::format("<tr><td>{}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n", class_name(at / classes),
                           class_name(at % classes), counts[at], percent(shares[at]));

@@ -37,9 +37,15 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(LAMINA_STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
-# These two are LGPL, so they are linked dynamically.
-find_library(LAMINA_CSV_LIBRARY libcsv.so REQUIRED)
-find_library(LAMINA_EXIF_LIBRARY libexif.so REQUIRED)
+# These are always linked dynamically: the first two are LGPL, and programs often have the others already.
+set(shared_libraries)
+set(shared_library_flags)
+foreach(name csv exif jpeg webp webpdemux minizip)
+  string(TOUPPER LAMINA_${name}_LIBRARY variable)
+  find_library(${variable} lib${name}.so REQUIRED)
+  list(APPEND shared_libraries ${${variable}})
+  list(APPEND shared_library_flags -l:lib${name}.so)
+endforeach()
 
 # Warnings for one of our targets, and access to private headers. Only quoted includes see the
 # repository root, where cuda/ would shadow the toolkit's <cuda/...>.
@@ -79,8 +85,8 @@ target_compile_features(lamina PUBLIC cxx_std_20)
 target_include_directories(lamina PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(lamina SYSTEM PRIVATE ${LAMINA_STB_INCLUDE_DIR})
 target_link_libraries(lamina PRIVATE fmt::fmt Threads::Threads ZLIB::ZLIB
-  "$<BUILD_INTERFACE:Eigen3::Eigen;nlohmann_json::nlohmann_json;${LAMINA_CSV_LIBRARY};${LAMINA_EXIF_LIBRARY}>"
-  "$<INSTALL_INTERFACE:-l:libcsv.so;-l:libexif.so>")
+  "$<BUILD_INTERFACE:Eigen3::Eigen;nlohmann_json::nlohmann_json;${shared_libraries}>"
+  "$<INSTALL_INTERFACE:${shared_library_flags}>")
 # GCC 12 merges functions that differ only in what it has proved about their arguments, and so cuts loops short.
 target_compile_options(lamina PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
 # Otherwise an unoptimised program's copies of our inline functions would stand in for the library's.
@@ -106,8 +112,8 @@ if(LAMINA_CUDA)
   include(cmake/cuda.cmake)
 endif()
 
-# Files that hold an stb implementation, or have flags of their own, stay apart.
-list(FILTER sources EXCLUDE REGEX "/(image_file|png)\\.cpp$")
+# Files that hold an stb implementation or libjpeg's macros, or have flags of their own, stay apart.
+list(FILTER sources EXCLUDE REGEX "/(stb|jpeg|png)\\.cpp$")
 lamina_group_by_folder(${sources} ${cuda_sources})
 
 if(LAMINA_DISTRIBUTED)

@@ -38,6 +38,6 @@ if(NOT is_static)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON) # which also has the package run ldconfig
 else()
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, zlib1g-dev, libcsv-dev, libexif-dev")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, zlib1g-dev, libcsv-dev, libexif-dev, libjpeg-dev, libwebp-dev, libminizip-dev")
 endif()
 include(CPack)

@@ -108,6 +108,10 @@ void train(Settings settings) {
   ImageFormat format = start.images.format;
   if (settings.size > 0) format.height = format.width = static_cast<int>(settings.size);
 
+  // A run that began with another JPEG decoder keeps it.
+  if (std::filesystem::exists(settings.checkpoint))
+    format.stb_jpeg = read_image_description(settings.checkpoint).format.stb_jpeg;
+
   ImageFolder folder = read_image_folder(
       settings.data,
       {.format = format, .skip_unreadable = settings.skip_unreadable, .memory = settings.memory << 20});
@@ -144,7 +148,7 @@ void train(Settings settings) {
 int main(int argc, char** argv) {
   Settings settings{{.model = "small", .epochs = 15, .batch = 64}};
   support::Flags flags(
-      "Trains a classifier on the JPEG and PNG files in a folder for each class (--data), or classifies "
+      "Trains a classifier on the images in a folder for each class (--data), or classifies "
       "photos with one (--load FILE --classify PHOTO...).");
   support::add_flags(flags, settings, {"small", "resnet18"});
   flags.path("--from", settings.from,

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -14,9 +15,9 @@ using namespace lamina;
 namespace {
 
 struct Job : support::Settings {
-  std::vector<std::string> targets = {}, drop = {}, categorical = {}, numeric = {};
+  std::vector<std::string> targets = {}, drop = {}, categorical = {}, numeric = {}, missing = {};
   std::string task = "auto";
-  std::string separator = "auto", decimal = "auto", header = "auto";
+  std::string separator = "auto", decimal = "auto", header = "auto", day_first = "auto";
   std::int64_t skip_lines = 0;
   std::string load = {}, predict = {}, output = "predictions.csv";
 };
@@ -43,9 +44,21 @@ Model build(const Job& job, const TableEncoder& encoder) {
   return model;
 }
 
+/// The targets of `data`, or what `model` makes of its inputs. It reads a part at a time, as one-hot inputs
+/// are large.
+Tensor collect(const Dataset& data, const Model* model = nullptr) {
+  std::vector<double> all;
+  for (std::int64_t first = 0; first < data.size(); first += 500) {
+    const std::vector<Tensor> part = data.read(first, std::min<std::int64_t>(500, data.size() - first));
+    const auto values = (model != nullptr ? model->predict(part[0]) : part[1]).to_vector<double>();
+    all.insert(all.end(), values.begin(), values.end());
+  }
+  return {{data.size(), std::ssize(all) / data.size()}, all};
+}
+
 /// The accuracy of always giving the training rows' commonest class, or each label's commoner value.
 double baseline_accuracy(const TableData& data) {
-  const auto train = data.train.fields()[1].to_vector<int>(), test = data.test.fields()[1].to_vector<int>();
+  const auto train = collect(data.train).to_vector<int>(), test = collect(data.test).to_vector<int>();
   const std::size_t width = data.encoder.targets().size();
   double right = 0;
   for (std::size_t target = 0; target < width; ++target) {
@@ -62,7 +75,7 @@ double baseline_accuracy(const TableData& data) {
 /// MAE and RMSE of one target, in its own units.
 std::string errors(const TableData& data, const Tensor& outputs, std::size_t target) {
   const auto predicted = data.encoder.in_units(outputs).to_vector<double>();
-  const auto actual = data.encoder.in_units(data.test.fields()[1]).to_vector<double>();
+  const auto actual = data.encoder.in_units(collect(data.test)).to_vector<double>();
   double absolute = 0, squared = 0;
   for (std::size_t at = target; at < actual.size(); at += data.encoder.output_size()) {
     absolute += std::abs(predicted[at] - actual[at]) / data.test.size();
@@ -77,12 +90,45 @@ void print_results(const Model& model, const TableData& data, const Metrics& met
                100 * baseline_accuracy(data));
     return;
   }
-  const Tensor outputs = model.predict(data.test.fields()[0]), means = Tensor::full(outputs.shape(), 0);
+  const Tensor outputs = collect(data.test, &model), means = Tensor::full(outputs.shape(), 0);
   for (std::size_t target = 0; const std::string& name : data.encoder.targets()) {
     fmt::print("held-out {}: {} (always the mean: {})\n", name, errors(data, outputs, target),
                errors(data, means, target));
     ++target;
   }
+}
+
+/// Whether the checkpoint is of a run from release 0.1.0, which trains on all its rows and keeps its last
+/// epoch.
+bool resumes_old_run(const Job& job) {
+  if (!std::filesystem::exists(job.checkpoint)) return false;
+  const std::map<std::string, std::string> saved = read_metadata(job.checkpoint);
+  return saved.contains("model/metadata/lamina.table") && !saved.contains("best/kind");
+}
+
+/// Leaves `model` at the epoch that does best on a part of the training rows, which is set aside for that.
+std::vector<Epoch> fit_best(const Job& job, Model& model, const TableData& data, const Loss& loss) {
+  const bool is_old = resumes_old_run(job), chooses = !is_old && data.train.size() >= 40;
+  const auto [rows, judged] = chooses ? data.train.split(0.15, {.seed = static_cast<std::uint64_t>(job.seed)})
+                                      : TrainAndTest{data.train, data.test};
+  FitOptions run = support::resumable(
+      job, {.epochs = static_cast<int>(job.epochs), .batch = job.batch, .validation = judged});
+  Model best = build(job, data.encoder);
+  if (!is_old) run.checkpoint.also.add("best", best);
+  const auto score = [](const Epoch& epoch) { return epoch.validation->loss; };
+  run.callbacks.push_back({[&](FitState& state) {
+    if (!chooses || std::ranges::min_element(state.history, {}, score) + 1 == state.history.end())
+      best.copy_from(model);
+  }});
+  const std::int64_t steps = job.epochs * ((rows.size() + job.batch - 1) / job.batch);
+  const std::vector<Epoch> history =
+      fit(model, rows, loss, AdamW{.rate = 5e-3, .schedule = warmup_decay(steps)}, run);
+  support::leave_if_interrupted(job);
+  if (!chooses || history.empty()) return history;
+  model.copy_from(best);
+  fmt::print("kept epoch {}, the best on {} training rows that were set aside\n",
+             std::ranges::min_element(history, {}, score) - history.begin() + 1, judged.size());
+  return history;
 }
 
 Model train(const Job& job, const Table& table, const TableData& data) {
@@ -98,12 +144,7 @@ Model train(const Job& job, const Table& table, const TableData& data) {
 
   Model model = build(job, data.encoder);
   const Loss loss = classifies ? cross_entropy() : regresses ? mse() : binary_cross_entropy_with_logits();
-  const std::int64_t steps = job.epochs * ((data.train.size() + job.batch - 1) / job.batch);
-  const FitOptions run = support::resumable(
-      job, {.epochs = static_cast<int>(job.epochs), .batch = job.batch, .validation = data.test});
-  const std::vector<Epoch> history =
-      fit(model, data.train, loss, AdamW{.rate = 5e-3, .schedule = warmup_decay(steps)}, run);
-  support::leave_if_interrupted(job);
+  const std::vector<Epoch> history = fit_best(job, model, data, loss);
   if (!job.save.empty()) model.save(job.save);
 
   const Assessment assessment = assess(model, data.test, loss);
@@ -120,8 +161,10 @@ Model train(const Job& job, const Table& table, const TableData& data) {
   return model;
 }
 
+void print_notice(const std::string& notice) { fmt::print("{}\n", notice); }
+
 void predict(const Job& job, const Model& model, const TableEncoder& encoder, const Table& rows) {
-  write_table(job.output, encoder.predict(model, rows));
+  write_table(job.output, encoder.predict(model, rows, print_notice));
   fmt::print("wrote {} predictions to {}\n", rows.rows.size(), job.output);
 }
 
@@ -140,13 +183,24 @@ void run(const Job& job) {
     return;
   }
   const Table table = read(job, job.data);
-  const TableData data = prepare_table(table, {.targets = job.targets,
-                                               .drop = job.drop,
-                                               .categorical = job.categorical,
-                                               .numeric = job.numeric,
-                                               .task = tasks.at(job.task),
-                                               .split = {.seed = static_cast<std::uint64_t>(job.seed)}});
-  if (!job.predict.empty()) data.encoder.features(rows);  // throws now rather than after the training
+  TableOptions options{.targets = job.targets,
+                       .drop = job.drop,
+                       .categorical = job.categorical,
+                       .numeric = job.numeric,
+                       .task = tasks.at(job.task),
+                       .split = {.seed = static_cast<std::uint64_t>(job.seed)},
+                       .day_first = answers.at(job.day_first)};
+  if (!job.missing.empty()) options.missing = job.missing;
+  // They wait until the rows to predict are known to fit.
+  std::string notices;
+  options.notify = [&](const std::string& notice) { notices += notice + '\n'; };
+  if (resumes_old_run(job)) options.encoder = read_table_encoder(job.checkpoint);
+  const TableData data = prepare_table(table, options);
+  if (!job.predict.empty()) {
+    // Throws now rather than after the training.
+    data.encoder.predict(build(job, data.encoder), rows, [](const std::string&) {});
+  }
+  fmt::print("{}", notices);
   const Model model = train(job, table, data);
   if (!job.predict.empty()) predict(job, model, data.encoder, rows);
 }
@@ -167,6 +221,8 @@ int main(int argc, char** argv) {
                {"auto", "bar", "comma", "semicolon", "space", "tab"});
   flags.one_of("--decimal", job.decimal, "The decimal mark", {"auto", "comma", "point"});
   flags.one_of("--header", job.header, "Whether the first row holds names", support::keys_of(answers));
+  flags.texts("--missing", job.missing, "A spelling of a missing cell, in place of NA, null and the like");
+  flags.one_of("--day-first", job.day_first, "Whether 01/02/2024 is in February", support::keys_of(answers));
   flags.number("--skip-lines", job.skip_lines, "Lines above the table", 0);
   flags.path("--predict", job.predict, "A table of new rows");
   flags.path("--output", job.output, "Write them to this file with their predictions, as CSV");

@@ -34,6 +34,8 @@ void align(const char* loss, Value& output, Value& target) {
 }
 
 Value reduced(Value losses, Reduction reduction) {
+  std::optional<bool>& sums = detail::Trace::current().step.losses_are_sums;
+  sums = sums.value_or(true) && reduction == Reduction::sum;
   switch (reduction) {
     case Reduction::mean: return mean(losses);
     case Reduction::sum: return sum(losses);
@@ -90,6 +92,7 @@ Value against_labels(Value logits, Value labels, int axis, std::optional<Value> 
     compared.denominator = sum(if_counted(weight ? of_label(*weight) : full({}, 1, logits.dtype())));
   note(compared);
   if (!compared.denominator) return reduced(losses, options.reduction);
+  detail::Trace::current().step.losses_are_sums = false;
   return sum(losses) / where(*compared.denominator == 0, HUGE_VAL, *compared.denominator);
 }
 

@@ -20,7 +20,7 @@ using detail::fail;
 
 Value key_mask(Value padding, const Shape& keys) {
   if (padding.shape() != keys.erased(-1)) {
-    fail("attention to {} needs a padding mask {}, but got {}", keys, keys.erased(-1), padding.shape());
+    fail("attention to keys {} needs a padding mask {}, but got {}", keys, keys.erased(-1), padding.shape());
   }
   return reshape(is_real(padding.dtype()) ? padding : !padding, {keys[0], 1, 1, keys[1]});
 }

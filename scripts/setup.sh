@@ -30,7 +30,7 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev \
-    libstb-dev libcsv-dev libexif-dev libcli11-dev libgtest-dev
+    libstb-dev libcsv-dev libexif-dev libjpeg-dev libwebp-dev libminizip-dev libcli11-dev libgtest-dev
 }
 
 # build TARGET [-DOPTION=VALUE...]: configures the first time and when given options, then builds.

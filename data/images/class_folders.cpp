@@ -84,8 +84,7 @@ std::vector<LabelledFile> list_split(const fs::path& split, const Names& classes
     if (known == classes.end()) fail("{}: the training set has no such class", (split / name).string());
     const std::size_t before = files.size();
     find_images(split / name, static_cast<int>(known - classes.begin()), files);
-    if (training && files.size() == before)
-      fail("{}: it holds no JPEG or PNG images", (split / name).string());
+    if (training && files.size() == before) fail("{}: it holds no images", (split / name).string());
   }
   if (files.empty()) fail("{}: it needs a folder of images for each class, but has none", split.string());
   return files;

@@ -3,11 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include <lamina/files/safetensors.hpp>
 #include <lamina/training/model.hpp>
 
 #include "data/images/image_resize.hpp"
 #include "framework/files/file.hpp"
+#include "framework/training/checkpoints/checkpoint_part.hpp"
 
 namespace lamina {
 namespace {
@@ -16,7 +16,8 @@ using detail::fail;
 using nlohmann::json;
 
 constexpr const char* key = "lamina.images";
-constexpr int version = 1;
+/// Version 1 has the same fields, and decodes JPEG with stb_image.
+constexpr int version = 2;
 
 /// Calls `visit(name, field)` for all that is stored.
 template <class Description, class Visit>
@@ -34,9 +35,10 @@ void for_fields(Description& description, const Visit& visit) {
 
 ImageDescription parse(const std::string& text) try {
   const json stored = json::parse(text);
-  if (const int found = stored.at("version"); found != version)
+  const int found = stored.at("version");
+  if (found < 1 || found > version)
     fail("its description of images has version {}, but this release reads only up to {}", found, version);
-  ImageDescription description;
+  ImageDescription description{.format = {.stb_jpeg = found == 1}};
   for_fields(description, [&](const char* name, auto& field) { stored.at(name).get_to(field); });
   detail::check_format(description.format);
   return description;
@@ -52,16 +54,17 @@ void describe_images(Model& model, const ImageDescription& description) {
     try {
       static_cast<void>(json(name).dump());
     } catch (const json::type_error&) {
-      fail("the class name {:?} is not UTF-8: rename its folder", name);
+      fail("the class name {} is not UTF-8: rename its folder",
+           json(name).dump(-1, ' ', false, json::error_handler_t::replace));
     }
   }
-  json stored{{"version", version}};
+  json stored{{"version", description.format.stb_jpeg ? 1 : version}};
   for_fields(description, [&](const char* name, const auto& field) { stored[name] = field; });
   model.metadata()[key] = stored.dump();
 }
 
 ImageDescription read_image_description(const std::filesystem::path& path) {
-  const auto metadata = read_metadata(path);
+  const auto metadata = detail::read_model_metadata(path);
   return detail::naming_file(path, [&] {
     if (!metadata.contains(key)) fail("it has no description of images: call describe_images before saving");
     return parse(metadata.at(key));

@@ -60,12 +60,11 @@ std::string read_text(const std::filesystem::path& path) {
   return text;
 }
 
-/// libcsv is fed at most a line at a time, so that lines can be counted, and limits checked outside its
-/// callbacks.
+/// libcsv is fed at most a line at a time, to count lines and to check limits outside its callbacks.
 class Parser {
  public:
   Parser(char separator, std::int64_t line) : line_(line), row_{line} {
-    csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+    csv_init(&parser_, 0);
     csv_set_delim(&parser_, separator);
   }
   Parser(const Parser&) = delete;
@@ -76,7 +75,11 @@ class Parser {
     while (!text.empty() && rows.size() < enough_rows) {
       std::string_view piece = text.substr(0, 4096);
       piece = piece.substr(0, std::min(piece.find('\n'), piece.size() - 1) + 1);
+      piece = piece.substr(0, piece.find('"', 1));
       text.remove_prefix(piece.size());
+      // Inside an unquoted cell, as in 36" screen, a quote is a letter like any other.
+      const bool is_letter = piece[0] == '"' && parser_.quoted == 0 && parser_.entry_pos > 0;
+      csv_set_opts(&parser_, (is_letter ? 0 : CSV_STRICT) | CSV_STRICT_FINI | CSV_REPALL_NL);
       line_ += piece.ends_with('\n');
       if (csv_parse(&parser_, piece.data(), piece.size(), end_cell, end_row, this) != piece.size()) {
         refuse("a quote is out of place: quote the whole cell, and double the quotes inside it");
@@ -120,23 +123,54 @@ class Parser {
   std::size_t cells_ = 0;
 };
 
-/// The separator that gives the most of the first rows one width. A comma loses a tie, since decimal
-/// commas can be just as regular.
-char find_separator(std::string_view text) {
-  char best = ',';
-  int most = 0;
-  for (const char separator : {'\t', ';', '|', ','}) {
-    Parser parser(separator, 1);
-    try {
-      parser.parse(text, 100);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the rows before the fault still count
+/// A separator, or where `gap` is positive, a tab or a run of so many spaces.
+struct Separator {
+  char letter;
+  std::size_t gap = 0;
+};
+
+/// With a tab for each gap outside quotes, and none at the start of a line.
+std::string with_tabs(std::string_view text, std::size_t gap) {
+  std::string result;
+  for (bool quoted = false; !text.empty();) {
+    const std::string_view run = text.substr(0, quoted ? 0 : text.find_first_not_of(" \t"));
+    const bool starts_cell = result.empty() || result.back() == '\n' || result.back() == '\t';
+    if (run.size() >= gap || run.find('\t') != std::string::npos) {
+      if (!starts_cell) result += '\t';
+      text.remove_prefix(run.size());
+      continue;
     }
+    if (text[0] == '"' && (quoted || starts_cell || result.back() == '"')) quoted = !quoted;
+    result += text[0];
+    text.remove_prefix(1);
+  }
+  return result;
+}
+
+std::vector<Record> first_rows(std::string_view text, Separator separator) {
+  Parser parser(separator.gap > 0 ? '\t' : separator.letter, 1);
+  try {
+    parser.parse(separator.gap > 0 ? with_tabs(text.substr(0, 1 << 20), separator.gap) : text, 100);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the rows before the fault still count
+  }
+  return std::move(parser.rows);
+}
+
+/// The separator that gives the most of the first rows one width. The earlier wins a tie: a comma comes late,
+/// since decimal commas can be just as regular, and spaces come first only where some are there to align
+/// columns.
+Separator find_separator(std::string_view text, const std::vector<Separator>& candidates) {
+  Separator best = candidates.back();
+  int most = 0;
+  for (const Separator separator : candidates) {
     std::map<std::size_t, int> widths;
-    for (const Record& row : parser.rows) {
-      if (row.extent() > 1 && ++widths[row.cells.size()] > most) {
-        ++most;
-        best = separator;
-      }
+    for (const Record& row : first_rows(text, separator)) {
+      const auto is_padded = [](const std::string& cell) {
+        return !cell.empty() &&
+               std::string{cell.front(), cell.back()}.find_first_of(",;|") != std::string::npos;
+      };
+      if (row.extent() < 2 || (separator.gap > 0 && std::ranges::any_of(row.cells, is_padded))) continue;
+      if (++widths[separator.gap > 0 ? row.extent() : row.cells.size()] > most) ++most, best = separator;
     }
   }
   return best;
@@ -160,10 +194,15 @@ Records read_records(const std::filesystem::path& path, const ReadTableOptions& 
   for (; line <= std::max<std::int64_t>(options.skip_lines, hinted) && !text.empty(); ++line) {
     text.remove_prefix(text.find('\n') + 1);
   }
-  if (!separator) separator = find_separator(text);
-  Parser parser(*separator, line);
-  parser.parse(text, max_cells + 1);
-  return {*separator, std::move(parser.rows)};
+  std::vector<Separator> candidates{{'\t'}, {';'}, {'|'}, {','}};
+  if (text.substr(0, 4096).find("  ") != std::string::npos)
+    candidates.insert(candidates.begin(), {{' ', 1}, {' ', 2}});
+  if (separator) candidates = {{*separator}};
+  if (separator == ' ') candidates.insert(candidates.end(), {{' ', 1}, {' ', 2}});
+  const Separator found = candidates.size() > 1 ? find_separator(text, candidates) : candidates[0];
+  Parser parser(found.gap > 0 ? '\t' : found.letter, line);
+  parser.parse(found.gap > 0 ? with_tabs(text, found.gap) : text, max_cells + 1);
+  return {found.letter, std::move(parser.rows)};
 }
 
 }  // namespace lamina::detail

@@ -1,15 +1,15 @@
-// Decides what each column is, from all rows, and fits its encoding to the training rows.
+// Chooses a table's rows and columns, splits the rows, and fits an encoder to those for training.
 
 #include <lamina/data/table_encoder.hpp>
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <set>
 #include <utility>
 
-#include "data/tables/table_cells.hpp"
-#include "data/tables/table_encoding.hpp"
+#include "data/tables/column_survey.hpp"
 #include "framework/files/file.hpp"
 
 namespace lamina {
@@ -17,130 +17,30 @@ namespace {
 
 using namespace detail;
 
-constexpr std::size_t max_categories = 1000;
-/// With this few rows or values, a column of different ones needn't be names or row numbers.
-constexpr std::size_t few = 20;
-constexpr std::size_t max_numbered_classes = 10;
-
-enum class Kind { unstated, categorical, numeric };
-
-class Column {
- public:
-  Column(const TableColumns& columns, std::size_t index, Kind kind, RowNumbers rows)
-      : columns_(columns), index_(index), stated_(kind != Kind::unstated), rows_(present(rows)) {
-    // Counting different values too keeps many copies of one stray word from outvoting the numbers.
-    std::set<std::string_view> numbers, words;
-    std::size_t numeric_cells = 0;
-    for (const std::size_t row : rows_) {
-      const bool numeric = looks_numeric(cell(row));
-      numeric_cells += numeric;
-      std::set<std::string_view>& seen = numeric ? numbers : words;
-      if (seen.size() <= max_categories) seen.insert(cell(row));
-    }
-    numeric_ =
-        stated_ ? kind == Kind::numeric : 2 * numeric_cells >= rows_.size() || numbers.size() > words.size();
-  }
-
-  bool holds_labels() const {
-    return std::ranges::all_of(rows_,
-                               [&](std::size_t row) { return label_in(cell(row), decimal()).has_value(); });
-  }
-
-  bool holds_classes() const {
-    if (stated_ || !numeric_) return !numeric_;
-    std::set<double> values;
-    return std::ranges::all_of(rows_, [&](std::size_t row) {
-      const double value = columns_.number(row, index_);
-      values.insert(value);
-      return value == std::floor(value) && values.size() <= max_numbered_classes;
-    });
-  }
-
-  /// Row numbers would give away the order of a sorted table.
-  void refuse_row_numbers() const {
-    if (stated_ || rows_.size() <= few) return;
-    const auto offset = [&](std::size_t row) { return number_in(cell(row), decimal()).value_or(-1) - row; };
-    const double start = offset(rows_[0]);
-    if ((start == 0 || start == 1) &&
-        std::ranges::all_of(rows_, [&](auto row) { return offset(row) == start; })) {
-      columns_.refuse(rows_[0], index_, "starts a count of the rows: drop the column, or make it numeric");
-    }
-  }
-
-  ColumnEncoding as_feature(RowNumbers train) const {
-    return numeric_ ? as_number(train) : as_category(train);
-  }
-
-  ColumnEncoding as_number(RowNumbers train) const {
-    ColumnEncoding encoding{.name = columns_.names()[index_]};
-    double count = 0, squares = 0;
-    for (const std::size_t row : present(train)) {
-      // Welford's update, which leaves a constant column with no deviation at all.
-      const double value = columns_.number(row, index_), step = value - encoding.mean;
-      encoding.mean += step / ++count;
-      squares += step * (value - encoding.mean);
-      if (!std::isfinite(squares)) columns_.refuse(row, index_, "is too far from the column's other values");
-    }
-    if (squares > 0) encoding.deviation = std::sqrt(squares / count);
-    encoding.marks_missing = count < train.size();
-    return encoding;
-  }
-
-  /// The categories that occur in `known`: numbers by value, then text by its bytes.
-  ColumnEncoding as_category(RowNumbers known) const {
-    const std::size_t plausible =
-        stated_ ? max_categories : std::clamp(rows_.size() / 2, few, max_categories);
-    std::set<std::string> all;
-    for (const std::size_t row : rows_) {
-      if (numeric_) columns_.number(row, index_);  // throws at a stray word
-      all.insert(category_in(cell(row), decimal()));
-      if (all.size() <= plausible) continue;
-      columns_.refuse(row, index_,
-                      plausible == max_categories
-                          ? fmt::format("is past the limit of {} categories: drop the column", max_categories)
-                          : fmt::format("makes {} categories in {} cells, so they look like names: drop the "
-                                        "column, or make it categorical",
-                                        all.size(), rows_.size()));
-    }
-    std::set<std::pair<double, std::string>> sorted;
-    for (const std::size_t row : known) {
-      const std::string category = category_in(cell(row), decimal());
-      sorted.emplace(number_in(category, '.').value_or(std::numeric_limits<double>::infinity()), category);
-    }
-    ColumnEncoding encoding{.name = columns_.names()[index_]};
-    for (const auto& entry : sorted) encoding.categories.push_back(entry.second);
-    return encoding;
-  }
-
- private:
-  const std::string& cell(std::size_t row) const { return columns_.table().rows[row][index_]; }
-  char decimal() const { return columns_.table().decimal; }
-  std::vector<std::size_t> present(RowNumbers rows) const {
-    std::vector<std::size_t> kept(rows.begin(), rows.end());
-    std::erase_if(kept, [&](std::size_t row) { return is_missing(cell(row)); });
-    return kept;
-  }
-
-  const TableColumns& columns_;
-  std::size_t index_;
-  bool stated_;
-  /// Those with a value.
-  std::vector<std::size_t> rows_;
-  bool numeric_ = false;
-};
-
 struct Roles {
   std::vector<std::size_t> targets = {};
   std::vector<std::size_t> features = {};
-  std::vector<Kind> kinds = {};
+  std::vector<Stated> kinds = {};
 };
+
+/// Whether a column without a name is more than a spacer.
+bool holds_values(const TableColumns& columns, std::size_t index, Stated stated) {
+  std::vector<std::size_t> filled = columns.all_rows();
+  std::erase_if(filled, [&](std::size_t row) { return is_missing(columns.table().rows[row][index]); });
+  // A separator too many in a row pushes its last cell there.
+  if (stated == Stated::nothing && index + 1 == columns.names().size() && !filled.empty() &&
+      2 * filled.size() <= columns.table().rows.size())
+    columns.refuse(filled[0], index,
+                   "is in a nameless last column that most rows lack: mend the row, or drop it");
+  return !filled.empty();
+}
 
 Roles assign_roles(const TableColumns& columns, const TableOptions& options) {
   const std::vector<std::string>& names = columns.names();
-  Roles roles{.kinds = std::vector(names.size(), Kind::unstated)};
-  for (const std::string& name : options.categorical) roles.kinds[columns.find(name)] = Kind::categorical;
+  Roles roles{.kinds = std::vector(names.size(), Stated::nothing)};
+  for (const std::string& name : options.categorical) roles.kinds[columns.find(name)] = Stated::categorical;
   for (const std::string& name : options.numeric) {
-    if (std::exchange(roles.kinds[columns.find(name)], Kind::numeric) == Kind::categorical) {
+    if (std::exchange(roles.kinds[columns.find(name)], Stated::numeric) == Stated::categorical) {
       columns.refuse(fmt::format("{} can't be both categorical and numeric", excerpt(name)));
     }
   }
@@ -160,32 +60,53 @@ Roles assign_roles(const TableColumns& columns, const TableOptions& options) {
     columns.refuse("column 1 is empty, which shifts the numbers of the others: drop it");
   }
 
-  // pandas and R write their row labels first and without a name, which pandas reads as "Unnamed: 0".
-  const auto unnamed = [](const std::string& name) { return name.empty() || name.starts_with("Unnamed: "); };
-  for (auto column = std::ranges::find_if_not(names, unnamed); column != names.end(); ++column) {
+  for (auto column = std::ranges::find_if_not(names, is_index_name); column != names.end(); ++column) {
     const std::size_t index = column - names.begin();
     if (taken.contains(index)) continue;
-    if (!column->empty()) {
-      roles.features.push_back(columns.find(*column));
-      continue;
-    }
-    for (const std::size_t row : columns.all_rows()) {
-      if (!is_missing(columns.table().rows[row][index]))
-        columns.refuse(row, index, "is in a nameless column");
-    }
+    if (columns.table().columns.empty() || !columns.table().columns[index].empty() ||
+        holds_values(columns, index, roles.kinds[index]))
+      roles.features.push_back(index);
   }
-  if (roles.features.empty()) columns.refuse("no column is left to learn from");
   return roles;
 }
 
-std::vector<std::size_t> usable_rows(const TableColumns& columns, const Roles& roles) {
-  std::vector<std::size_t> rows = columns.all_rows();
-  std::erase_if(rows, [&](std::size_t row) {
-    const auto missing = [&](std::size_t column) { return is_missing(columns.table().rows[row][column]); };
-    return std::ranges::any_of(roles.targets, missing) || std::ranges::all_of(roles.features, missing);
-  });
+/// Whether the last row's numbers are the sums of those above. Beside a label that says so, one is enough.
+bool ends_with_totals(const Table& table) {
+  int sums = 0, others = 0;
+  bool labelled = false;
+  for (std::size_t column = 0; column < table.rows.back().size(); ++column) {
+    const std::string& last = table.rows.back()[column];
+    labelled |= folded(last).find("total") != std::string::npos || folded(last).starts_with("sum");
+    const std::optional<Quantity> claimed = quantity_in(last, table.decimal);
+    if (!claimed) continue;
+    double sum = 0, size = 0;
+    int terms = 0;
+    for (std::size_t row = 0; row + 1 < table.rows.size(); ++row) {
+      const double value =
+          quantity_in(table.rows[row][column], table.decimal).value_or(Quantity{0, ""}).value;
+      sum += value, size += std::abs(value), terms += value != 0;
+    }
+    // The cells may be rounded.
+    if (terms > 2)
+      ++(std::abs(sum - claimed->value) <= 1e-3 * size && claimed->value != 0 && std::abs(sum) > 0.05 * size
+             ? sums
+             : others);
+  }
+  return labelled ? sums > 0 : sums > 1 && others == 0;
+}
+
+/// Drops the rows that lack any of `wanted`, or with `all`, those that lack all of them.
+void drop_lacking(std::vector<std::size_t>& rows, const TableColumns& columns, const TableEncoding& encoding,
+                  const std::vector<ColumnEncoding>& wanted, bool all) {
+  std::vector<std::size_t> lacking(columns.table().rows.size());
+  for (const ColumnEncoding& column : wanted) {
+    const std::size_t index = columns.find(column.name);
+    for (const std::size_t row : rows)
+      lacking[row] += encoding.lacks(column, columns.table().rows[row][index]);
+  }
+  std::erase_if(rows,
+                [&](std::size_t row) { return all ? lacking[row] == wanted.size() : lacking[row] > 0; });
   if (rows.empty()) columns.refuse("no row has both its targets and something to learn from");
-  return rows;
 }
 
 std::pair<std::vector<std::size_t>, std::vector<std::size_t>> split(const std::vector<std::size_t>& rows,
@@ -201,46 +122,121 @@ std::pair<std::vector<std::size_t>, std::vector<std::size_t>> split(const std::v
   return {rows_of(parts.train), rows_of(parts.test)};
 }
 
-TableTask usual_task(const std::vector<Column>& targets) {
-  if (targets.size() == 1)
-    return targets[0].holds_classes() ? TableTask::classification : TableTask::regression;
-  return std::ranges::all_of(targets, &Column::holds_labels) ? TableTask::multi_label : TableTask::regression;
+/// Makes a new encoding, in two steps with the split between them.
+class Fitter {
+ public:
+  Fitter(const TableColumns& columns, const TableOptions& options) : columns_(&columns), options_(&options) {}
+
+  /// Gives `encoding` the outline of each column that it is to have.
+  void choose_columns(TableEncoding& encoding, std::vector<std::size_t> rows) {
+    const Roles roles = assign_roles(*columns_, *options_);
+    const auto survey = [&](std::size_t index) {
+      return ColumnSurvey(*columns_, index, roles.kinds[index], rows, *options_);
+    };
+    for (const std::size_t index : roles.targets) encoding.targets.push_back(survey(index).outline());
+    drop_lacking(rows, *columns_, encoding, encoding.targets, false);
+    for (const std::size_t index : roles.targets) targets_.push_back(noted(survey(index)));
+    for (const std::size_t index : roles.features) {
+      const ColumnSurvey column = survey(index);
+      if (const char* why = column.uselessness()) {
+        left_out.push_back(fmt::format("{} ({})", excerpt(column.outline().name), why));
+      } else {
+        encoding.features.push_back(features_.emplace_back(noted(column)).outline());
+      }
+    }
+    if (features_.empty())
+      columns_->refuse(fmt::format("no column is left to learn from{}{}", left_out.empty() ? "" : " without ",
+                                   fmt::join(left_out, ", ")));
+  }
+
+  void fit(TableEncoding& encoding, RowNumbers rows, RowNumbers train) const {
+    encoding.task = options_->task ? *options_->task : usual_task();
+    const bool classifies = encoding.task == TableTask::classification;
+    if (classifies && targets_.size() > 1) columns_->refuse("classification takes one target column");
+    std::vector<std::string> faults;
+    const auto attempt = [&](const auto& action) {
+      try {
+        action();
+      } catch (const Error& error) {
+        faults.emplace_back(error.what());
+      }
+    };
+    for (std::size_t i = 0; i < features_.size(); ++i) {
+      const ColumnSurvey& column = features_[i];
+      attempt([&] {
+        encoding.features[i] =
+            column.outline().cells == Cells::text ? column.as_category(train) : column.as_number(train);
+      });
+    }
+    for (std::size_t i = 0; i < targets_.size() && encoding.task != TableTask::multi_label; ++i)
+      attempt([&] {
+        encoding.targets[i] = classifies ? targets_[i].as_category(rows) : targets_[i].as_number(train);
+      });
+    columns_->refuse_all(faults);
+    if (classifies && total_width(encoding.targets) < 2)
+      columns_->refuse("the target is the same in every row");
+  }
+
+  std::vector<std::string> left_out, guessed;
+
+ private:
+  ColumnSurvey noted(const ColumnSurvey& column) {
+    if (const std::optional<std::string> guess = column.guess())
+      guessed.push_back(excerpt(column.outline().name) + " as " + *guess);
+    return column;
+  }
+
+  TableTask usual_task() const {
+    if (targets_.size() == 1)
+      return targets_[0].holds_classes() ? TableTask::classification : TableTask::regression;
+    return std::ranges::all_of(targets_, &ColumnSurvey::holds_labels) ? TableTask::multi_label
+                                                                      : TableTask::regression;
+  }
+
+  const TableColumns* columns_;
+  const TableOptions* options_;
+  std::vector<ColumnSurvey> targets_, features_;
+};
+
+void check_same_targets(const TableColumns& columns, const TableOptions& options) {
+  const auto place = [&](const std::string& name) { return columns.find(name); };
+  if (!options.targets.empty() &&
+      !std::ranges::equal(options.targets, options.encoder->targets(), {}, place, place))
+    columns.refuse(fmt::format("the encoder was made for other targets: {}",
+                               fmt::join(options.encoder->targets(), ", ")));
 }
 
 }  // namespace
 
 TableData prepare_table(const Table& table, const TableOptions& options) {
   const TableColumns columns(table);
-  const Roles roles = assign_roles(columns, options);
-  const std::vector<std::size_t> rows = usable_rows(columns, roles);
+  TableEncoding encoding{.numbered_columns = table.columns.empty() ? columns.names().size() : 0,
+                         .missing = {.spellings = options.missing}};
+  if (options.encoder) check_same_targets(columns, options), encoding = TableEncoding::of(*options.encoder);
+  Fitter fitter(columns, options);
+  std::vector<std::size_t> rows = columns.all_rows();
+  if (encoding.missing.version > 1 && ends_with_totals(table)) {
+    fitter.left_out.push_back(columns.place_of(rows.back()) + " (the totals of the rows above)");
+    rows.pop_back();
+  }
+  if (!options.encoder) fitter.choose_columns(encoding, rows);
+  drop_lacking(rows, columns, encoding, encoding.targets, false);
+  drop_lacking(rows, columns, encoding, encoding.features, true);
   const auto [train, test] = split(rows, options);
+  if (!options.encoder) fitter.fit(encoding, rows, train);
 
-  TableEncoding encoding{.numbered_columns = table.columns.empty() ? columns.names().size() : 0};
-  for (const std::size_t index : roles.features) {
-    const Column column(columns, index, roles.kinds[index], rows);
-    column.refuse_row_numbers();
-    encoding.features.push_back(column.as_feature(train));
-  }
-
-  std::vector<Column> targets;
-  targets.reserve(roles.targets.size());
-  for (const std::size_t index : roles.targets)
-    targets.emplace_back(columns, index, roles.kinds[index], rows);
-  encoding.task = options.task ? *options.task : usual_task(targets);
-  if (encoding.task == TableTask::classification) {
-    if (targets.size() > 1) columns.refuse("classification takes one target column");
-    encoding.targets = {targets[0].as_category(rows)};
-    if (total_width(encoding.targets) < 2) columns.refuse("the target is the same in every row");
-  } else if (encoding.task == TableTask::regression) {
-    for (const Column& target : targets) encoding.targets.push_back(target.as_number(train));
-  } else {
-    for (const std::size_t index : roles.targets) encoding.targets.push_back({columns.names()[index]});
-  }
-  return {encoding.encode(columns, train),
-          encoding.encode(columns, test),
-          encoding.encoder(),
-          std::ssize(table.rows) - std::ssize(rows),
-          {test.begin(), test.end()}};
+  // Some held-out rows are bound to have categories of their own.
+  const TableNotify warn = options.encoder ? options.notify : [](const std::string&) {};
+  TableData data{encoding.encode(columns, train, warn),
+                 encoding.encode(columns, test, [](const std::string&) {}),
+                 encoding.encoder(),
+                 std::ssize(table.rows) - std::ssize(rows),
+                 {test.begin(), test.end()}};
+  std::vector<std::string> parts;
+  if (!fitter.left_out.empty()) parts.push_back(fmt::format("left out {}", fmt::join(fitter.left_out, ", ")));
+  if (!fitter.guessed.empty()) parts.push_back(fmt::format("took {}", fmt::join(fitter.guessed, ", ")));
+  if (!parts.empty()) tell(options.notify, columns.in_file(fmt::format("{}", fmt::join(parts, "; "))));
+  return data;
 }
 
 }  // namespace lamina

@@ -3,6 +3,7 @@
 #include <csv.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "data/tables/csv.hpp"
@@ -80,9 +81,17 @@ bool has_header(Rows rows) {
   return stands_out || !(has_number || recurs);
 }
 
+/// 1 for a decimal point, and -1 for a comma. Money seldom has three decimals, and percentages seldom
+/// thousands.
+int vote_of_quantity(const std::string& cell) {
+  const std::optional<Quantity> point = quantity_in(cell, '.'), comma = quantity_in(cell, ',');
+  if (!point || !comma) return point.has_value() - comma.has_value();
+  return (std::abs(point->value) > std::abs(comma->value)) == (point->unit != "%") ? 1 : -1;
+}
+
 /// The mark with which more cells are numbers. "1,234" is one with either, and so decides nothing.
 char find_decimal(Rows rows, char separator) {
-  std::int64_t lead_of_point = 0;
+  std::int64_t lead_of_point = 0, lead_among_units = 0;
   std::string doubt;
   for (const Record& row : rows) {
     for (const std::string& cell : row.cells) {
@@ -90,9 +99,11 @@ char find_decimal(Rows rows, char separator) {
       const std::optional<double> point = number_in(cell, '.'), comma = number_in(cell, ',');
       const bool plain_csv = separator == ',' && cell.find(',') == std::string::npos;
       lead_of_point += point.has_value() - (comma && !(point && plain_csv));
+      if (!point && !comma) lead_among_units += vote_of_quantity(cell);
       if (point && comma && doubt.empty()) doubt = fmt::format("line {}: {}", row.line, excerpt(cell));
     }
   }
+  if (lead_of_point == 0) lead_of_point = lead_among_units;
   if (lead_of_point == 0 && !doubt.empty()) {
     fail("{} could have a decimal or a thousands mark: say which the decimal mark is", doubt);
   }

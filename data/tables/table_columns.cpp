@@ -21,6 +21,15 @@ TableColumns::TableColumns(const Table& table) : table_(table), names_(table.col
   while (names_.size() < width) names_.push_back(std::to_string(names_.size() + 1));
   for (std::size_t column = 0; column < width; ++column)
     by_folded_name_.emplace(folded(names_[column]), column);
+  std::map<std::string, std::vector<std::size_t>> alike;
+  for (auto name = std::ranges::find_if_not(names_, is_index_name); name != names_.end(); ++name)
+    alike[std::string(trimmed(*name))].push_back(name - names_.begin());
+  for (const auto& [name, places] : alike) {
+    for (std::size_t i = 0; i < places.size() && (places.size() > 1 || name.empty()); ++i) {
+      names_[places[i]] = fmt::format("{}{}#{}", name, name.empty() ? "" : " ", i + 1);
+      by_folded_name_.emplace(folded(names_[places[i]]), places[i]);
+    }
+  }
 }
 
 std::vector<std::size_t> TableColumns::all_rows() const {
@@ -51,22 +60,28 @@ std::size_t TableColumns::find(const std::string& name) const {
   refuse(fmt::format("no column is called {}: {}", excerpt(name), known));
 }
 
-double TableColumns::number(std::size_t row, std::size_t column) const {
-  if (const std::optional<double> number = number_in(table_.rows[row][column], table_.decimal))
-    return *number;
-  refuse(row, column,
-         fmt::format("is not a number with a decimal {}: correct it, drop the column or make it categorical",
-                     table_.decimal == '.' ? "point" : "comma"));
+std::string TableColumns::in_file(std::string_view text) const {
+  return fmt::format("{}{}{}", table_.file, table_.file.empty() ? "" : ": ", text);
 }
 
-void TableColumns::refuse(std::string_view cause) const {
-  fail("{}{}{}", table_.file, table_.file.empty() ? "" : ": ", cause);
+std::string TableColumns::place_of(std::size_t row) const {
+  return table_.lines.size() == table_.rows.size() ? fmt::format("line {}", table_.lines[row])
+                                                   : fmt::format("row {}", row + 1);
+}
+
+void TableColumns::refuse(std::string_view cause) const { throw Error(in_file(cause)); }
+
+void TableColumns::refuse_all(const std::vector<std::string>& messages) const {
+  constexpr std::size_t most = 50;
+  std::string all;
+  for (std::size_t i = 0; i < std::min(messages.size(), most); ++i)
+    all += i == 0 ? messages[i] : "; " + messages[i].substr(in_file("").size());
+  if (!all.empty())
+    throw Error(all + (messages.size() > most ? fmt::format("; and {} more", messages.size() - most) : ""));
 }
 
 void TableColumns::refuse(std::size_t row, std::size_t column, std::string_view cause) const {
-  const bool has_lines = table_.lines.size() == table_.rows.size();
-  refuse(fmt::format("{} {}, column {}{}: {} {}", has_lines ? "line" : "row",
-                     has_lines ? table_.lines[row] : static_cast<std::int64_t>(row + 1), column + 1,
+  refuse(fmt::format("{}, column {}{}: {} {}", place_of(row), column + 1,
                      table_.columns.empty() ? "" : " (" + excerpt(names_[column]) + ")",
                      excerpt(table_.rows[row][column]), cause));
 }

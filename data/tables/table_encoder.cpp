@@ -8,11 +8,9 @@
 #include <set>
 #include <span>
 
-#include <lamina/files/safetensors.hpp>
-
-#include "data/tables/table_cells.hpp"
 #include "data/tables/table_encoding.hpp"
 #include "framework/files/file.hpp"
+#include "framework/training/checkpoints/checkpoint_part.hpp"
 
 namespace lamina {
 namespace detail {
@@ -25,8 +23,29 @@ namespace {
 using namespace detail;
 
 constexpr const char* table_key = "lamina.table";
-constexpr int table_version = 1;
+constexpr int table_version = 2;
 constexpr std::array<const char*, 3> task_names{"classification", "regression", "multi_label"};
+constexpr std::array<const char*, 5> cell_names{"text", "numbers", "dates", "dates, day first",
+                                                "dates, month first"};
+
+/// Version 2 adds two fields to each column.
+std::vector<ColumnEncoding> columns_from(const nlohmann::json& list, int version) {
+  std::vector<ColumnEncoding> columns = list;
+  for (std::size_t i = 0; i < columns.size() && version > 1; ++i) {
+    const auto cells = std::ranges::find(cell_names, list[i].at("cells").get<std::string>());
+    if (cells == cell_names.end()) fail("'{}' is damaged: a column's kind of cells is unknown", table_key);
+    columns[i].cells = static_cast<Cells>(cells - cell_names.begin());
+    columns[i].unit = list[i].at("unit");
+  }
+  return columns;
+}
+
+nlohmann::json json_of(const std::vector<ColumnEncoding>& columns, int version) {
+  nlohmann::json list = columns;
+  for (std::size_t i = 0; i < columns.size() && version > 1; ++i)
+    list[i].update({{"cells", cell_names[static_cast<int>(columns[i].cells)]}, {"unit", columns[i].unit}});
+  return list;
+}
 
 TableEncoding parse(const std::map<std::string, std::string>& metadata) {
   if (!metadata.contains(table_key))
@@ -36,8 +55,14 @@ TableEncoding parse(const std::map<std::string, std::string>& metadata) {
     if (json.at("version").get<double>() > table_version)
       fail("'{}' was saved by a newer release of Lamina", table_key);
     const auto task = std::ranges::find(task_names, json.at("task").get<std::string>());
-    TableEncoding encoding{static_cast<TableTask>(task - task_names.begin()), json.at("features"),
-                           json.at("targets"), json.at("numbered_columns")};
+    const int version = json.at("version") == table_version ? table_version : 1;
+    TableEncoding encoding{static_cast<TableTask>(task - task_names.begin()),
+                           columns_from(json.at("features"), version),
+                           columns_from(json.at("targets"), version),
+                           json.at("numbered_columns"),
+                           {version}};
+    if (json.contains("missing"))
+      encoding.missing.spellings = json["missing"].get<std::vector<std::string>>();
     const auto is_sound = [](const ColumnEncoding& column) {
       const std::set<std::string> distinct(column.categories.begin(), column.categories.end());
       return column.deviation > 0 && distinct.size() == column.categories.size();
@@ -92,18 +117,20 @@ void describe(const TableEncoding& encoding, std::span<const double> outputs, ch
 
 void describe_table(Model& model, const TableEncoder& encoder) try {
   const TableEncoding& encoding = TableEncoding::of(encoder);
-  const nlohmann::json json{{"version", table_version},
-                            {"task", task_names[static_cast<int>(encoding.task)]},
-                            {"features", encoding.features},
-                            {"targets", encoding.targets},
-                            {"numbered_columns", encoding.numbered_columns}};
+  const auto& [version, spellings] = encoding.missing;
+  nlohmann::json json{{"version", version},
+                      {"task", task_names[static_cast<int>(encoding.task)]},
+                      {"features", json_of(encoding.features, version)},
+                      {"targets", json_of(encoding.targets, version)},
+                      {"numbered_columns", encoding.numbered_columns}};
+  if (spellings) json["missing"] = *spellings;
   model.metadata().insert_or_assign(table_key, json.dump());
 } catch (const nlohmann::json::exception& error) {
   fail("a table's names and categories must be UTF-8: {}", error.what());
 }
 
 TableEncoder read_table_encoder(const std::filesystem::path& path) {
-  const auto metadata = read_metadata(path);
+  const auto metadata = read_model_metadata(path);
   return naming_file(path, [&] { return parse(metadata).encoder(); });
 }
 
@@ -121,14 +148,14 @@ std::vector<std::string> TableEncoder::targets() const {
   return names;
 }
 
-Tensor TableEncoder::features(const Table& table) const {
+Tensor TableEncoder::features(const Table& table, const TableNotify& notify) const {
   const TableColumns columns(table);
-  return encoding_->encode_features(columns, columns.all_rows());
+  return encoding_->encode_features(columns, columns.all_rows(), notify).dense(0, table.rows.size());
 }
 
-Dataset TableEncoder::dataset(const Table& table) const {
+Dataset TableEncoder::dataset(const Table& table, const TableNotify& notify) const {
   const TableColumns columns(table);
-  return encoding_->encode(columns, columns.all_rows());
+  return encoding_->encode(columns, columns.all_rows(), notify);
 }
 
 Tensor TableEncoder::in_units(const Tensor& standardised) const {
@@ -144,18 +171,19 @@ Tensor TableEncoder::in_units(const Tensor& standardised) const {
   return {shape, values};
 }
 
-Table TableEncoder::predict(const Model& model, Table table) const {
+Table TableEncoder::predict(const Model& model, Table table, const TableNotify& notify) const {
   constexpr std::int64_t batch = 1024;
-  const Tensor all = features(table);
-  const std::int64_t rows = all.shape()[0], width = output_size();
-  table.columns = std::vector(TableColumns(table).names());
+  const TableColumns columns(table);
+  const SparseRows all = encoding_->encode_features(columns, columns.all_rows(), notify);
+  const std::int64_t rows = std::ssize(table.rows), width = output_size();
+  if (table.columns.empty()) table.columns = columns.names();
   for (const std::string& target : targets()) {
     table.columns.push_back("predicted " + target);
     if (task() != TableTask::regression) table.columns.push_back("probability of " + target);
   }
   for (std::int64_t first = 0; first < rows; first += batch) {
     const std::int64_t count = std::min(batch, rows - first);
-    const Tensor output = model.predict(all.rows(first, count));
+    const Tensor output = model.predict(all.dense(first, count));
     if (output.shape() != Shape{count, width}) {
       fail("the model gives {}, but the table's targets need {}", output.shape(), Shape{count, width});
     }

@@ -62,8 +62,10 @@ void FaultWord::throw_if_set() {
   if (report == 0) return;
   const std::int64_t position = (code(0) >> 33) - (report >> 33);
   const auto& [layer, what, limit] = checks_.at(position);
-  fail("{}{} {} is out of range: it must be from 0 to {}; the step changed nothing",
-       layer.empty() ? "" : layer + ": ", what, report - code(position) - index_bias, limit - 1);
+  const std::string cause = limit == 0 ? what
+                                       : fmt::format("{} {} is out of range: it must be from 0 to {}", what,
+                                                     report - code(position) - index_bias, limit - 1);
+  fail("{}{}; the step changed nothing", layer.empty() ? "" : layer + ": ", cause);
 }
 
 }  // namespace lamina::detail

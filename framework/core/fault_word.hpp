@@ -9,14 +9,15 @@
 
 namespace lamina::detail {
 
-/// Each `what` in `layer` must be at least 0 and below `limit`.
+/// Each `what` in `layer` must be at least 0 and below `limit`. Without a limit, `what` is the whole
+/// complaint.
 struct IndexCheck {
   std::string layer;
   std::string what;
-  std::int64_t limit;
+  std::int64_t limit = 0;
 };
 
-/// Where one plan reports an index out of range. The host and the device can both reach it.
+/// Where one plan reports a failed check. The host and the device can both reach it.
 class FaultWord {
  public:
   /// A report is the index, clamped to 32 bits, plus `index_bias`, plus the check's code.

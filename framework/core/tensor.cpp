@@ -69,7 +69,8 @@ Tensor Tensor::clone() const {
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
-  if (shape.size() != shape_.size()) fail("reshape: {} and {} differ in size", shape_, shape);
+  if (shape.size() != shape_.size())
+    fail("reshape: the tensor {} and the new shape {} differ in size", shape_, shape);
   Tensor view = *this;
   view.shape_ = shape;
   return view;

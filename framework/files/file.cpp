@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <fstream>
 #include <system_error>
 
 #include "framework/core/bytes.hpp"
@@ -62,12 +63,21 @@ std::uint64_t size_of_file(const fs::path& path) {
   struct stat status = {};
   check(::stat(path.c_str(), &status) == 0, "open");
   if (!S_ISREG(status.st_mode)) fail("can't open: not a regular file");
+  if (std::string start; status.st_size < 256 && std::getline(std::ifstream(path), start) &&
+                         start.starts_with("version https://git-lfs.github.com/spec/"))
+    fail("this is a Git LFS pointer, not the file itself: run `git lfs pull`, or download the file");
   return status.st_size;
 }
 
-InputFile::InputFile(const fs::path& path)
-    : remaining_(size_of_file(path)), file_(std::fopen(path.c_str(), "rbe")) {
-  check(file_ != nullptr, "open");
+InputFile::InputFile(const fs::path& path) : remaining_(size_of_file(path)) {
+  const std::shared_ptr<std::FILE> file =
+      std::unique_ptr<std::FILE, CloseFile>(std::fopen(path.c_str(), "rbe"));
+  check(file != nullptr, "open");
+  read_ = [file](std::span<std::byte> bytes) {
+    if (std::fread(bytes.data(), bytes.size(), 1, file.get()) == 1) return;
+    check(std::feof(file.get()), "read");
+    fail("truncated while it was being read");
+  };
 }
 
 void InputFile::require(std::uint64_t bytes) const {
@@ -81,10 +91,7 @@ void InputFile::expect_remaining(std::uint64_t bytes) const {
 
 void InputFile::read(std::span<std::byte> bytes) {
   require(bytes.size());
-  if (!bytes.empty() && std::fread(bytes.data(), bytes.size(), 1, file_.get()) != 1) {
-    check(std::feof(file_.get()), "read");
-    fail("truncated while it was being read");
-  }
+  if (!bytes.empty()) read_(bytes);
   remaining_ -= bytes.size();
 }
 

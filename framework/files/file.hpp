@@ -31,17 +31,21 @@ auto naming_file(const std::filesystem::path& path, const Function& function) {
 /// Text from a file, made fit for a one-line message: quoted, short and without control characters.
 std::string excerpt(std::string_view text);
 
-/// Throws unless `path` is a regular file.
+/// Throws unless `path` is a regular file, and not just Git LFS's pointer to one.
 std::uint64_t size_of_file(const std::filesystem::path& path);
 
 struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 
-/// A regular file, read from front to back.
+/// A regular file, or one inside an archive, read from front to back.
 class InputFile {
  public:
+  /// It fills the bytes, or throws.
+  using Read = std::function<void(std::span<std::byte>)>;
+
   explicit InputFile(const std::filesystem::path& path);
+  InputFile(std::uint64_t size, Read read) : remaining_(size), read_(std::move(read)) {}
 
   std::uint64_t remaining() const { return remaining_; }
   void read(std::span<std::byte> bytes);
@@ -55,7 +59,7 @@ class InputFile {
   void require(std::uint64_t bytes) const;
 
   std::uint64_t remaining_;
-  std::unique_ptr<std::FILE, CloseFile> file_;
+  Read read_;
 };
 
 /// New contents for a file. Until `commit` returns, even after a crash, the old ones are intact.

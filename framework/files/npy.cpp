@@ -106,7 +106,7 @@ class HeaderParser {
 
 std::string read_npy_header(detail::InputFile& file) {
   const std::string start = file.read_text(std::min<std::uint64_t>(magic.size(), file.remaining()));
-  if (start.starts_with("PK")) fail("this is a zip archive, as .npz files are: unzip it to get .npy files");
+  if (start.starts_with("PK")) fail("this is a zip archive, as .npz files are: use read_npz");
   if (start != magic) fail("not an npy file");
   const std::uint64_t major = file.read_number(1);
   const std::uint64_t minor = file.read_number(1);
@@ -169,13 +169,17 @@ std::string header_of(const Tensor& tensor) {
 
 }  // namespace
 
+Tensor detail::read_npy_array(InputFile& file) {
+  const auto [shape, type, order, fortran_order] = read_array(file);
+  const Tensor stored =
+      read_elements(shape, *type, order, [&](std::span<std::byte> bytes) { file.read(bytes); });
+  return fortran_order ? from_fortran_order(stored) : stored;
+}
+
 Tensor read_npy(const std::filesystem::path& path) {
   return detail::naming_file(path, [&] {
     detail::InputFile file(path);
-    const auto [shape, type, order, fortran_order] = read_array(file);
-    const Tensor stored =
-        detail::read_elements(shape, *type, order, [&](std::span<std::byte> bytes) { file.read(bytes); });
-    return fortran_order ? from_fortran_order(stored) : stored;
+    return detail::read_npy_array(file);
   });
 }
 

@@ -18,6 +18,9 @@ struct NpyArray {
   bool fortran_order = false;
 };
 
+/// All that remains of `file`.
+Tensor read_npy_array(InputFile& file);
+
 /// An open npy file, whose rows any thread may read in any order.
 class NpyRows {
  public:

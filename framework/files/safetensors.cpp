@@ -5,10 +5,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <vector>
 
 #include "framework/core/bytes.hpp"
+#include "framework/files/checksums.hpp"
 #include "framework/files/file.hpp"
+#include "framework/files/safetensors_reader.hpp"
 #include "framework/files/stored_type.hpp"
 
 namespace lamina {
@@ -16,14 +19,16 @@ namespace {
 
 using detail::excerpt;
 using detail::fail;
+using detail::Metadata;
+using detail::metadata_key;
 using detail::StoredType;
 using nlohmann::json;
 
 constexpr std::uint64_t max_header_bytes = 100'000'000;
-constexpr const char* metadata_key = "__metadata__";
 
 struct Entry {
   std::string name;
+  /// Null for a tensor that isn't wanted.
   const StoredType* type;
   Shape shape;
   /// Where its bytes lie, counted from the end of the header.
@@ -45,13 +50,13 @@ json read_header(detail::InputFile& file) {
   return header;
 }
 
-std::map<std::string, std::string> parse_metadata(const json& metadata) {
+Metadata parse_metadata(const json& metadata) {
   const auto is_string = [](const json& value) { return value.is_string(); };
   if (metadata.is_null()) return {};
   if (!metadata.is_object() || !std::all_of(metadata.begin(), metadata.end(), is_string)) {
     fail("the metadata must map strings to strings");
   }
-  return metadata.get<std::map<std::string, std::string>>();
+  return metadata.get<Metadata>();
 }
 
 std::vector<std::int64_t> parse_sizes(const json& description, const char* key) {
@@ -66,18 +71,20 @@ std::vector<std::int64_t> parse_sizes(const json& description, const char* key) 
   return list->get<std::vector<std::int64_t>>();
 }
 
-Entry parse_entry(const std::string& name, const json& description) try {
+Entry parse_entry(const std::string& name, const json& description, bool wanted) try {
+  const std::vector<std::int64_t> offsets = parse_sizes(description, "data_offsets");
+  if (offsets.size() != 2 || offsets[1] < offsets[0]) fail("'data_offsets' must be a start and an end");
+  Entry entry{
+      name, nullptr, {}, static_cast<std::uint64_t>(offsets[0]), static_cast<std::uint64_t>(offsets[1])};
+  if (!wanted) return entry;
   const auto dtype = description.find("dtype");
   if (dtype == description.end() || !dtype->is_string()) fail("'dtype' must be a string");
-  const StoredType& type = detail::stored_type_named(&StoredType::safetensors, dtype->get<std::string>());
-  Shape shape;
-  for (const std::int64_t size : parse_sizes(description, "shape")) shape.push_back(size);
-  const std::vector<std::int64_t> offsets = parse_sizes(description, "data_offsets");
-  const std::uint64_t bytes = shape.size() * type.bytes;
-  if (offsets.size() != 2 || std::cmp_not_equal(offsets[1] - offsets[0], bytes)) {
-    fail("'data_offsets' must span the {} bytes of {} {}", bytes, type.safetensors, shape);
-  }
-  return {name, &type, shape, static_cast<std::uint64_t>(offsets[0]), static_cast<std::uint64_t>(offsets[1])};
+  entry.type = &detail::stored_type_named(&StoredType::safetensors, dtype->get<std::string>());
+  for (const std::int64_t size : parse_sizes(description, "shape")) entry.shape.push_back(size);
+  const std::uint64_t bytes = entry.shape.size() * entry.type->bytes;
+  if (entry.end - entry.begin != bytes)
+    fail("'data_offsets' must span the {} bytes of {} {}", bytes, entry.type->safetensors, entry.shape);
+  return entry;
 } catch (const Error& error) {
   fail("tensor {}: {}", excerpt(name), error.what());
 }
@@ -110,11 +117,17 @@ std::vector<Entry> place(const std::map<std::string, Tensor>& tensors) {
   return entries;
 }
 
-std::string header_of(const std::vector<Entry>& entries,
-                      const std::map<std::string, std::string>& metadata) try {
+std::string header_of(const std::vector<Entry>& entries, const TensorFile& file) try {
+  detail::Checksums checksums;
+  for (const Entry& entry : entries) {
+    const Tensor host = file.tensors.at(entry.name).to(Device::cpu());
+    checksums.add(entry.name, entry.type->safetensors, entry.shape,
+                  {detail::address_of(host), detail::bytes_of(host)});
+  }
+  Metadata metadata = file.metadata;
+  checksums.add_to(metadata);
   // Members are joined here, since a json object would sort them and other writers don't.
-  std::vector<std::string> members;
-  if (!metadata.empty()) members.push_back(fmt::format(R"("{}":{})", metadata_key, json(metadata).dump()));
+  std::vector members{fmt::format(R"("{}":{})", metadata_key, json(metadata).dump())};
   for (const Entry& entry : entries) {
     members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
                                   json(entry.name).dump(), entry.type->safetensors,
@@ -130,42 +143,94 @@ std::string header_of(const std::vector<Entry>& entries,
   fail("names and metadata must be UTF-8");
 }
 
-}  // namespace
-
-TensorFile read_safetensors(const std::filesystem::path& path) {
-  return detail::naming_file(path, [&] {
-    detail::InputFile file(path);
-    const json header = read_header(file);
-    TensorFile contents;
-    std::vector<Entry> entries;
-    for (const auto& [name, description] : header.get_ref<const json::object_t&>()) {
-      if (name == metadata_key) {
-        contents.metadata = parse_metadata(description);
-      } else {
-        entries.push_back(parse_entry(name, description));
-      }
-    }
-    file.expect_remaining(sort_by_position(entries));
-    const auto read = [&](std::span<std::byte> bytes) { file.read(bytes); };
-    for (const Entry& entry : entries) {
+/// Without `wanted` it reads just the metadata.
+TensorFile read_one(const std::filesystem::path& path, const detail::Wanted& wanted, bool verify) {
+  detail::InputFile file(path);
+  json header = read_header(file);
+  TensorFile contents{.metadata = parse_metadata(header[metadata_key])};
+  const auto checksums = detail::Checksums::extract(contents.metadata, verify);
+  if (!wanted) return contents;
+  std::vector<Entry> entries;
+  for (const auto& [name, description] : header.get_ref<const json::object_t&>()) {
+    if (name != metadata_key) entries.push_back(parse_entry(name, description, wanted(name)));
+  }
+  file.expect_remaining(sort_by_position(entries));
+  checksums.expect_tensors(entries.size());
+  for (const Entry& entry : entries) {
+    const auto read = [&](std::span<std::byte> bytes) {
+      file.read(bytes);
+      checksums.verify(entry.name, entry.type->safetensors, entry.shape, bytes);
+    };
+    if (entry.type == nullptr) {
+      file.read_text(entry.end - entry.begin);
+    } else {
       contents.tensors.emplace(entry.name,
                                detail::read_elements(entry.shape, *entry.type, std::endian::little, read));
     }
-    return contents;
+  }
+  return contents;
+}
+
+/// The names of the tensors in each shard.
+std::map<std::string, std::set<std::string>> read_index(const std::filesystem::path& path) try {
+  detail::InputFile file(path);
+  if (file.remaining() > max_header_bytes) fail("an index of shards may have {} bytes", max_header_bytes);
+  std::map<std::string, std::set<std::string>> shards;
+  for (const auto& [name, shard] :
+       json::parse(file.read_text(file.remaining())).at("weight_map").get<Metadata>()) {
+    if (shard.find_first_of(std::string("/\0", 2)) != std::string::npos)
+      fail("the shard {} must lie beside its index", excerpt(shard));
+    shards[shard].insert(name);
+  }
+  return shards;
+} catch (const json::exception&) {
+  fail("not an index of shards, which is JSON whose 'weight_map' gives each tensor's file");
+}
+
+TensorFile read_shards(const std::filesystem::path& path, const detail::Wanted& wanted, bool verify) {
+  TensorFile all;
+  for (auto& shard : read_index(path)) {
+    // As in transformers, the index decides which of a tensor's copies counts.
+    const detail::Wanted listed = [&](const std::string& name) {
+      return shard.second.erase(name) > 0 && wanted(name);
+    };
+    TensorFile part = detail::naming_file(shard.first, [&] {
+      return read_one(path.parent_path() / shard.first, wanted ? listed : nullptr, verify);
+    });
+    if (wanted && !shard.second.empty())
+      fail("the shard {} lacks the tensor {}", excerpt(shard.first), excerpt(*shard.second.begin()));
+    all.tensors.merge(part.tensors);
+    all.metadata.merge(part.metadata);
+  }
+  return all;
+}
+
+}  // namespace
+
+TensorFile detail::read_wanted(const std::filesystem::path& path, const Wanted& wanted, bool verify) {
+  return naming_file(path, [&] {
+    // A file that was saved under such a name starts with the length of its header, whose high bytes are 0.
+    const bool is_index = path.extension() == ".json" && InputFile(path).read_number(8) >> 32 != 0;
+    return (is_index ? read_shards : read_one)(path, wanted, verify);
   });
 }
 
-std::map<std::string, std::string> read_metadata(const std::filesystem::path& path) {
-  return detail::naming_file(path, [&] {
-    detail::InputFile file(path);
-    return parse_metadata(read_header(file)[metadata_key]);
-  });
+TensorFile read_safetensors(const std::filesystem::path& path) {
+  return detail::read_wanted(path, [](const std::string&) { return true; });
+}
+
+TensorFile read_safetensors_unchecked(const std::filesystem::path& path) {
+  return detail::read_wanted(path, [](const std::string&) { return true; }, false);
+}
+
+Metadata read_metadata(const std::filesystem::path& path) {
+  return detail::read_wanted(path, nullptr).metadata;
 }
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
   detail::write_file(path, [&](detail::Replacement& output) {
     const std::vector<Entry> entries = place(file.tensors);
-    const std::string header = header_of(entries, file.metadata);
+    const std::string header = header_of(entries, file);
     output.write_number(header.size(), 8);
     output.write(header);
     for (const Entry& entry : entries) output.write(file.tensors.at(entry.name));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -12,18 +13,34 @@
 namespace lamina::detail {
 namespace {
 
-/// IEEE binary16.
-struct Half {
-  std::uint16_t bits;
+/// What the largest exponent means.
+enum class Specials : std::uint8_t { ieee, one_nan, nan_for_minus_zero };
+
+/// A half, or an 8-bit float.
+template <class Bits, int Exponent, Specials Kind>
+struct SmallFloat {
+  Bits bits;
 
   explicit operator float() const {
-    const std::uint32_t exponent = bits >> 10 & 0x1fU;
-    const std::uint32_t fraction = bits & 0x3ffU;
-    const std::uint32_t wide_exponent = exponent == 0x1f ? 0xff : exponent + (127 - 15);
-    const float magnitude = exponent == 0 ? static_cast<float>(fraction) * 0x1p-24F
-                                          : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
-    return bits >> 15 ? -magnitude : magnitude;
+    constexpr int digits = 8 * sizeof(Bits) - 1 - Exponent;
+    constexpr unsigned sign = 1U << (digits + Exponent), top = (1U << Exponent) - 1;
+    constexpr unsigned bias = top / 2 + (Kind == Specials::nan_for_minus_zero ? 1 : 0);
+    if (Kind == Specials::one_nan ? (bits | sign) == 0xff : Kind != Specials::ieee && bits == sign)
+      return NAN;
+    const unsigned exponent = bits >> digits & top, fraction = bits & ((1U << digits) - 1);
+    const unsigned wide_exponent = Kind == Specials::ieee && exponent == top ? 0xff : exponent + 127 - bias;
+    const float magnitude = exponent == 0
+                                ? static_cast<float>(fraction) / (1U << (bias + digits - 1))
+                                : std::bit_cast<float>(wide_exponent << 23 | fraction << (23 - digits));
+    return (bits & sign) != 0 ? -magnitude : magnitude;
   }
+};
+
+/// The scale of a block in the MX formats.
+struct PowerOfTwo {
+  std::uint8_t exponent;
+
+  explicit operator float() const { return exponent == 0xff ? NAN : std::ldexp(1.0F, exponent - 127); }
 };
 
 template <class From, class To>
@@ -52,9 +69,14 @@ constexpr std::array types{
     stored<std::int32_t>("I32", "i4"),
     stored<std::uint32_t, std::int64_t>("U32", "u4"),
     stored<BFloat16>("BF16", ""),
-    stored<Half, float>("F16", "f2"),
+    stored<SmallFloat<std::uint16_t, 5, Specials::ieee>, float>("F16", "f2"),
     stored<std::int16_t, std::int32_t>("I16", "i2"),
     stored<std::uint16_t, std::int32_t>("U16", "u2"),
+    stored<SmallFloat<std::uint8_t, 4, Specials::one_nan>, float>("F8_E4M3", ""),
+    stored<SmallFloat<std::uint8_t, 5, Specials::ieee>, float>("F8_E5M2", ""),
+    stored<SmallFloat<std::uint8_t, 4, Specials::nan_for_minus_zero>, float>("F8_E4M3FNUZ", ""),
+    stored<SmallFloat<std::uint8_t, 5, Specials::nan_for_minus_zero>, float>("F8_E5M2FNUZ", ""),
+    stored<PowerOfTwo, float>("F8_E8M0", ""),
     stored<std::int8_t, std::int32_t>("I8", "i1"),
     stored<std::uint8_t>("U8", "u1"),
     // Any byte but 0 is true, while a C++ bool must be 0 or 1.
@@ -72,7 +94,7 @@ const StoredType& stored_type_of(DType dtype) {
 const StoredType& stored_type_named(std::string_view StoredType::* format, std::string_view name) {
   const auto found = std::ranges::find(types, name, format);
   if (name.empty() || found == types.end()) {
-    fail("unsupported element type {}: only booleans, integers and reals of 16 to 64 bits load",
+    fail("unsupported element type {}: only booleans, integers and reals of 8 to 64 bits load",
          excerpt(name));
   }
   return *found;

@@ -15,6 +15,21 @@ namespace {
 
 constexpr double never = -std::numeric_limits<double>::infinity();
 
+/// A real mask is added to the scores. One of true and false that a model's real input converted would add 1.
+void check_not_converted(Value mask) {
+  Trace& trace = Trace::current();
+  const Graph& graph = trace.graph();
+  NodeId id = trace.id(mask);
+  for (; !trace.step.made_real.contains(id); id = graph[id].inputs[0]) {
+    if (!graph[id].is_view() && !graph[id].is(Fn::cast)) return;
+  }
+  const std::string complaint =
+      "attention: a mask of booleans, or of 0 and 1, came through a real input of the model and would be "
+      "added to the scores: declare that as input<bool>";
+  if (graph[graph[id].inputs[0]].dtype == DType::boolean) throw Error(complaint);
+  trace.refuse(amax(mask) == 1 && amin(mask) >= 0, complaint);
+}
+
 /// All are [batch, heads, length, width] here.
 class Composed {
  public:
@@ -31,8 +46,9 @@ class Composed {
     if (options.mask) {
       const Shape given = options.mask->shape();
       require(broadcast_shapes("attention's mask", given, shape) == shape, "attention",
-              "the mask is larger than [batch, heads, queries, keys]", given, shape);
+              "the mask is larger than [batch, heads, queries, keys]", {"mask", given}, {"scores", shape});
       const Value mask = *options.mask;
+      if (is_real(mask.dtype())) check_not_converted(mask);
       scores = is_real(mask.dtype()) ? scores + mask : where(mask, scores, never);
     }
     const Value largest = detach(amax(scores, 3, true));

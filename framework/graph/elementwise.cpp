@@ -83,7 +83,7 @@ Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b, int exemp
   Shape result = a.rank() >= b.rank() ? a : b;
   for (int axis = -1 - exempt; axis >= -std::min(a.rank(), b.rank()); --axis) {
     if (a[axis] != b[axis] && a[axis] != 1 && b[axis] != 1)
-      fail("{}: shapes {} and {} don't broadcast", op, a, b);
+      fail("{}: the operands {} and {} don't broadcast", op, a, b);
     result[axis] = std::max(a[axis], b[axis]);
   }
   return result;

@@ -199,6 +199,9 @@ struct Node {
     return std::get<T>(attribute);
   }
   bool is(Fn function) const { return op == Op::elementwise && as<Fn>() == function; }
+  bool is_view() const {
+    return op == Op::reshape || op == Op::permute || op == Op::broadcast || op == Op::unfold;
+  }
   bool needs_kernel() const { return op >= Op::contract && op <= Op::composite; }
   std::int64_t bytes() const { return shape.size() * static_cast<std::int64_t>(size_of(dtype)); }
 };

@@ -53,10 +53,12 @@ Value checked(Value indices, int axis, std::int64_t size) {
 Value covered(const char* op, Value x, Value indices, int spared) {
   const Shape from = x.shape();
   const Shape to = indices.shape();
-  require(from.rank() == to.rank(), op, "a tensor and the indices differ in rank", from, to);
+  require(from.rank() == to.rank(), op, "a tensor and the indices differ in rank", {"tensor", from},
+          {"indices", to});
   for (int axis = 0; axis < from.rank(); ++axis) {
     if (axis == spared || from[axis] == to[axis]) continue;
-    require(to[axis] < from[axis], op, "a tensor is smaller than the indices", from, to);
+    require(to[axis] < from[axis], op, "a tensor is smaller than the indices", {"tensor", from},
+            {"indices", to});
     x = slice(x, axis, 0, to[axis]);
   }
   return x;
@@ -153,7 +155,8 @@ Value one_hot(Value indices, std::int64_t classes) {
 }
 
 TopK topk(Value x, std::int64_t count, int axis, bool largest) {
-  if (count < 1 || count > x.shape()[axis]) fail("topk: axis {} of {} has no top {}", axis, x.shape(), count);
+  if (count < 1 || count > x.shape()[axis])
+    fail("topk: axis {} of input {} has no top {}", axis, x.shape(), count);
   const Value lines = transpose(x, axis, -1);
   Shape shape = lines.shape();
   detail::narrow(std::exchange(shape[-1], count));

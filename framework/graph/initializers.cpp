@@ -30,7 +30,8 @@ Initializer centred_normal(double variance) { return normal(0, std::sqrt(varianc
 /// The variance is `scale` over a mean of the two fans, in which the fan out has the weight `outward`.
 Initializer by_fans(Centred centred, double scale, double outward) {
   return [=](const Shape& shape, std::uint64_t seed) {
-    if (shape.rank() < 2) detail::fail("He and Glorot initializers need two axes or more, but got {}", shape);
+    if (shape.rank() < 2)
+      detail::fail("He and Glorot initializers need two axes or more, but got a parameter {}", shape);
     const auto fan_in = static_cast<double>(shape.erased(0).size());
     const auto fan_out = static_cast<double>(shape.erased(1).size());
     return centred(scale / std::lerp(fan_in, fan_out, outward))(shape, seed);

@@ -15,7 +15,7 @@ struct PoolWindows {
   PoolWindows(const char* op, const Shape& in, PerAxis kernel, const PoolOptions& options)
       : kernel(kernel), options(options) {
     if (in.rank() < 3 || in.rank() > 5)
-      detail::fail("{}: needs one to three spatial axes, but got {}", op, in);
+      detail::fail("{}: needs one to three spatial axes, but got input {}", op, in);
     out = detail::pooled(op, in.erased(0), in.rank() - 2, kernel, options).inserted(0, in[0]);
     for (int axis = 0; axis < in.rank() - 2; ++axis) taps.push_back(in.rank() + axis);
   }

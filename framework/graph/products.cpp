@@ -71,8 +71,9 @@ Value product(const Im2colLayout& layout, Role result, Value data, Value filter,
   return contract({layout, result, product_precision(dtype)}, {data, filter, data}, shape, dtype);
 }
 
-void throw_misfit(const char* layer, const char* reason, const Shape& a, const Shape& b) {
-  fail("{}: {}: {} and {}", layer, reason, a, b);
+void throw_misfit(const char* layer, const char* reason, const Labelled& a, const Labelled& b) {
+  fail("{}: {}: {} {}{}", layer, reason, a.label, a.shape,
+       b.label != nullptr ? fmt::format(" and {} {}", b.label, b.shape) : "");
 }
 
 }  // namespace detail
@@ -99,7 +100,7 @@ Value matmul(Value a, Value b) {
   const Shape left = a.shape();
   const Shape right = b.shape();
   if (left.rank() == 0 || right.rank() == 0 || left[-1] != right[right.rank() == 1 ? 0 : -2]) {
-    fail("matmul: {} doesn't fit {}", left, right);
+    fail("matmul: the left operand {} doesn't fit the right one {}", left, right);
   }
   if (left.rank() == 1 || right.rank() == 1) {
     const Value matrices = matmul(reshape(a, left.rank() == 1 ? left.inserted(0, 1) : left),

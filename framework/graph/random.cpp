@@ -1,5 +1,6 @@
 #include <lamina/graph/random.hpp>
 
+#include <cmath>
 #include <numbers>
 
 #include "framework/core/fail.hpp"
@@ -41,7 +42,11 @@ Value Random::categorical(Value logits) const {
   // Gumbel's noise, kept finite so that it never lifts or sinks an impossible class. Beside large logits it
   // would be rounded away.
   const Value wide = detail::widened(detail::as_real(logits));
-  return argmax(wide - amax(wide, -1, true) - log(-log(maximum(uniform(logits.shape()), 0x1p-25))), -1);
+  const Value largest = amax(wide, -1, true);
+  detail::Trace::current().refuse(
+      !(abs(largest) < HUGE_VAL),
+      "categorical: a row of logits holds NaN or plus infinity, or is all minus infinity");
+  return argmax(wide - largest - log(-log(maximum(uniform(logits.shape()), 0x1p-25))), -1);
 }
 
 }  // namespace lamina

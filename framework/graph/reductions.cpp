@@ -118,6 +118,16 @@ Value var(Value x, const Axes& axes, bool keep) {
 }
 Value var(Value x) { return var(x, detail::all_axes(x)); }
 
+Value norm(Value x, const Axes& axes, bool keep) {
+  const Value wide = detail::widened(detail::as_real(x));
+  const Value largest = detach(amax(abs(wide), axes, true));
+  const Value unit = where(largest == 0 || largest == std::numeric_limits<double>::infinity(), 1, largest);
+  const Value squares = sum(square(wide / unit), axes, true);
+  return detail::drop_unless(keep, where(largest == 0, 0, unit * sqrt(where(largest == 0, 1, squares))),
+                             axes);
+}
+Value norm(Value x) { return norm(x, detail::all_axes(x)); }
+
 Value logsumexp(Value x, const Axes& axes, bool keep) {
   const Value wide = detail::widened(detail::as_real(x));
   const Value largest = detach(amax(wide, axes, true));

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include <lamina/core/tensor.hpp>
@@ -47,6 +48,10 @@ struct StepContext {
   std::optional<DType> real;
   /// The losses tell the metrics, so that the two agree.
   std::vector<Classification> classifications;
+  /// Whether the last losses added up their samples, rather than averaging them.
+  std::optional<bool> losses_are_sums;
+  /// The nodes of models' real inputs that were given booleans or integers.
+  std::set<int> made_real;
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;

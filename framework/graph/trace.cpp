@@ -89,6 +89,7 @@ void Trace::assign(const Variable& variable, Value value) {
   if (value.shape() != variable.shape()) {
     fail("assign: the variable has shape {}, but the value has {}", variable.shape(), value.shape());
   }
+  if (state.is_rate) refuse(!(value >= 0), "an optimizer was assigned a rate that is negative or NaN");
   const Value version = detach(cast(value, variable.dtype()));
   graph_[id(version)].weak = state.weak;
   History& history = histories_[position_of(variable)];
@@ -113,7 +114,15 @@ void Trace::check_indices(Value indices, std::int64_t limit, const std::string& 
   constexpr std::int64_t half = std::int64_t{1} << 31;
   const Value index = reshape(cast(indices, DType::i64), {-1});
   const Value report = minimum(maximum(index, -half), half - 1) + FaultWord::index_bias;
-  const Value worst = amax(where(index < 0 || index >= limit, report, 0), 0);
+  add_check(where(index < 0 || index >= limit, report, 0), what, limit);
+}
+
+void Trace::refuse(Value bad, const std::string& complaint) {
+  add_check(reshape(cast(bad, DType::i64), {-1}), complaint, 0);
+}
+
+void Trace::add_check(Value reports, const std::string& what, std::int64_t limit) {
+  const Value worst = amax(reports, 0);
   const Value fault = where(worst > 0, worst + FaultWord::code(std::ssize(graph_.checks)), 0);
   fault_ = fault_ ? maximum(*fault_, fault) : fault;
   const std::string& layer = graph_.origins[origin_].layer;

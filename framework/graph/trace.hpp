@@ -12,6 +12,8 @@
 
 namespace lamina::detail {
 
+struct ModelState;
+
 struct VariableState {
   Tensor tensor;
   bool weak = false;
@@ -21,6 +23,12 @@ struct VariableState {
   bool frozen = false;
   /// A data set or a streamed batch, which ranks never copy from each other.
   bool holds_samples = false;
+  /// An optimizer's rate, which can't be negative.
+  bool is_rate = false;
+  /// Steps are also traced anew when this changes, as when an optimizer first gives it state.
+  int revision = 0;
+  /// The model that it is a parameter of.
+  std::weak_ptr<const ModelState> model = {};
 
   static VariableState& of(const Variable& variable);
   /// A variable over `tensor` itself, which stays on its device.
@@ -68,6 +76,8 @@ class Trace {
   void discard_assignments();
   /// Makes the step fail, and assign nothing, unless every index is at least 0 and below `limit`.
   void check_indices(Value indices, std::int64_t limit, const std::string& what);
+  /// The same if any element of `bad` is true.
+  void refuse(Value bad, const std::string& complaint);
   Graph finish(const std::vector<Value>& results);
 
   /// Ops belong to `site` from now on. Returns what `set_origin` needs to restore the last one.
@@ -85,6 +95,7 @@ class Trace {
     std::optional<Value> initial;
     std::optional<Value> assigned;
   };
+  void add_check(Value reports, const std::string& what, std::int64_t limit);
   int position_of(const Variable& variable);
   Value initial(int position);
 

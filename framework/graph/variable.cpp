@@ -36,6 +36,8 @@ DType Variable::dtype() const { return tensor().dtype(); }
 void Variable::set(const Tensor& contents) const {
   if (detail::Trace::active())
     detail::fail("set: a step's function runs only while it is traced; use assign");
+  if (const bool valid = !VariableState::of(*this).is_rate || contents.item() >= 0; !valid)
+    fail("an optimizer's rate must be at least 0, not {}", contents.item());
   tensor().copy_from(contents);
 }
 void Variable::set(double number) const { set(Tensor::full(shape(), number, dtype())); }

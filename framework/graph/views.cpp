@@ -56,14 +56,15 @@ Value reshape(Value x, const Shape& shape) {
   const Shape from = x.shape();
   if (std::ranges::count(shape, -1) > 1 ||
       std::ranges::any_of(shape, [](std::int64_t size) { return size < -1; })) {
-    fail("reshape: {} can't become {}: only one size may be negative, and it must be -1", from, shape);
+    fail("reshape: input {} can't take the shape {}: only one size may be negative, and it must be -1", from,
+         shape);
   }
   Shape to = shape;
   if (const auto* open = std::ranges::find(shape, -1); open != shape.end()) {
     const int axis = static_cast<int>(open - shape.begin());
     to[axis] = from.size() / std::max<std::int64_t>(1, shape.erased(axis).size());
   }
-  if (to.size() != from.size()) fail("reshape: {} doesn't fit {}", from, shape);
+  if (to.size() != from.size()) fail("reshape: input {} doesn't fit the new shape {}", from, shape);
   if (to == from) return x;
   return detail::view(Op::reshape, x, to, {}, [=](Value g, Value, int) { return reshape(g, from); });
 }
@@ -79,7 +80,7 @@ Value permute(Value x, const Axes& order) {
     to.push_back(from[axis]);
   }
   if (to.rank() != from.rank() || std::ranges::count(inverse, -1) > 0) {
-    fail("permute: {} doesn't name each axis of {} once", order.list, from);
+    fail("permute: the order {} doesn't name each axis of input {} once", order.list, from);
   }
   return detail::view(Op::permute, x, to, positions,
                       [=](Value g, Value, int) { return permute(g, inverse); });
@@ -95,7 +96,7 @@ Value broadcast_to(Value x, const Shape& shape) {
   Shape from = x.shape();
   if (from == shape) return x;
   if (detail::broadcast_shapes("broadcast_to", from, shape) != shape) {
-    fail("broadcast_to: {} can't become {}", from, shape);
+    fail("broadcast_to: input {} can't take the shape {}", from, shape);
   }
   while (from.rank() < shape.rank()) from = from.inserted(0, 1);
   std::vector<int> expanded;
@@ -113,7 +114,7 @@ Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_
     return std::clamp<std::int64_t>(at < 0 ? at + size : at, 0, size);
   };
   if (step < 1 || resolve(begin) >= resolve(end)) {
-    fail("slice: {} to {} in steps of {} selects nothing of axis {} of {}", begin, end, step, axis,
+    fail("slice: {} to {} in steps of {} selects nothing of axis {} of input {}", begin, end, step, axis,
          x.shape());
   }
   step = std::min(step, size);
@@ -127,7 +128,7 @@ Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double val
   };
   if (absurd(before) || absurd(after)) fail("pad: {} and {} are too large", before, after);
   const std::int64_t count = x.shape()[axis] + before + after;
-  if (count < 1) fail("pad: {} and {} leave nothing of axis {} of {}", before, after, axis, x.shape());
+  if (count < 1) fail("pad: {} and {} leave nothing of axis {} of input {}", before, after, axis, x.shape());
   return detail::single_tap(x, {.axis = x.shape().position(axis), .before = before, .fill = value}, count);
 }
 
@@ -139,7 +140,8 @@ Value cat(const std::vector<Value>& parts, int axis) {
   std::vector<std::int64_t> starts{0};
   for (const Value part : parts) {
     if (part.shape().rank() != shape.rank() || part.shape().erased(axis) != shape.erased(axis)) {
-      fail("cat: {} and {} differ in more than axis {}", shape, part.shape(), axis);
+      fail("cat: the first part {} and a later part {} differ in more than axis {}", shape, part.shape(),
+           axis);
     }
     dtype = std::max(dtype, part.dtype());
     starts.push_back(starts.back() + part.shape()[axis]);
@@ -161,7 +163,8 @@ Value stack(const std::vector<Value>& parts, int axis) {
 
 Value select(Value x, int axis, std::int64_t index) {
   const std::int64_t size = x.shape()[axis];
-  if (index < -size || index >= size) fail("select: axis {} of {} has no entry {}", axis, x.shape(), index);
+  if (index < -size || index >= size)
+    fail("select: axis {} of input {} has no entry {}", axis, x.shape(), index);
   if (index < 0) index += size;
   return reshape(slice(x, axis, index, index + 1), x.shape().erased(axis));
 }
@@ -169,7 +172,7 @@ Value select(Value x, int axis, std::int64_t index) {
 Value unsqueeze(Value x, int axis) { return reshape(x, x.shape().inserted(axis, 1)); }
 
 Value squeeze(Value x, int axis) {
-  if (x.shape()[axis] != 1) fail("squeeze: axis {} of {} doesn't have size 1", axis, x.shape());
+  if (x.shape()[axis] != 1) fail("squeeze: axis {} of input {} doesn't have size 1", axis, x.shape());
   return reshape(x, x.shape().erased(axis));
 }
 

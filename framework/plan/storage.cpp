@@ -13,11 +13,6 @@ constexpr std::int64_t longest_expression = 500;
 /// Instructions that cost about as much as writing an element and reading it back.
 constexpr std::int64_t round_trip_instructions = 40;
 
-bool is_view(const Node& node) {
-  return node.op == Op::reshape || node.op == Op::permute || node.op == Op::broadcast ||
-         node.op == Op::unfold;
-}
-
 /// How the rest of the graph needs a node.
 struct Demand {
   int users = 0;
@@ -52,7 +47,7 @@ std::vector<Demand> find_demands(const Graph& graph, const std::vector<bool>& li
       if (user.op == Op::broadcast || (user.op == Op::gather && user.inputs[1] == *input)) {
         demand.broadcast_size = std::max(demand.broadcast_size, user.shape.size());
         demand.broadcast_follows_call |= user.op == Op::broadcast && own.user_follows_call;
-      } else if (is_view(user) || user.is(Fn::cast)) {
+      } else if (user.is_view() || user.is(Fn::cast)) {
         demand.broadcast_size = std::max(demand.broadcast_size, own.broadcast_size);
         demand.broadcast_follows_call |= own.broadcast_follows_call;
       }
@@ -94,7 +89,7 @@ class StorageChooser {
       const Work work = work_of(id, cone);
       // A call's result must be stored in some form, and its epilogue computes the smallest for nothing.
       if (lowered_.epilogue(id) != nullptr && !plain) storage_.stored[smallest_successor(id)] = true;
-      if (must_store(id) || (plain ? !is_view(node) && !node.inputs.empty() : pays_to_store(id, work, cone)))
+      if (must_store(id) || (plain ? !node.is_view() && !node.inputs.empty() : pays_to_store(id, work, cone)))
         storage_.stored[id] = true;
 
       for (const NodeId input : node.inputs) {

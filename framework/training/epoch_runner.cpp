@@ -54,13 +54,20 @@ Metrics EpochRunner::metrics(std::int64_t done) const {
 
 void EpochRunner::trace(std::int64_t count) {
   const Mode mode = optimizer_ != nullptr ? Mode::train : Mode::eval;
-  const Value loss = tally.add(*model_, mode, *loss_, augment(batches.next(count))).loss;
+  const Tally::Counted batch = tally.add(*model_, mode, *loss_, augment(batches.next(count)));
   const Origin origin("loss");
-  if (optimizer_ != nullptr) update(loss);
+  if (optimizer_ != nullptr) update(batch);
 }
 
-void EpochRunner::update(Value loss) {
-  const VariableSet reached = OptimizerState::of(*optimizer_).minimize(loss);
+void EpochRunner::update(const Tally::Counted& batch) {
+  // A mean weighs as much as what it divided by, counted in full batches.
+  const double share = static_cast<double>(batch.target.shape()[0]) / static_cast<double>(batch_);
+  CallWeight weight{share, Trace::current().step.losses_are_sums.value_or(false)};
+  if (batch.compared && batch.compared->denominator) {
+    const auto labels = static_cast<double>(batch.compared->target.shape().size());
+    weight.share = cast(*batch.compared->denominator, DType::f64) * (share / labels);
+  }
+  const VariableSet reached = OptimizerState::of(*optimizer_).minimize(batch.loss, weight);
   const auto is_reached = [&](const NamedVariable& own) { return reached.contains(own.variable); };
   if (std::ranges::none_of(model_->parameters(), is_reached)) {
     fail(

@@ -35,7 +35,7 @@ class EpochRunner {
 
  private:
   void trace(std::int64_t count);
-  void update(Value loss);
+  void update(const Tally::Counted& batch);
 
   const Model* model_;
   const Loss* loss_;

@@ -11,6 +11,7 @@
 #include "framework/training/epoch_runner.hpp"
 #include "framework/training/metrics/history.hpp"
 #include "framework/training/model_state.hpp"
+#include "framework/training/optimizers/optimizer_state.hpp"
 #include "framework/training/progress.hpp"
 
 namespace lamina {
@@ -68,6 +69,10 @@ class Fitting {
       progress_.say(fmt::format("stopped after step {}", steps()));
       break;
     }
+    // After the last checkpoint, from which a longer run carries on as if it had never stopped.
+    if (step_ == 0 && !history_.empty() && (epoch() >= options_->epochs || stop_ == Stop::by_callback))
+      detail::OptimizerState::of(*optimizer_).apply_leftovers(model_->device());
+    notify(&FitCallback::on_end);
     return history_;
   }
 
@@ -75,8 +80,9 @@ class Fitting {
   int epoch() const { return static_cast<int>(history_.size()); }
   std::int64_t steps() const { return epoch() * training_->steps() + step_; }
   bool stops(const EpochRunner& runner) {
-    const bool wants_to = stopped_ || (options_->interrupted && options_->interrupted());
-    return stopped_ = runner.agreed(wants_to ? 1 : 0) != 0;
+    if (stop_ == Stop::no && options_->interrupted && options_->interrupted()) stop_ = Stop::interrupted;
+    stop_ = static_cast<Stop>(runner.agreed(static_cast<std::int64_t>(stop_)));
+    return stop_ != Stop::no;
   }
 
   void resume(const std::filesystem::path& path) {
@@ -127,7 +133,7 @@ class Fitting {
       FitState state{*model_,  *optimizer_, *options_,
                      history_, steps(),     step_ > 0 ? training_->metrics(step_) : last};
       (callback.*event)(state);
-      stopped_ = stopped_ || state.stop;
+      if (state.stop) stop_ = Stop::by_callback;
     }
   }
 
@@ -201,7 +207,7 @@ class Fitting {
   /// The steps and the time of the epoch under way.
   std::int64_t step_ = 0;
   double seconds_ = 0;
-  bool stopped_ = false;
+  enum class Stop { no, interrupted, by_callback } stop_ = Stop::no;
 };
 
 }  // namespace

@@ -16,18 +16,6 @@ std::int64_t next_default_seed() {
   return fn::mix(0x4c616d696e61, drawn++);
 }
 
-/// Parameters are listed once each, even if they are tied.
-std::vector<NamedVariable> list_entries(const LayerNode& root, bool trained_only) {
-  std::vector<NamedVariable> list;
-  VariableSet seen;
-  root.visit([&](const LayerNode& node) {
-    for (const auto& [name, variable, trained, seed] : node.entries) {
-      if (!trained_only || (trained && seen.insert(variable))) list.push_back({node.path_of(name), variable});
-    }
-  });
-  return list;
-}
-
 /// Whether `path` is `outer` or lies below it.
 bool is_within(std::string_view path, std::string_view outer) {
   return outer.empty() || path == outer || (path.starts_with(outer) && path[outer.size()] == '.');
@@ -52,7 +40,7 @@ void check_between_steps(const char* what) {
 void set_frozen(ModelState& model, std::string_view path, bool frozen) {
   check_between_steps(frozen ? "freeze" : "unfreeze");
   check_path(model, path);
-  for (const NamedVariable& named : list_entries(model.root, false)) {
+  for (const NamedVariable& named : model.entries(false)) {
     if (is_within(named.path, path)) VariableState::of(named.variable).frozen = frozen;
   }
 }
@@ -116,10 +104,12 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
     const Value x = values[converted.size()];
     if (x.shape().rank() == 0) fail("the model takes a batch of samples {}, but got a scalar", input.shape);
     if (x.shape()[0] != values[0].shape()[0])
-      fail("the model's inputs must have one batch size, but are {} and {}", values[0].shape(), x.shape());
+      fail("the model's inputs must have one batch size, but input 0 is {} and input {} is {}",
+           values[0].shape(), converted.size(), x.shape());
     if (input.indices && is_real(x.dtype()))
-      fail("the model's input takes indices, but was given {}", x.dtype());
+      fail("the model's input takes indices or booleans, but was given {}", x.dtype());
     converted.push_back(input.indices ? x : cast(x, weight_type(precision)));
+    if (!input.indices && !is_real(x.dtype())) step.made_real.insert(Trace::current().id(converted.back()));
     step.batches.push_back({converted.back()});
   }
   if (mode == Mode::train) step.wants_ranks = true;
@@ -140,6 +130,17 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
   }
 }
 
+std::vector<NamedVariable> ModelState::entries(bool trained_only) const {
+  std::vector<NamedVariable> list;
+  VariableSet seen;
+  root.visit([&](const LayerNode& node) {
+    for (const auto& [name, variable, trained, own_seed] : node.entries) {
+      if (!trained_only || (trained && seen.insert(variable))) list.push_back({node.path_of(name), variable});
+    }
+  });
+  return list;
+}
+
 std::uint64_t ModelState::draw_seed() const {
   const std::int64_t key = fn::mix(random_key.to_vector<std::int64_t>()[0], 0);
   random_key.set(scalar_tensor(key));
@@ -151,7 +152,10 @@ std::uint64_t ModelState::draw_seed() const {
 using detail::fail;
 
 Model::Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward)
-    : state_(std::make_shared<detail::ModelState>(options, std::move(inputs), std::move(forward))) {}
+    : state_(std::make_shared<detail::ModelState>(options, std::move(inputs), std::move(forward))) {
+  for (const auto& [path, variable] : parameters())
+    detail::VariableState::of(variable).model = self().weak_from_this();
+}
 
 void Model::check_one_output(std::size_t count) {
   if (count != 1) fail("the model has {} outputs; use outputs() or predict_outputs()", count);
@@ -180,9 +184,9 @@ Variable Model::parameter(std::string_view path) const {
   fail("the model has no parameter \"{}\"; it has {}", path, fmt::join(paths, ", "));
 }
 
-std::vector<NamedVariable> Model::parameters() const { return detail::list_entries(self().root, true); }
+std::vector<NamedVariable> Model::parameters() const { return self().entries(true); }
 
-std::vector<NamedVariable> Model::state() const { return detail::list_entries(self().root, false); }
+std::vector<NamedVariable> Model::state() const { return self().entries(false); }
 
 void Model::freeze(std::string_view path) { detail::set_frozen(self(), path, true); }
 void Model::unfreeze(std::string_view path) { detail::set_frozen(self(), path, false); }

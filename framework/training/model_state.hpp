@@ -20,6 +20,8 @@ struct ModelState : std::enable_shared_from_this<ModelState> {
   std::vector<Value> run(const std::vector<Value>& values, Mode mode, bool building = false);
   /// Inside a trace: arguments that stand for `batch` samples of each input.
   std::vector<Value> placeholders(std::int64_t batch) const;
+  /// Parameters and state under all their paths, or else each parameter once.
+  std::vector<NamedVariable> entries(bool trained_only) const;
   /// A seed for the host's own use, taken from the model's random sequence.
   std::uint64_t draw_seed() const;
 

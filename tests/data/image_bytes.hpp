@@ -1,14 +1,17 @@
 #pragma once
 
-// PNG files of every kind, written byte by byte.
+// Image files: PNG of every kind, written byte by byte, and Pillow's of the other formats.
 
 #include <zlib.h>
 
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <string>
 #include <vector>
+
+#include <lamina/files/safetensors.hpp>
 
 namespace lamina::test {
 
@@ -52,6 +55,23 @@ inline std::string png(int width, int height, Colour colour, const std::vector<i
     rows += high_first(levels[i], bits / 8);
   }
   return png_of_rows(width, height, colour, rows, chunks, bits);
+}
+
+struct SavedImage {
+  std::string file;
+  Tensor pixels;
+};
+
+/// Those of make_formats.py, whose names start with the format.
+inline std::map<std::string, SavedImage> saved_images() {
+  const auto tensors = read_safetensors("tests/data/fixtures/formats.safetensors").tensors;
+  std::map<std::string, SavedImage> images;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.ends_with(".pixels")) continue;
+    const std::vector<std::uint8_t> bytes = tensor.to_vector<std::uint8_t>();
+    images[name] = {{bytes.begin(), bytes.end()}, tensors.at(name + ".pixels")};
+  }
+  return images;
 }
 
 }  // namespace lamina::test

@@ -3,6 +3,7 @@
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb/stb_image_write.h>
 
+#include <numeric>
 #include <random>
 
 #include "tests/data/image_bytes.hpp"
@@ -115,6 +116,32 @@ TEST(Images, OfEveryKindGiveTheChannelsAskedFor) {
                    tensor_of({6, 1, 1, 1}, {70, 124, 0, 25, 0, 0})));
 }
 
+TEST(Images, OfEveryFormatHavePillowsPixels) {
+  auto images = saved_images();
+  ASSERT_EQ(images.size(), 15);
+  for (const std::string name : {"jpeg", "jpeg_progressive"}) {
+    const auto& [file, pixels] = images[name];
+    images[name + " without its end"] = {file.substr(0, file.size() - 2), pixels};
+  }
+  for (const auto& [name, image] : images) {
+    const Shape& shape = image.pixels.shape();
+    EXPECT_TRUE(
+        same(decode(image.file, {3, static_cast<int>(shape[2]), static_cast<int>(shape[3])}), image.pixels))
+        << name;
+  }
+}
+
+TEST(ImageFolder, TakesEveryFormatUnderAnyImagesName) {
+  const TemporaryFolder folder;
+  const auto images = saved_images();
+  for (const auto& [name, format] :
+       {std::pair{"1.jpg", "bmp"}, {"2.BMP", "gif"}, {"3.gif", "webp"}, {"4.webp", "jpeg"}})
+    write_file(folder / "a" / name, images.at(format).file);
+  const Dataset read = read_image_folder(folder.path(), {.format = {3, 17, 19}, .progress = false}).train;
+  for (int row = 0; const char* format : {"bmp", "gif", "webp", "jpeg"})
+    EXPECT_TRUE(same(read.read(row++, 1)[0], images.at(format).pixels)) << format;
+}
+
 TEST(Images, OfSixteenBitsKeepTheirHighByte) {
   EXPECT_TRUE(same(decode(png(4, 1, Colour::grey, {0, 255, 256, 65535}, "", 16), {1, 1, 4}),
                    tensor_of({1, 1, 1, 4}, {0, 0, 1, 255})));
@@ -125,10 +152,22 @@ TEST(Images, ThatAreDamagedOrTooLargeAreRefused) {
     return throws([&] { decode(file); }, {why});
   };
   const std::string jpeg = grey_jpeg(2, 1, {10, 200});
-  for (const std::string& file : {jpeg, dot(1)}) {
+  // A JPEG is whole without its last two bytes, the end marker.
+  for (const std::string& file : {jpeg.substr(0, jpeg.size() - 2), dot(1)}) {
     for (std::size_t size = 0; size < file.size(); ++size)
       EXPECT_TRUE(refused(file.substr(0, size), "image")) << size;
   }
+  const auto saved = saved_images();
+  for (const auto& [name, image] : saved) {
+    for (std::size_t size = 0; size + 4 < image.file.size() && name != "gif_animated"; size += 7)
+      EXPECT_TRUE(refused(image.file.substr(0, size), "image")) << name << " cut to " << size;
+  }
+  const auto with = [&](const std::string& name, std::size_t at, const std::string& bytes) {
+    return std::string(saved.at(name).file).replace(at, bytes.size(), bytes);
+  };
+  EXPECT_TRUE(refused(with("bmp", 18, "\0\x20\0\0\0\x20\0\0"s), "can't hold 8192 by 8192"));
+  EXPECT_TRUE(refused(with("gif", 6, "\0\x20\0\x20"s), "can't hold 8192 by 8192"));
+  EXPECT_TRUE(refused(with("webp", 26, "\xff\x3f\xff\x3f"), "134217728 pixels"));
   EXPECT_TRUE(refused(dot(1).replace(43, 1, "x"), "checksum"));
   EXPECT_TRUE(refused(std::string(jpeg).replace(jpeg.find("\xff\xc4") + 19, 2, "\xff\xff"), "Huffman"));
   EXPECT_TRUE(refused(std::string(jpeg).replace(jpeg.find("\xff\xc0") + 5, 4, "\x20\x01\x20\x01"),
@@ -190,7 +229,7 @@ TEST(ImageFolder, TellsSplitsFromClasses) {
   EXPECT_TRUE(throws([&] { read_dots(folder / "a/car"); }, {"a/car", "a folder of images for each class"}));
   EXPECT_TRUE(throws([&] { read_dots(folder / "absent"); }, {"absent", "can't list"}));
   fs::create_directory(folder / "a/bus");
-  EXPECT_TRUE(throws([&] { read_dots(folder / "a"); }, {"a/bus", "no JPEG or PNG"}));
+  EXPECT_TRUE(throws([&] { read_dots(folder / "a"); }, {"a/bus", "no images"}));
   fs::create_directory_symlink(".", folder / "a/bus/loop");
   EXPECT_TRUE(throws([&] { read_dots(folder / "a"); }, {"looping"}));
 }
@@ -198,12 +237,12 @@ TEST(ImageFolder, TellsSplitsFromClasses) {
 TEST(ImageFolder, NamesOrSkipsABadFileInMemoryAndOnDisk) {
   const TemporaryFolder folder;
   write_file(folder / "cat/a.png", dot(1));
-  write_file(folder / "cat/b.jpg", "RIFF\xf0\0\0\0WEBPVP8 "s);
+  write_file(folder / "cat/b.jpg", "<html>Not found");
   write_file(folder / "dog/c.png", "");
   write_file(folder / "dog/d.png", dot(2));
   for (const std::int64_t memory : {4, 3}) {
-    EXPECT_TRUE(throws([&] { read_dots(folder.path(), {.memory = memory}); },
-                       {"cat/b.jpg", "not a JPEG or PNG", "WEBP"}));
+    EXPECT_TRUE(
+        throws([&] { read_dots(folder.path(), {.memory = memory}); }, {"cat/b.jpg", "not a JPEG", "<html>"}));
     const ImageFolder read = read_dots(folder.path(), {.skip_unreadable = true, .memory = memory});
     EXPECT_TRUE(holds(read.train, {1, 2}, {0, 1}));
     EXPECT_EQ(read.files, (std::vector{folder / "cat/a.png", folder / "dog/d.png"}));
@@ -240,7 +279,7 @@ DEVICE_TEST(ImageDescription, RepeatsAPredictionFromTheFileAlone) {
   EXPECT_TRUE(throws([&] { describe_images(model, {{"K\xe4tzchen"}}); }, {"tzchen", "UTF-8"}));
 }
 
-TEST(ImageDescription, OfVersionOneOpensForGood) {
+TEST(ImageDescription, OfEveryVersionOpensForGood) {
   const TemporaryFolder folder;
   const auto read = [&](const std::string& text, const std::string& key = "lamina.images") {
     write_safetensors(folder / "model", {.metadata = {{key, text}}});
@@ -253,7 +292,20 @@ TEST(ImageDescription, OfVersionOneOpensForGood) {
   EXPECT_EQ(first.format.shape(), (Shape{1, 20, 30}));
   EXPECT_TRUE(first.format.crop == 0.875 && first.format.bicubic && first.format.background == 7);
   EXPECT_TRUE(first.format.mean == std::vector{0.75} && first.format.deviation == std::vector{0.25});
-  EXPECT_TRUE(throws([&] { read(R"({"version":2})"); }, {"model", "version 2"}));
+
+  // The sums of a JPEG's levels, from stb_image in release 0.1.0 and from Pillow.
+  for (const auto& [version, sum] : {std::pair{"1", 124097}, {"2", 124075}}) {
+    const std::string text = R"({"background":255,"bicubic":false,"channels":3,"classes":["a"],"crop":1.0,)"
+                             R"("deviation":[0.5],"height":17,"mean":[0.5],"version":)"s +
+                             version + R"(,"width":19})";
+    const ImageDescription description = read(text);
+    const auto levels = decode(saved_images().at("jpeg").file, description.format).to_vector<int>();
+    EXPECT_EQ(std::accumulate(levels.begin(), levels.end(), 0), sum) << version;
+    Model model(input(1) | identity(), {.device = Device::cpu()});
+    describe_images(model, description);
+    EXPECT_EQ(model.metadata().at("lamina.images"), text);
+  }
+  EXPECT_TRUE(throws([&] { read(R"({"version":3})"); }, {"model", "version 3"}));
   EXPECT_TRUE(throws([&] { read(R"({"version":1})"); }, {"model", "damaged", "classes"}));
   EXPECT_TRUE(throws([&] { read("", "other"); }, {"model", "no description"}));
 }

@@ -121,7 +121,7 @@ TEST(ReadTable, NamesTheCauseOfAFault) {
   EXPECT_TRUE(refused("x,y\n1,5,a\n2,5,b\n", {"line 1 has 2 cells", "line 2 has 3"}));
   EXPECT_TRUE(refused("x,y,\n1,a,\n2,b,c\n", {"line 3, column 3", "nameless"}));
   EXPECT_TRUE(refused("x,y\n1,a\n2,\"b\n3,c\n", {"line 3", "never closed"}));
-  EXPECT_TRUE(refused("x,y\n1,5\" disk\n", {"line 2", "quote"}));
+  EXPECT_TRUE(refused("x,y\n1,\"5\" disk\n", {"line 2", "quote"}));
   EXPECT_TRUE(refused(std::string("PK\3\4\0\0", 6), {"isn't text"}));
   EXPECT_TRUE(refused(std::string("\xff\xfex\0,", 5), {"isn't text"}));
   EXPECT_TRUE(throws([] { read_table("absent.csv"); }, {"absent.csv", "can't open"}));
@@ -274,13 +274,118 @@ TEST(PrepareTable, MakesNoCategoriesByAccident) {
   EXPECT_TRUE(refused(column_of(99, stray), {"line 72", "'oops'"}, {.targets = {"x"}}));
   EXPECT_TRUE(
       refused(column_of(30, [](int row) { return row % 5 ? "-" : std::to_string(row); }), {"line 3"}));
-  EXPECT_TRUE(refused(column_of(4, [](int row) { return fmt::format("${}", row); }), {"line 2", "'$0'"}));
   const std::string names = column_of(60, [](int row) { return fmt::format("name {}", row); });
-  EXPECT_TRUE(refused(names, {"line 32, column 1 ('x')", "names"}));
+  EXPECT_TRUE(refused(names, {"no column is left", "'x' (too many different texts)"}));
   EXPECT_EQ(prepare(read(names), {.categorical = {"x"}}).encoder.input_size(), 60);
   const std::string count = column_of(30, [](int row) { return std::to_string(row); });
-  EXPECT_TRUE(refused(count, {"column 1", "count of the rows"}));
+  EXPECT_TRUE(refused(count, {"no column is left", "'x' (it numbers the rows)"}));
   EXPECT_EQ(prepare(read(count), {.numeric = {"x"}}).encoder.input_size(), 1);
+}
+
+/// What an encoder makes of x, in its own units.
+Tensor numbers_of(const Cells& cells, TableOptions options = {}) {
+  options.targets = {"x"};
+  options.task = TableTask::regression;
+  const TableData data = prepare(
+      read(column_of(static_cast<int>(cells.size()), [&](int row) { return '"' + cells[row] + '"'; })),
+      options);
+  return data.encoder.in_units(data.train.fields()[1]).reshape({data.train.size()});
+}
+
+TEST(PrepareTable, LeavesOutNamesAndIdentifiersWithOneNotice) {
+  std::string text = "PassengerId,y,Name,Sex,Ticket,Fare\n";
+  for (int row = 0; row < 60; ++row) {
+    text += fmt::format("{},{},\"Name {}, Mr.\",{},{}{},{}\n", 892 + row, row % 2, row,
+                        row % 3 ? "male" : "female", row % 4 ? "" : "PC ", 17000 + 7 * row, 7.25 * row);
+  }
+  Cells notices;
+  const TableData data =
+      prepare(read(text), {.notify = [&](const std::string& notice) { notices.push_back(notice); }});
+  EXPECT_EQ(data.encoder.input_size(), 3);
+  ASSERT_EQ(notices.size(), 1);
+  for (const char* name : {"left out 'PassengerId'", "'Name'", "'Ticket'"})
+    EXPECT_NE(notices[0].find(name), std::string::npos) << notices[0];
+}
+
+TEST(PrepareTable, ListsEveryFaultInOneError) {
+  EXPECT_TRUE(refused("a,b,y\n1,01/02/2024,p\n2,03/04/2024,q\n3x,05/06/2024,p\n4,07/08/2024,q\n",
+                      {"line 4, column 1", "line 2, column 2"}));
+}
+
+TEST(PrepareTable, TellsMissingCellsFromWords) {
+  EXPECT_EQ(prepare(read("x,y\n1,Na\n2,K\n3,Ca\n4,NA\n")).encoder.classes(), (Cells{"Ca", "K", "Na"}));
+  EXPECT_EQ(prepare(read("x,y\n1,None\n2,Some\n")).encoder.classes(), (Cells{"None", "Some"}));
+  const TableEncoder listed = prepare(read("x,y\n1,NA\n-,EU\n3,EU\n4,-\n"), {.missing = Cells{"-"}}).encoder;
+  EXPECT_EQ(listed.classes(), (Cells{"EU", "NA"}));
+  EXPECT_TRUE(same(encoder_in(stored(listed)).dataset(read("x,y\n3,NA\n")).fields()[1], list_of({1})));
+  EXPECT_TRUE(near(numbers_of({"1", "None", "3"}), list_of({1, 3}), 1e-6));
+}
+
+TEST(PrepareTable, ReadsPercentagesMoneyAndDates) {
+  EXPECT_TRUE(near(numbers_of({"5%", "12.5 %", "0"}), list_of({5, 12.5, 0}), 1e-6));
+  EXPECT_TRUE(near(numbers_of({"$1,100.50", "-$3", "($20)"}), list_of({1100.5, -3, -20}), 1e-6));
+  EXPECT_TRUE(throws([] { numbers_of({"$1", "$2", "€3"}); }, {"line 4", "in $"}));
+  // In days since 1970.
+  const Tensor days = list_of({19754, 19782, 19783.5});
+  for (const Cells& dates :
+       {Cells{"2024-02-01", "2024-02-29", "2024-03-01T13:00:00+01:00"},
+        Cells{"01.02.2024", "29.02.2024", "01.03.2024 12:00"}, Cells{"2/1/24", "2/29/24", "3/1/24 12:00 PM"},
+        Cells{"1 Feb 2024", "February 29, 2024", "2024/03/01 12:00"}})
+    EXPECT_TRUE(near(numbers_of(dates), days, 1e-9)) << dates[0];
+  const Cells unclear{"01/02/2024", "01/03/2024"};
+  EXPECT_TRUE(throws([&] { numbers_of(unclear); }, {"line 2", "day or the month"}));
+  EXPECT_TRUE(near(numbers_of(unclear, {.day_first = true}), list_of({19754, 19783})));
+  EXPECT_TRUE(near(numbers_of(unclear, {.day_first = false}), list_of({19724, 19725})));
+}
+
+TEST(PrepareTable, TakesRangesAsCategoriesAndColumnsWithoutANameOfTheirOwn) {
+  EXPECT_EQ(prepare(read("x,y\n1,18-24\n2,25-34\n3,65+\n")).encoder.classes(),
+            (Cells{"18-24", "25-34", "65+"}));
+  for (const std::string header : {"a,a,y", "a,,y"}) {
+    const Table table = read(header + "\n1,30,p\n3,10,q\n");
+    EXPECT_TRUE(same(prepare(table).encoder.features(table), tensor_of({2, 2}, {-1, 1, 1, -1}))) << header;
+  }
+}
+
+TEST(ReadTable, ReadsBareQuotesAndAlignedColumns) {
+  EXPECT_EQ(read("x\ty\n1\t36\" screen\n2\t40\" screen\n").rows,
+            (Rows{{"1", "36\" screen"}, {"2", "40\" screen"}}));
+  EXPECT_EQ(read("   x     y\n 1.5     a\n12.25    b\n").rows, (Rows{{"1.5", "a"}, {"12.25", "b"}}));
+  EXPECT_EQ(read("body mass   town\n3           New York\n4           Oslo\n").rows,
+            (Rows{{"3", "New York"}, {"4", "Oslo"}}));
+}
+
+TEST(PrepareTable, LeavesOutALastRowOfTotals) {
+  const std::string rows = "name,x,y\na,1.5,10\nb,2.5,20\na,4,35\n";
+  std::string notice;
+  EXPECT_EQ(
+      prepare(read(rows + "Total,8,65\n"), {.notify = [&](const std::string& given) { notice = given; }})
+          .train.size(),
+      3);
+  EXPECT_NE(notice.find("line 5 (the totals"), std::string::npos) << notice;
+  EXPECT_EQ(prepare(read(rows + "Total,7,50\n")).train.size(), 4);
+  EXPECT_EQ(prepare(read(rows + "b,8,50\n")).train.size(), 4);
+}
+
+TEST(TableEncoder, ForgivesACategorysCaseAndSpacesAndCountsTheUnseen) {
+  const TableEncoder encoder = prepare(read("x,y\nMALE,p\nNew York,q\nOK,p\nok,q\nÉ,p\n")).encoder;
+  std::string warning;
+  const Tensor features =
+      encoder.features({{"x"}, {{"male"}, {"new\u00a0york\u00a0"}, {"ok"}, {"é"}, {"Ok"}, {"other"}}},
+                       [&](const std::string& given) { warning = given; });
+  EXPECT_TRUE(same(features, tensor_of({6, 5}, {1, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1, 0,
+                                                0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0})));
+  EXPECT_NE(warning.find("2 in 'x', such as 'Ok'"), std::string::npos) << warning;
+}
+
+TEST(PrepareTable, ALargeSetOfManyCategoriesHasTheSameSamples) {
+  const TableData data =
+      prepare(read(column_of(5000, [](int row) { return fmt::format("c{:03}", row % 1000); })));
+  std::vector<double> expected(1000);
+  expected[321] = 1;
+  for (const Tensor& row : {data.train.read(4321, 1)[0], data.train.fields()[0].rows(4321, 1)})
+    EXPECT_TRUE(same(row, tensor_of({1, 1000}, expected)));
+  EXPECT_EQ(data.train.read(4321, 1)[1].item(), 1);
 }
 
 TEST(PrepareTable, ForgivesCaseAndSpacesUnlessAmbiguous) {
@@ -289,7 +394,7 @@ TEST(PrepareTable, ForgivesCaseAndSpacesUnlessAmbiguous) {
   EXPECT_EQ(prepare(read(text), {.targets = {"AB"}}).encoder.targets(), Cells{"AB"});
   EXPECT_TRUE(refused(text, {"'Ab' could mean column 2 or 3"}, {.targets = {"Ab"}}));
   EXPECT_TRUE(refused(text, {"no column is called 'y'", "'Body Mass', 'ab'"}));
-  EXPECT_TRUE(refused("x,x,y\n1,2,a\n", {"column 1 or 2"}));
+  EXPECT_TRUE(refused("x,y,y\n1,2,a\n", {"column 2 or 3"}));
   EXPECT_TRUE(refused(",1,2\n,3,4\n", {"column 1 is empty"}, {.targets = {"2"}}));
   EXPECT_TRUE(refused("1,2\n3,4\n", {"no header", "1 to 2"}));
   const TableEncoder encoder = prepare(read(text), {.targets = {"Body Mass"}}).encoder;
@@ -323,6 +428,24 @@ TEST(TableEncoder, OpensVersion1) {
   EXPECT_TRUE(same(encoder.features({{"x", "c"}, {{"4", "5.0"}, {"?", "b"}}}),
                    tensor_of({2, 4}, {0.5, 0, 1, 0, 0, 1, 0, 1})));
   EXPECT_EQ(encoder.in_units(tensor_of({1, 1}, {-1.5})).item(), 85);
+  // It keeps its rules, also when it is saved again.
+  EXPECT_TRUE(same(encoder_in(stored(encoder)).features({{"x", "c"}, {{"Na", "B"}}}),
+                   tensor_of({1, 4}, {0, 1, 0, 0})));
+  EXPECT_TRUE(throws([&] { encoder.features({{"x", "c"}, {{"None", "b"}}}); }, {"'None'"}));
+}
+
+TEST(TableEncoder, OpensVersion2) {
+  const TableEncoder encoder = encoder_in({{"lamina.table", R"({
+    "version": 2, "task": "classification", "numbered_columns": 0, "missing": ["-"],
+    "features": [{"name": "p", "cells": "numbers", "unit": "%", "categories": [], "mean": 2, "deviation": 4,
+                  "marks_missing": true},
+                 {"name": "d", "cells": "dates, day first", "unit": "", "categories": [], "mean": 19750,
+                  "deviation": 2, "marks_missing": false}],
+    "targets": [{"name": "y", "cells": "text", "unit": "", "categories": ["EU", "NA"], "mean": 0,
+                 "deviation": 1, "marks_missing": false}]})"}});
+  const Dataset data = encoder.dataset({{"p", "d", "y"}, {{"4%", "01/02/2024", "NA"}, {"-", "", "eu"}}});
+  EXPECT_TRUE(same(data.fields()[0], tensor_of({2, 3}, {0.5, 0, 2, 0, 1, 0})));
+  EXPECT_TRUE(same(data.fields()[1], list_of({1, 0})));
 }
 
 TEST(TableEncoder, RefusesOtherDescriptions) {
@@ -330,7 +453,7 @@ TEST(TableEncoder, RefusesOtherDescriptions) {
     const std::string text = std::string(version_1).replace(version_1.find(part), part.size(), instead);
     return [text] { return encoder_in(Metadata{{"lamina.table", text}}); };
   };
-  EXPECT_TRUE(throws(open_with("1", "2"), {"newer release"}));
+  EXPECT_TRUE(throws(open_with("1", "3"), {"newer release"}));
   EXPECT_TRUE(throws(open_with("{", ""), {"damaged"}));
   EXPECT_TRUE(throws(open_with("4", "0"), {"damaged"}));
   EXPECT_TRUE(throws(open_with("regression", "classification"), {"damaged"}));

@@ -1,10 +1,13 @@
 """Rewrites fixtures/ with NumPy and safetensors. fixture_values.hpp states the same values."""
 
+import json
+import zlib
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors import deserialize
+from safetensors.torch import save, save_file
 
 FOLDER = Path(__file__).parent / "fixtures"
 CODES = ["b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
@@ -21,6 +24,15 @@ def values(code):
         limits = np.iinfo(code)
         flat = [limits.min, 1, 2, 3, 100, min(limits.max, 2**63 - 1)]
     return np.array(flat, code).reshape(2, 3)
+
+
+def checksums(tensors):
+    """As docs/files.md defines them, for a file without other metadata."""
+    sums = {"__metadata__": 0}
+    for name, stored in deserialize(save(tensors)):
+        kind = f"{stored['dtype']}[{','.join(map(str, stored['shape']))}]"
+        sums[name] = zlib.crc32(kind.encode() + stored["data"])
+    return json.dumps(sums, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
 
 
 def main():
@@ -42,6 +54,18 @@ def main():
     own = {code: tensors[code] for code in LAMINAS_OWN}
     own |= {"scalar": torch.tensor(7), "empty": torch.zeros(0, 3), 'naïve "name"': torch.ones(1)}
     save_file(own, FOLDER / "written.safetensors", {"format": "pt"})
+    save_file(own, FOLDER / "checked.safetensors", {"lamina.checksums": checksums(own)})
+
+    every_byte = torch.arange(256, dtype=torch.uint8)
+    eights = {}
+    for kind in ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]:
+        eights[kind] = every_byte.clone().view(getattr(torch, f"float8_{kind}"))
+        eights[kind + ".wide"] = eights[kind].float()
+    save_file(eights, FOLDER / "eight_bits.safetensors")
+
+    arrays = {"x": values("f4"), "labels/é": values("i2").astype(">i2")}
+    np.savez(FOLDER / "stored.npz", **arrays)
+    np.savez_compressed(FOLDER / "deflated.npz", **arrays)
 
 
 if __name__ == "__main__":

@@ -152,5 +152,26 @@ TEST(Npy, NamesWhatItCannotStream) {
 
 TEST(Npy, HandlesDamage) { expect_damage_is_handled(read_bytes(file_fixture("fortran.npy")), read_npy); }
 
+TEST(Npz, GivesItsArraysByName) {
+  for (const char* name : {"stored.npz", "deflated.npz"}) {
+    const std::map<std::string, Tensor> arrays = read_npz(file_fixture(name));
+    ASSERT_EQ(arrays.size(), 2);
+    EXPECT_TRUE(identical(arrays.at("x"), fixture_values().at("f4")));
+    EXPECT_TRUE(identical(arrays.at("labels/é"), fixture_values().at("i2")));
+    expect_damage_is_handled(read_bytes(file_fixture(name)), read_npz);
+  }
+}
+
+TEST(Npz, RefusesAFlippedBitAndAFalseSize) {
+  const TemporaryFolder folder;
+  const std::string good = read_bytes(file_fixture("stored.npz"));
+  const auto refused = [&](std::size_t at, const std::string& bytes, const std::string& cause) {
+    write_bytes(folder / "x.npz", std::string(good).replace(at, bytes.size(), bytes));
+    return throws([&] { read_npz(folder / "x.npz"); }, {"x.npz", cause});
+  };
+  EXPECT_TRUE(refused(good.find("PK\3\4", 1) - 1, "x", "array 'x': its checksum"));
+  EXPECT_TRUE(refused(good.find("PK\1\2") + 24, little_endian(1 << 30, 4), "damaged"));
+}
+
 }  // namespace
 }  // namespace lamina::test::npy_test

@@ -50,8 +50,8 @@ DEVICE_TEST(Safetensors, WritesTheReferenceLibrarysBytes) {
 
   const TemporaryFolder folder;
   for (auto& [name, tensor] : file.tensors) tensor = tensor.to(device);
-  write_safetensors(folder / "out", file);
-  EXPECT_EQ(read_bytes(folder / "out"), read_bytes(file_fixture("written.safetensors")));
+  write_safetensors(folder / "out", {file.tensors});
+  EXPECT_EQ(read_bytes(folder / "out"), read_bytes(file_fixture("checked.safetensors")));
 }
 
 TEST(Safetensors, ReadsBackWhatItWrote) {
@@ -88,8 +88,8 @@ TEST(Safetensors, ChecksTheHeaderAgainstTheFile) {
   for (const char* shape : {"[-1]", "[1.5]", "[18446744073709551615]", "1", "[[1]]"}) {
     EXPECT_TRUE(entries_refused(entry("a", "U8", shape, "[0,1]"), 1, "tensor 'a': 'shape'")) << shape;
   }
-  EXPECT_TRUE(entries_refused(entry("a", "F8_E4M3", "[1]", "[0,1]"), 1, "'F8_E4M3'"));
-  EXPECT_TRUE(entries_refused(R"("a":3)", 0, "'dtype'"));
+  EXPECT_TRUE(entries_refused(entry("a", "F4", "[2]", "[0,1]"), 1, "'F4'"));
+  EXPECT_TRUE(entries_refused(R"("a":3)", 0, "tensor 'a'"));
   EXPECT_TRUE(entries_refused(R"("__metadata__":{"epoch":3})", 0, "metadata"));
 }
 
@@ -100,6 +100,8 @@ TEST(Safetensors, NamesOtherKindsOfFile) {
   EXPECT_TRUE(refused(little_endian(100'000'001, 8), "the limit is 100000000"));
   EXPECT_TRUE(refused(little_endian(100'000'000, 8), "truncated"));
   EXPECT_TRUE(refused("PK\3\4 and so on", "torch.save"));
+  EXPECT_TRUE(
+      refused("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "Git LFS"));
   EXPECT_TRUE(refused("<!DOCTYPE html>", "not a safetensors file"));
   EXPECT_TRUE(refused(with_length(std::string(100'000, '[') + std::string(100'000, ']')), "JSON object"));
 }
@@ -115,6 +117,70 @@ TEST(Safetensors, RefusesNamesThatTheFormatCannotHold) {
 
 TEST(Safetensors, HandlesDamage) {
   expect_damage_is_handled(read_bytes(file_fixture("written.safetensors")), read_safetensors);
+}
+
+TEST(Safetensors, ReadsEveryEightBitFloatAsPyTorchDoes) {
+  const auto tensors = read_safetensors(file_fixture("eight_bits.safetensors")).tensors;
+  for (const std::string kind : {"e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"})
+    EXPECT_TRUE(near(tensors.at(kind), tensors.at(kind + ".wide"), 0)) << kind;
+}
+
+TEST(Safetensors, ATensorThatIsRenamedAwayMayHaveAnyType) {
+  const TemporaryFolder folder;
+  const std::string header =
+      "{" + entry("q", "F4", "[2]", "[0,1]") + "," + entry("w", "F8_E4M3", "[1,1]", "[1,2]") + "}";
+  Model model(input(1) | linear(1, {.bias = false}), {.device = Device::cpu()});
+  model.load(write_bytes(folder / "weights", with_length(header) + "xD"),
+             {.rename = [](const std::string& key) { return key == "w" ? "0.weight" : ""; }});
+  EXPECT_EQ(model.parameter("0.weight").item(), 3);
+}
+
+TEST(Safetensors, NoFlippedBitChangesWhatIsRead) {
+  const TemporaryFolder folder;
+  const TensorFile file{{{"a", list_of({1, 2}, DType::f32)}, {"b", list_of({3, 4}, DType::i32)}},
+                        {{"k", "v"}}};
+  write_safetensors(folder / "good", file);
+  const std::string good = read_bytes(folder / "good");
+  for (std::size_t bit = 0; bit < 8 * good.size(); ++bit) {
+    std::string bytes = good;
+    bytes[bit / 8] = static_cast<char>(bytes[bit / 8] ^ 1 << bit % 8);
+    TensorFile read;
+    if (throws([&] { read = read_safetensors(write_bytes(folder / "bad", bytes)); }, {"bad"})) continue;
+    // With their key damaged, the checksums are one more entry.
+    std::erase_if(read.metadata, [](const auto& entry) { return entry.second.starts_with('{'); });
+    EXPECT_TRUE(same(read.tensors, file.tensors)) << bit;
+    EXPECT_TRUE(read.metadata == file.metadata) << bit;
+  }
+}
+
+TEST(Safetensors, AFileThatWasEditedOnPurposeGetsNewChecksums) {
+  const TemporaryFolder folder;
+  const auto path = folder / "edited";
+  write_safetensors(path, {{{"a", list_of({1}, DType::u8)}}, {{"lamina.checksums", "stale"}}});
+  std::string bytes = read_bytes(path);
+  bytes.back() = 7;
+  EXPECT_TRUE(throws([&] { read_safetensors(write_bytes(path, bytes)); },
+                     {"edited", "tensor 'a'", "read_safetensors_unchecked"}));
+  write_safetensors(path, read_safetensors_unchecked(path));
+  expect_same_contents(read_safetensors(path), {{{"a", list_of({7}, DType::u8)}}});
+}
+
+DEVICE_TEST(Safetensors, ShardsLoadAsOneFile) {
+  const TemporaryFolder folder;
+  write_safetensors(folder / "one", {{{"0.weight", tensor_of({1, 1}, {2})}}});
+  write_safetensors(folder / "two", {{{"0.bias", list_of({3})}}});
+  Model model(input(1) | linear(1), {.device = device});
+  const auto load = [&](const std::string& shard) {
+    const std::string index =
+        R"({"metadata": {}, "weight_map": {"0.weight": "one", "0.bias": )" + shard + "}}";
+    model.load(write_bytes(folder / "model.safetensors.index.json", index));
+  };
+  load(R"("two")");
+  EXPECT_EQ(model.predict(tensor_of({1, 1}, {10})).item(), 23);
+  EXPECT_TRUE(throws([&] { load(R"("one")"); }, {"index.json", "'one' lacks the tensor '0.bias'"}));
+  EXPECT_TRUE(throws([&] { load(R"("three")"); }, {"three", "can't open"}));
+  EXPECT_TRUE(throws([&] { load(R"("../two")"); }, {"beside its index"}));
+  EXPECT_TRUE(throws([&] { load("2"); }, {"weight_map"}));
 }
 
 }  // namespace

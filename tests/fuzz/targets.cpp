@@ -7,6 +7,7 @@
 
 #include "tests/data/idx_bytes.hpp"
 #include "tests/data/image_bytes.hpp"
+#include "tests/files/fixture_values.hpp"
 
 namespace lamina::test {
 namespace {
@@ -48,10 +49,30 @@ FuzzTarget npy() {
           }};
 }
 
+FuzzTarget npz() {
+  return {
+      [] { return Seeds{read_bytes(file_fixture("stored.npz")), read_bytes(file_fixture("deflated.npz"))}; },
+      [](const std::string& bytes) { read_npz(file_of(bytes)); }};
+}
+
+/// The file just saved, and a copy whose checksums go unrecognised, so that mutations get past them.
+Seeds with_and_without_checksums() {
+  const std::string bytes = read_bytes(scratch());
+  return {bytes, std::string(bytes).replace(bytes.find("lamina.checksums"), 1, "x")};
+}
+
+FuzzTarget shard_index() {
+  return {[] { return Seeds{R"({"metadata":{"total_size":8},"weight_map":{"0.bias":"shard"}})"}; },
+          [](const std::string& bytes) {
+            if (!fs::exists(scratch("shard"))) small_model().save(scratch("shard"));
+            read_safetensors(write_bytes(scratch("index.json"), bytes));
+          }};
+}
+
 FuzzTarget weights() {
   return {[] {
             small_model().save(scratch());
-            return Seeds{read_bytes(scratch())};
+            return with_and_without_checksums();
           },
           [](const std::string& bytes) {
             static Model model = small_model();
@@ -69,7 +90,7 @@ FuzzTarget checkpoint() {
   return {[=] {
             fs::remove(scratch());
             train(1);
-            return Seeds{read_bytes(scratch())};
+            return with_and_without_checksums();
           },
           [=](const std::string& bytes) {
             file_of(bytes);
@@ -97,17 +118,23 @@ FuzzTarget cifar10() {
 
 const char* const good_table = "a,b,y\n1.5,p,0\n2,\"q, r\",1\nNA,p,1\n-4e3,p,0\n7,\"q, r\",1\n";
 
+void ignore(const std::string& /*notice*/) {}
+
 FuzzTarget table() {
   return {[] {
-            return Seeds{good_table,
-                         "\ufeffsep=;\r\nA title\r\nx;y\r\n1,5;1.000,5\r\n2;3,25\r\n;4\r\n3;1\r\n",
-                         "1\tyes\n2\tno\n5\t\xe9\n3\tno\n"};
+            return Seeds{
+                good_table, "\ufeffsep=;\r\nA title\r\nx;y\r\n1,5;1.000,5\r\n2;3,25\r\n;4\r\n3;1\r\n",
+                "1\tyes\n2\tno\n5\t\xe9\n3\tno\n",
+                "a,a,,y\n5%,$1,13/02/24 1:05 PM,3\" "
+                "b\n6%,($2),14/02/24,1-2\n7%,$4,2024-02-01T10:00+01,1-2\nNone,$1,,1-2\n18%,$4,,Total\n",
+                " a b   y\n 1     \"p  q\"\n 2     r\n 3     r\n 4     r\n"};
           },
           [](const std::string& bytes) {
             const Table read = read_table(file_of(bytes));
             const std::string last =
                 read.columns.empty() ? std::to_string(read.rows[0].size()) : read.columns.back();
-            prepare_table(read, {.targets = {last}, .test_share = 0.3}).encoder.features(read);
+            prepare_table(read, {.targets = {last}, .test_share = 0.3, .notify = ignore})
+                .encoder.features(read, ignore);
             write_table(scratch(), read);
           }};
 }
@@ -128,8 +155,8 @@ FuzzTarget table_encoder() {
             const Model model(input(encoder.input_size()) | linear(encoder.output_size()),
                               {.device = Device::cpu()});
             const Table rows{{"a", "b", "y"}, {{"1", "p", "0"}}};
-            encoder.predict(model, rows);
-            encoder.dataset(rows);
+            encoder.predict(model, rows, ignore);
+            encoder.dataset(rows, ignore);
           }};
 }
 
@@ -155,16 +182,30 @@ std::string with_checksums(std::string png) {
   return png;
 }
 
-FuzzTarget image() {
-  return {[] {
-            return Seeds{jpeg_on_its_side(), png(2, 1, Colour::rgba, {1, 2, 3, 4, 5, 6, 7, 8}),
-                         png(1, 2, Colour::grey, {0, 65535}, "", 16),
-                         png(2, 1, Colour::palette, {0, 1}, chunk("PLTE", "redtan") + chunk("tRNS", "x"))};
-          },
-          [](const std::string& bytes) {
+Seeds images_in(const std::string& format) {
+  if (format == "png") {
+    return {png(2, 1, Colour::rgba, {1, 2, 3, 4, 5, 6, 7, 8}), png(1, 2, Colour::grey, {0, 65535}, "", 16),
+            png(2, 1, Colour::palette, {0, 1}, chunk("PLTE", "redtan") + chunk("tRNS", "x"))};
+  }
+  Seeds seeds;
+  if (format.ends_with("jpeg")) seeds.push_back(jpeg_on_its_side());
+  for (const auto& [name, image] : saved_images()) {
+    if (format == "stb_jpeg" ? name == "jpeg_progressive" : name.starts_with(format))
+      seeds.push_back(image.file);
+  }
+  return seeds;
+}
+
+FuzzTarget image(const std::string& format) {
+  return {[=] { return images_in(format); },
+          [=](const std::string& bytes) {
             const bool odd = bytes.size() % 2 == 1;
             decode_image(std::as_bytes(std::span<const char>(with_checksums(bytes))),
-                         {.channels = odd ? 1 : 3, .height = 5, .width = 4, .bicubic = odd});
+                         {.channels = odd ? 1 : 3,
+                          .height = 5,
+                          .width = 4,
+                          .bicubic = odd,
+                          .stb_jpeg = format == "stb_jpeg"});
           }};
 }
 
@@ -184,13 +225,20 @@ FuzzTarget image_description() {
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> targets{{"npy", npy()},
+                                                         {"npz", npz()},
                                                          {"weights", weights()},
+                                                         {"shard_index", shard_index()},
                                                          {"checkpoint", checkpoint()},
                                                          {"idx", idx_file()},
                                                          {"cifar10", cifar10()},
                                                          {"table", table()},
                                                          {"table_encoder", table_encoder()},
-                                                         {"image", image()},
+                                                         {"png", image("png")},
+                                                         {"jpeg", image("jpeg")},
+                                                         {"stb_jpeg", image("stb_jpeg")},
+                                                         {"webp", image("webp")},
+                                                         {"bmp", image("bmp")},
+                                                         {"gif", image("gif")},
                                                          {"image_description", image_description()}};
   return targets;
 }

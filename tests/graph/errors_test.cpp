@@ -77,5 +77,20 @@ TEST(OpErrors, ValuesLiveOnlyInTheirStep) {
   EXPECT_TRUE(throws([] { of({2}); }, {"Step"}));
 }
 
+DEVICE_TEST(Categorical, RefusesARowWithoutProbabilities) {
+  const Random random(1);
+  Step draw([&](Value logits) { return random.categorical(logits); }, {.device = device});
+  const double never = -HUGE_VAL;
+  for (const Tensor& logits : {list_of({0, NAN, 0}), list_of({never, never, never}), list_of({0, -never, 0})})
+    EXPECT_TRUE(throws([&] { draw(logits).item(); }, {"categorical", "changed nothing"}));
+  EXPECT_EQ(draw(list_of({never, never, -5})).item(), 2);
+}
+
+DEVICE_TEST(AnIndexOutOfRange, NamesItsLayer) {
+  const Model model(input<int>(2) | named("words", embedding(5, 3)), {.device = device});
+  EXPECT_TRUE(throws([&] { model.predict(tensor_of({1, 2}, {1, 5}, DType::i32)).to_vector<float>(); },
+                     {"words", "5 is out of range"}));
+}
+
 }  // namespace
 }  // namespace lamina::test::errors_test

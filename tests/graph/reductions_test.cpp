@@ -114,5 +114,26 @@ DEVICE_TEST(Reductions, HaveRightGradients) {
   EXPECT_TRUE(report) << report;
 }
 
+DEVICE_TEST(Norm, NeitherOverflowsNorUnderflows) {
+  const Tensor x = tensor_of({4, 2}, {3, -4, 3e30, 4e30, 3e-30, 4e-30, 0, 0}, DType::f32);
+  const Results results = run_once(
+      device,
+      [](Value v) { return std::vector{norm(v, {1}), gradient(sum(norm(v, {1}, true)), v), norm(v)}; }, x);
+  const std::vector<double> norms = results[0].to_vector<double>(), expected{5, 5e30, 5e-30, 0};
+  for (int row = 0; row < 4; ++row) EXPECT_NEAR(norms[row], expected[row], 1e-6 * expected[row]);
+  EXPECT_TRUE(near(results[1], tensor_of({4, 2}, {0.6, -0.8, 0.6, 0.8, 0.6, 0.8, 0, 0}), 1e-6));
+  EXPECT_NEAR(results[2].item(), 5e30, 5e24);
+}
+
+DEVICE_TEST(Norm, GivesAGradientPenaltyWhereTheSlopeIsZero) {
+  const auto slope_of_penalty = [](Value x, Value w) {
+    const Value slope = gradient(sum(relu(sum(x * w, 1))), x);
+    return gradient(mean(square(norm(slope, {1}) - 1)), w);
+  };
+  EXPECT_TRUE(near(
+      run_once(device, slope_of_penalty, tensor_of({2, 2}, {-1, -1, 1, 2}), tensor_of({1, 2}, {0.5, 0.25})),
+      tensor_of({1, 2}, {0.5 - 2 / std::sqrt(5), 0.25 - 1 / std::sqrt(5)})));
+}
+
 }  // namespace
 }  // namespace lamina::test::reductions_test

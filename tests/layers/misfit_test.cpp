@@ -106,5 +106,26 @@ TEST(Misfit, CrossEntropyChecksItsLabelsAndOptions) {
   EXPECT_TRUE(throws(loss(DType::i32, {.axis = 1}), {"axis"}));
 }
 
+DEVICE_TEST(Misfit, APaddingMaskThatARealInputConverted) {
+  const auto forward = [](Scope& self, Value x, Value padding) {
+    return self.apply("block", transformer_block(2, {.hidden = 4}), x, padding);
+  };
+  const Model real(inputs(input(3, 4), input(3)), forward, {.device = device, .seed = 1});
+  const Model boolean(inputs(input(3, 4), input<bool>(3)), forward, {.device = device, .seed = 1});
+  const Tensor x = random_tensor({1, 3, 4}, 1), hidden = tensor_of({1, 3}, {0, 0, 1}, DType::boolean);
+  for (const DType dtype : {DType::boolean, DType::i64})
+    EXPECT_TRUE(throws([&] { real.predict(x, hidden.to(dtype)).to_vector<float>(); }, {"input<bool>"}));
+  EXPECT_TRUE(near(boolean.predict(x, hidden), real.predict(x, tensor_of({1, 3}, {0, 0, -HUGE_VAL})), 1e-5));
+}
+
+TEST(Misfit, AWindowsSizesComeFromAShapeUnlessTheyAreTooLarge) {
+  const auto there_and_back = [](Scope& self, Value x) {
+    return self.apply("up", upsample_to({x.shape()[2], x.shape()[3]}), self.apply("down", max_pool2d(2), x));
+  };
+  const Model model(inputs(input(1, 5, 7)), there_and_back, {.device = Device::cpu()});
+  EXPECT_EQ(model.predict(Tensor::full({2, 1, 5, 7}, 1)).shape(), (Shape{2, 1, 5, 7}));
+  EXPECT_TRUE(throws([] { upsample_to({(std::int64_t{1} << 32) + 3, 3}); }, {"4294967299", "too large"}));
+}
+
 }  // namespace
 }  // namespace lamina::test::misfit_test

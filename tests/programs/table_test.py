@@ -58,6 +58,17 @@ class TableTest(ProgramTest):
         self.assertNotIn("epoch 1/", resumed)
         self.assert_one_line_error(self.train("wide", *flags), "run")
 
+    def test_an_overfitted_run_keeps_its_best_epoch(self):
+        draw = random.Random(2)
+        rows = [",".join(f"{draw.random():.3f}" for _ in range(20)) + "," + draw.choice("pq") for _ in range(100)]
+        self.write("noise.csv", "\n".join(rows))
+        flags = ["noise.csv", "--target", "21", "--predict", "noise.csv"]
+        output = self.output_of(run(TABLE, "--device", "cpu", "--epochs", 100, *flags, cwd=self.folder))
+        self.assertLess(int(re.search(r"kept epoch (\d+), the best on 12 training rows", output)[1]), 50)
+        with open(self.folder / "predictions.csv", newline="") as file:
+            sureness = [float(row["probability of 21"]) for row in csv.DictReader(file)]
+        self.assertLess(sum(sureness) / 100, 0.8)
+
     def test_several_labels(self):
         self.output_of(self.train("wide,north", "--predict", "new.csv"))
         rows = [(row["predicted wide"], row["predicted north"]) for row in self.predictions()]

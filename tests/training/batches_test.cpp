@@ -296,5 +296,25 @@ TEST(Windows, SlideOverASeries) {
   EXPECT_TRUE(throws([&] { sliding_windows(series[0], series[1].rows(0, 9), 3); }, {"[10, 2]", "[9]"}));
 }
 
+TEST(Batches, StreamInAForkedChild) {
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+  GTEST_SKIP() << "ThreadSanitizer can't start threads after a fork";
+#endif
+#endif
+  Batches batches(Dataset(list_of({0, 1, 2, 3, 4, 5, 6, 7, 8, 9})),
+                  {.batch = 1, .shuffle = false, .device = Device::cpu(), .stream = true});
+  Step next([&] { return batches.next()[0]; });
+  next();
+  const auto sum_of_the_rest = [&] {
+    double sum = 0;
+    for (int i = 1; i < 10; ++i) sum += next().item();
+    return static_cast<int>(sum);
+  };
+  GTEST_FLAG_SET(death_test_style, "fast");
+  EXPECT_EXIT(std::_Exit(sum_of_the_rest()), testing::ExitedWithCode(45), "");
+  EXPECT_EQ(sum_of_the_rest(), 45);
+}
+
 }  // namespace
 }  // namespace lamina::test::batches_test

@@ -194,8 +194,8 @@ TEST(Checkpoint, RefusesOtherFilesAndBadNames) {
   EXPECT_TRUE(throws([&] { loop.state.load(folder / "weights"); }, {"not a checkpoint", "Model::load"}));
   EXPECT_TRUE(throws([&] { loop.model.load(folder / "run"); }, {"is a checkpoint", "Checkpoint().add("}));
   EXPECT_TRUE(throws([&] { Step([&] { loop.state.save(folder / "run"); })(); }, {"between steps"}));
-  edit(folder / "run", [](TensorFile& file) { file.metadata["lamina.checkpoint_version"] = "2"; });
-  EXPECT_TRUE(throws([&] { loop.state.load(folder / "run"); }, {"format version '2'"}));
+  edit(folder / "run", [](TensorFile& file) { file.metadata["lamina.checkpoint_version"] = "3"; });
+  EXPECT_TRUE(throws([&] { loop.state.load(folder / "run"); }, {"format version '3'"}));
   fs::resize_file(folder / "run", 100);
   EXPECT_TRUE(throws([&] { loop.state.load(folder / "run"); }, {(folder / "run").string(), "truncated"}));
   for (const char* name : {"", "a/b", "model"})
@@ -378,35 +378,96 @@ TEST(Resume, RefusesAnotherRunBeforeItTrains) {
 }
 
 // The files were saved by Loop and Fitted after five steps. They must never be written again.
-const fs::path version_1 = "tests/fixtures/version1";
-
-TEST(Version1, AHandWrittenLoopCarriesOn) {
-  Loop loop(Device::cpu(), 2);
-  loop.state.load(version_1 / "loop.safetensors");
-  EXPECT_TRUE(same(loop.all(), read_safetensors(version_1 / "loop.safetensors").tensors));
-  EXPECT_EQ(loop.model.metadata().at("classes"), "no,yes");
-  loop.step.repeat(5);
-
-  Loop unbroken(Device::cpu());
-  unbroken.model.freeze("3.bias");
-  unbroken.step.repeat(10);
-  EXPECT_TRUE(near(loop.all(), unbroken.all(), 1e-9));
+fs::path saved(int version, const std::string& name) {
+  return "tests/fixtures/version" + std::to_string(version) + '/' + name + ".safetensors";
 }
 
-TEST(Version1, FitCarriesOnAndItsWeightsLoad) {
-  const TemporaryFolder folder;
-  Fitted resumed(Device::cpu(), 2);
-  fs::copy(version_1 / "fit.safetensors", resumed.options.checkpoint.path = folder / "run");
-  Fitted unbroken(Device::cpu());
-  EXPECT_TRUE(near(metrics_of(resumed.run()), metrics_of(unbroken.run()), 1e-9));
-  EXPECT_TRUE(near(snapshot(resumed.model), snapshot(unbroken.model), 1e-9));
+DEVICE_TEST(SavedVersions, AHandWrittenLoopCarriesOn) {
+  for (const int version : {1, 2}) {
+    Loop loop(device, 2);
+    loop.state.load(saved(version, "loop"));
+    Snapshot expected = read_safetensors(saved(version, "loop")).tensors;
+    if (version == 1) {
+      expected["sgd/calls_weight"] = expected.at("sgd/calls");
+      std::erase_if(expected,
+                    [](const auto& entry) { return entry.first.starts_with("adam/3.bias.exp_avg"); });
+    }
+    EXPECT_TRUE(same(loop.all(), expected));
+    EXPECT_EQ(loop.model.metadata().at("classes"), "no,yes");
+    loop.step.repeat(5);
 
-  Checkpoint().add("model", unbroken.model).load(version_1 / "fit.safetensors");
-  resumed.model.metadata().clear();
-  resumed.model.load(version_1 / "weights.safetensors");
-  EXPECT_TRUE(same(snapshot(resumed.model), snapshot(unbroken.model)));
-  EXPECT_EQ(resumed.model.parameter("1.num_batches_tracked").item(), 5);
-  EXPECT_EQ(resumed.model.metadata().at("classes"), "no,yes");
+    Loop unbroken(device);
+    unbroken.model.freeze("3.bias");
+    unbroken.step.repeat(10);
+    EXPECT_TRUE(near(loop.all(), unbroken.all(), 1e-8));
+  }
+}
+
+DEVICE_TEST(SavedVersions, FitCarriesOnAndItsWeightsLoad) {
+  for (const int version : {1, 2}) {
+    const TemporaryFolder folder;
+    Fitted resumed(device, 2);
+    fs::copy(saved(version, "fit"), resumed.options.checkpoint.path = folder / "run");
+    const Tensor metrics = metrics_of(resumed.run());
+    ASSERT_EQ(metrics.shape(), Shape{12});
+    if (version == 2) {
+      EXPECT_TRUE(near(metrics, metrics_of(Fitted(device).run()), 1e-8));
+    }
+
+    // The other seven steps by hand. An epoch ends with batches of 4 and 2, which share an update.
+    Fitted own(device, 3);
+    Batches batches(samples(), {.batch = 4, .device = device});
+    const Augmenter augment({jitter}, 0);
+    Checkpoint state;
+    state.add("model", own.model)
+        .add("optimizer", own.adam)
+        .add("batches", batches)
+        .add("augmenter", augment);
+    state.load(saved(version, "fit"));
+    const Snapshot stored = snapshot(own.model);
+    for (int step = 5; step < 12; ++step) {
+      const int count = step % 4 == 3 ? 2 : 4;
+      Step([&] {
+        const std::vector<Value> batch = augment(batches.next(count));
+        own.adam.minimize(cross_entropy(own.model(batch[0]), batch[1]) * (step % 4 < 2 ? 1 : count / 3.0));
+      })();
+    }
+    EXPECT_TRUE(near(snapshot(resumed.model), snapshot(own.model), 1e-8));
+
+    resumed.model.metadata().clear();
+    resumed.model.load(saved(version, "weights"));
+    EXPECT_TRUE(same(snapshot(resumed.model), stored));
+    EXPECT_EQ(resumed.model.parameter("1.num_batches_tracked").item(), 5);
+    EXPECT_EQ(resumed.model.metadata().at("classes"), "no,yes");
+  }
+}
+
+DEVICE_TEST(Resume, ARunWithLeftoverGradientsIsExtendedExactly) {
+  const TemporaryFolder folder;
+  const auto train = [&](int epochs, const fs::path& path) {
+    Fitted fitted(device);
+    fitted.options.epochs = epochs;
+    fitted.options.checkpoint.path = path;
+    fitted.run(samples(11));
+    return snapshot(fitted.model);
+  };
+  EXPECT_TRUE(same(train(1, folder / "run"), train(1, {})));
+  EXPECT_TRUE(same(train(1, folder / "run"), train(1, {})));
+  EXPECT_TRUE(same(train(3, folder / "run"), train(3, {})));
+}
+
+TEST(Checkpoint, AFlippedBitIsAnErrorAndChangesNothing) {
+  const TemporaryFolder folder;
+  Loop loop(Device::cpu());
+  const Snapshot before = loop.all();
+  for (const std::string name : {"loop", "weights"}) {
+    std::string bytes = bytes_in(saved(2, name));
+    bytes[bytes.size() - 20] ^= 1;
+    std::ofstream(folder / name, std::ios::binary) << bytes;
+  }
+  EXPECT_TRUE(throws([&] { loop.state.load(folder / "loop"); }, {"loop", "checksum"}));
+  EXPECT_TRUE(throws([&] { loop.model.load(folder / "weights"); }, {"weights", "checksum"}));
+  EXPECT_TRUE(same(loop.all(), before));
 }
 
 /// Each epoch is one step, which moves the only weight from 8 towards 0 by 1. The best weight is 5.
@@ -450,6 +511,25 @@ TEST(Callbacks, TheBuiltInOnesSurviveAResume) {
     EXPECT_EQ(rows, (std::vector<std::string>{header, "1,8,,8,8,2,,2,2", "2,7,,7,7,1,,1,1", "3,6,,6,6,0,,0,0",
                                               "4,5,,5,5,1,,1,1", "5,4,,4,4,2,,2,2"}));
   }
+}
+
+TEST(Callbacks, TheBestFileOutlivesAWorseFit) {
+  const TemporaryFolder folder;
+  const FitCallback best = keep_best(folder / "best");
+  const auto best_after_starting_at = [&](double weight) {
+    Descent descent;
+    descent.model.parameter("0.weight").set(weight);
+    descent.run({best});
+    return descent.weight_in(folder / "best");
+  };
+  EXPECT_EQ(best_after_starting_at(14), 7);
+  EXPECT_EQ(best_after_starting_at(20), 7);
+  EXPECT_EQ(best_after_starting_at(13), 6);
+  fs::remove(folder / "best");
+  EXPECT_EQ(best_after_starting_at(20), 13);
+
+  const FitCallback never = keep_best(folder / "never", {[](const Epoch&) { return HUGE_VAL; }});
+  EXPECT_TRUE(throws([&] { Descent().run({never}); }, {"keep_best", "finite", "never"}));
 }
 
 TEST(Callbacks, TheBestFollowsItsOptions) {

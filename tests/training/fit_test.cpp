@@ -263,5 +263,30 @@ TEST(Fit, PrintsPlainLinesOffATerminal) {
   EXPECT_EQ(printed(false), "");
 }
 
+DEVICE_TEST(Fit, GivesNoAccuracyForMetricLearning) {
+  Model model(input(2) | linear(4), {.device = device});
+  const Dataset data(random_tensor({6, 2}, 1), list_of({0, 1, 0, 1, 1, 0}, DType::i32));
+  const auto accuracy = [&](const Loss& loss) {
+    return fit(model, data, loss, Sgd{}, {.progress = false})[0].train.accuracy;
+  };
+  const auto contrastive = [](Value points, Value labels) {
+    const Value distance = norm(unsqueeze(points, 0) - unsqueeze(points, 1), {2});
+    return mean(where(unsqueeze(labels, 0) == unsqueeze(labels, 1), distance, maximum(1 - distance, 0)));
+  };
+  const Variable centres(random_tensor({2, 4}, 2));
+  const auto to_centres = [&](Value points, Value labels) {
+    return mean(square(points - index_select(centres, 0, labels)));
+  };
+  const auto of_pairs = [](Value points, Value alike) {
+    return mean(norm(slice(points, 1, 0, 2) - slice(points, 1, 2, 4), {1}) * (2 * alike - 1));
+  };
+  for (const Loss& loss : std::vector<Loss>{contrastive, to_centres, of_pairs})
+    EXPECT_TRUE(std::isnan(accuracy(loss)));
+  const auto own_cross_entropy = [](Value scores, Value labels) {
+    return -mean(log_softmax(scores, 1) * (unsqueeze(labels, 1) == arange(4)));
+  };
+  EXPECT_GE(accuracy(own_cross_entropy), 0);
+}
+
 }  // namespace
 }  // namespace lamina::test::fit_test

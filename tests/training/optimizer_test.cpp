@@ -322,7 +322,7 @@ DEVICE_TEST(Optimizer, ItsStateIsAllThatAnotherNeedsToCarryOn) {
   }
   EXPECT_EQ(names, (std::vector<std::string>{"rate", "groups.0.rate", "0.0.weight.exp_avg",
                                              "0.0.weight.exp_avg_sq", "0.0.weight.grad", "0.0.weight.average",
-                                             "updates", "step", "calls", "pending"}));
+                                             "updates", "step", "calls", "calls_weight", "pending"}));
   step.repeat(3);
   step_of(twin, copy).repeat(3);
   EXPECT_TRUE(same(snapshot(twin), snapshot(model)));
@@ -349,6 +349,60 @@ TEST(Optimizer, RefusesBadSettings) {
   const std::vector<NamedVariable> twins{{"w", Variable(0.0)}, {"w", Variable(0.0)}};
   EXPECT_TRUE(throws([&] { const Optimizer optimizer(Adam{}, twins); }, {"w.exp_avg", "two variables"}));
   EXPECT_TRUE(throws([&] { Optimizer(Sgd{}, twins).with_average([] {}); }, {"average_decay"}));
+}
+
+DEVICE_TEST(Optimizer, ClipsAGradientWhoseSquareOverflows) {
+  for (const double size : {3e19, 3e38}) {
+    const Variable weight(list_of({0, 0}, DType::f32));
+    Optimizer sgd(Sgd{.rate = 1}, std::vector{weight}, {.clip_norm = 1});
+    Step([&] { sgd.minimize(sum(weight * size)); }, {.device = device})();
+    EXPECT_TRUE(near(weight.tensor(), Tensor::full({2}, -std::sqrt(0.5)), 1e-6)) << size;
+  }
+}
+
+DEVICE_TEST(Optimizer, RefusesANegativeRate) {
+  const Optimizer sgd(Sgd{.rate = 0.5}, std::vector{Variable(1.0)});
+  for (const double rate : {-1.0, double{NAN}}) {
+    EXPECT_TRUE(throws([&] { sgd.rate().set(rate); }, {"rate"}));
+    Step assign([&](Value given) { return sgd.rate().assign(given), given; }, {.device = device});
+    EXPECT_TRUE(throws([&] { assign(tensor_of({}, {rate})).item(); }, {"rate"}));
+  }
+  EXPECT_EQ(sgd.rate().item(), 0.5);
+}
+
+DEVICE_TEST(Optimizer, KeepsNothingForAParameterUntilItIsUnfrozen) {
+  Model model(input(1) | linear(1), {.device = device, .precision = Precision::f64});
+  model.initialize("0", zeros());
+  model.freeze("0.weight");
+  Optimizer adam(Adam{.rate = 0.25, .epsilon = 0}, model, {.average_decay = 0.5});
+  Step step([&](Value x) { adam.minimize(sum(model(x))); });
+  step(Tensor::full({1, 1}, 3));
+  EXPECT_TRUE(state_of(adam).contains("0.bias.exp_avg"));
+  for (const auto& [name, tensor] : state_of(adam)) EXPECT_FALSE(name.starts_with("0.weight")) << name;
+
+  model.unfreeze("0.weight");
+  step(Tensor::full({1, 1}, 3));
+  EXPECT_NEAR(state_of(adam).at("0.weight.exp_avg").item(), 0.3, 1e-12);
+  EXPECT_NEAR(model.parameter("0.weight").item(), -0.25, 1e-12);
+  adam.with_average([&] { EXPECT_NEAR(model.parameter("0.weight").item(), -0.125, 1e-12); });
+}
+
+DEVICE_TEST(Optimizer, AveragesRunningStatisticsWithTheWeights) {
+  Model model(input(1) | batch_norm(), {.device = device, .precision = Precision::f64});
+  Optimizer sgd(Sgd{}, model, {.average_decay = 0.75});
+  Step step([&](Value x) { sgd.minimize(sum(model(x))); });
+  for (int i = 0; i < 2; ++i) step(tensor_of({2, 1}, {9, 11}));
+  const Variable mean = model.parameter("0.running_mean");
+  sgd.with_average([&] { EXPECT_NEAR(mean.item(), 0.75 * 1 + 0.25 * 1.9, 1e-12); });
+  EXPECT_NEAR(mean.item(), 1.9, 1e-12);
+}
+
+TEST(Optimizer, SaysWhenATieLeavesAGroupEmpty) {
+  const Model model(
+      input(2) | named("a", linear(2)) | named("b", tied("a.weight", linear(2, {.bias = false}))),
+      {.device = Device::cpu()});
+  EXPECT_TRUE(throws([&] { Optimizer(Sgd{}, model, {.groups = {{.prefix = "b"}}}); },
+                     {R"("b.weight" is tied to "a.weight")"}));
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ TEST(Weights, CarryMetadataThatCanBeReadFirst) {
   source.metadata()["classes"] = "\"chat\"\n犬";
   source.save(folder / "saved");
   EXPECT_EQ(read_metadata(folder / "saved"),
-            (Text{{"classes", "\"chat\"\n犬"}, {"format", "pt"}, {"lamina.weights_version", "1"}}));
+            (Text{{"classes", "\"chat\"\n犬"}, {"format", "pt"}, {"lamina.weights_version", "2"}}));
   Model model = small(2);
   model.metadata() = {{"classes", "old"}, {"own", "kept"}};
   model.load(folder / "saved");
@@ -87,8 +87,8 @@ TEST(Weights, CarryMetadataThatCanBeReadFirst) {
 TEST(Weights, OfANewerVersionAreRefused) {
   const TemporaryFolder folder;
   Model model = small(2);
-  write_safetensors(folder / "newer", {snapshot(model), {{"lamina.weights_version", "2"}, {"a", "b"}}});
-  EXPECT_TRUE(throws([&] { model.load(folder / "newer"); }, {"newer", "version '2'", "version 1"}));
+  write_safetensors(folder / "newer", {snapshot(model), {{"lamina.weights_version", "3"}, {"a", "b"}}});
+  EXPECT_TRUE(throws([&] { model.load(folder / "newer"); }, {"newer", "version '3'", "versions 1 to 2"}));
   EXPECT_TRUE(model.metadata().empty());
 }
 

@@ -36,9 +36,7 @@ bool follow(StridedView& view, const Node& node, const Shape& from) {
 StridedView strided_view(Lowering& out, NodeId x, Precision precision, DType dtype, std::int64_t most) {
   const Node& node = out.graph[x];
   const NodeId own = rounded(out, x, precision, dtype);
-  const bool is_view =
-      node.op == Op::reshape || node.op == Op::permute || node.op == Op::broadcast || node.op == Op::unfold;
-  if (is_view && !out.has_layout(own)) {
+  if (node.is_view() && !out.has_layout(own)) {
     StridedView view = strided_view(out, node.inputs[0], precision, dtype, most);
     const bool is_cheap = out.has_layout(view.base) || view.layout.elements <= most;
     if (is_cheap && follow(view, node, out.graph[node.inputs[0]].shape)) return view;

@@ -48,7 +48,7 @@ Compiled::Compiled(std::vector<TensorType> signature, Graph graph, const StepCon
   for (const Variable& variable : variables) {
     VariableState& state = VariableState::of(variable);
     state.place(device);
-    bindings_.push_back({variable, address_of(state.tensor), state.frozen});
+    bindings_.push_back({variable, address_of(state.tensor), state.frozen, state.revision});
   }
   for (const Slot& slot : plan_->slots) {
     if (slot.kind == Slot::Kind::argument) argument_slots_.push_back(slot);
@@ -62,7 +62,7 @@ bool Compiled::is_current() const {
     if (address_of(state.tensor) != binding.home)
       fail("the buffer of a variable of shape {} was replaced after this step was compiled",
            state.tensor.shape());
-    return state.frozen == binding.frozen;
+    return state.frozen == binding.frozen && state.revision == binding.revision;
   });
 }
 

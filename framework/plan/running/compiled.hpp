@@ -34,6 +34,7 @@ class Compiled {
     Variable variable;
     std::byte* home;
     bool frozen;
+    int revision;
   };
 
   /// Takes an arena, makes the executable fit it, and copies the arguments there.

@@ -3,6 +3,7 @@
 #include <lamina/training/checkpoint.hpp>
 
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include "framework/files/file.hpp"
 #include "framework/graph/trace.hpp"
@@ -17,7 +18,7 @@ using detail::fail;
 using Faults = std::vector<std::string>;
 
 constexpr const char* version_key = "lamina.checkpoint_version";
-constexpr const char* version = "1";
+constexpr const char* version = "2";
 
 void check_between_steps() {
   if (detail::Trace::active())
@@ -27,9 +28,9 @@ void check_between_steps() {
 void check_version(const std::filesystem::path& path) {
   const std::map<std::string, std::string> text = read_metadata(path);
   if (!text.contains(version_key)) fail("{}: not a checkpoint; Model::load reads weights", path.string());
-  if (text.at(version_key) != version) {
-    fail("{}: the checkpoint has format version {}, but this Lamina reads only version {}", path.string(),
-         excerpt(text.at(version_key)), version);
+  if (text.at(version_key) != version && text.at(version_key) != "1") {
+    fail("{}: the checkpoint has format version {}, but this Lamina reads only versions 1 to {}",
+         path.string(), excerpt(text.at(version_key)), version);
   }
 }
 
@@ -38,6 +39,23 @@ TensorFile contents_of(const CheckpointPart& part) {
   for (const auto& [key, variable] : part.variables) contents.tensors.emplace(key, variable.tensor());
   part.collect(contents);
   return contents;
+}
+
+/// Whether a setting is unchanged. A description in JSON may have gained fields with a new version.
+bool agrees(const std::string& stored, const std::string& own) {
+  using nlohmann::json;
+  const auto parsed = [](const std::string& text) {
+    // Recursion through a file's nesting could overflow the stack.
+    return json::parse(
+        text, [](int depth, json::parse_event_t, json&) { return depth < 8; }, /*allow_exceptions=*/false);
+  };
+  const json old = parsed(stored), now = parsed(own);
+  if (!old.contains("version") || !now.contains("version") || old["version"] >= now["version"])
+    return stored == own;
+  return std::ranges::all_of(json::diff(old, now), [](const json& change) {
+    const std::string path = change["path"];
+    return path == "/version" || (change["op"] == "add" && std::islower(path[path.rfind('/') + 1]) != 0);
+  });
 }
 
 Faults faults_of(const CheckpointPart& part, const TensorFile& stored) {
@@ -49,13 +67,14 @@ Faults faults_of(const CheckpointPart& part, const TensorFile& stored) {
   for (const auto& [key, own] : part.settings) {
     if (!stored.metadata.contains(key)) {
       note(key, "is missing");
-    } else if (stored.metadata.at(key) != own) {
+    } else if (!agrees(stored.metadata.at(key), own)) {
       note(key, fmt::format("was {}, but is now {}", excerpt(stored.metadata.at(key)), excerpt(own)));
     }
   }
   if (stored.metadata.at("kind") != part.settings.at("kind")) return faults;
 
-  const TensorFile expected = contents_of(part);
+  TensorFile expected = contents_of(part);
+  part.adapt(stored, expected);
   for (const auto& [key, own] : expected.tensors) {
     if (!stored.tensors.contains(key)) {
       note(key, "is missing");
@@ -81,6 +100,11 @@ Faults faults_of(const CheckpointPart& part, const TensorFile& stored) {
 }
 
 }  // namespace
+
+std::map<std::string, std::string> detail::read_model_metadata(const std::filesystem::path& path) {
+  const std::map<std::string, std::string> all = read_metadata(path);
+  return all.contains(version_key) ? under(all, "model/metadata/") : all;
+}
 
 Checkpoint& CheckpointPart::add_to(Checkpoint& checkpoint, const std::string& as) {
   if (as.empty() || as.find('/') != std::string::npos)
@@ -116,8 +140,10 @@ void Checkpoint::load(const std::filesystem::path& path) const {
   check_version(path);
   const TensorFile file = read_safetensors(path);
   const auto stored_of = [&](const CheckpointPart& part) {
-    return TensorFile{detail::under(file.tensors, part.name + '/'),
+    TensorFile stored{detail::under(file.tensors, part.name + '/'),
                       detail::under(file.metadata, part.name + '/')};
+    stored.metadata["version"] = file.metadata.at(version_key);
+    return stored;
   };
   Faults faults;
   for (const auto& part : parts_) {
@@ -127,9 +153,9 @@ void Checkpoint::load(const std::filesystem::path& path) const {
 
   for (const auto& part : parts_) {
     const TensorFile stored = stored_of(*part);
-    for (const auto& [key, variable] : part->variables) variable.set(stored.tensors.at(key));
-    part->restore(stored);
+    for (const auto& [key, variable] : part->variables) variable.tensor().copy_from(stored.tensors.at(key));
   }
+  for (const auto& part : parts_) part->restore(stored_of(*part));
 }
 
 }  // namespace lamina

@@ -1,4 +1,4 @@
-// What each kind of thing keeps in a checkpoint. Changing a key here needs a new format version.
+// What each kind of thing but an optimizer keeps in a checkpoint. A changed key needs a new format version.
 
 #include "framework/training/checkpoints/checkpoint_part.hpp"
 
@@ -10,7 +10,6 @@
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 #include "framework/training/model_state.hpp"
-#include "framework/training/optimizers/optimizer_state.hpp"
 
 namespace lamina {
 
@@ -56,38 +55,6 @@ Checkpoint& Checkpoint::add(const std::string& name, const Model& model) {
     self->metadata = detail::under(stored.metadata, "metadata/");
     for (const auto& [path, variable] : state)
       VariableState::of(variable).frozen = stored.metadata.contains("frozen/" + path);
-  };
-  return part.add_to(*this, name);
-}
-
-Checkpoint& Checkpoint::add(const std::string& name, const Optimizer& optimizer) {
-  CheckpointPart part{.settings = {{"kind", "optimizer"}}};
-  // The counts of all parameters share a vector, but a file must not depend on their order.
-  std::vector<NamedVariable> counts;
-  for (const NamedVariable& named : optimizer.state())
-    (named.path == "step" || named.path == "pending" ? counts : part.variables).push_back(named);
-  const std::vector<std::string> paths = detail::OptimizerState::of(optimizer).paths();
-  for (const std::string& path : paths) {
-    if (std::ranges::count(paths, path) > 1)
-      fail("checkpoint: two parameters of '{}' have the path '{}'", name, path);
-  }
-  part.collect = [=](TensorFile& contents) {
-    for (const auto& [key, variable] : counts) {
-      const std::vector<double> values = variable.to_vector<double>();
-      for (std::size_t i = 0; i < paths.size(); ++i)
-        contents.tensors[paths[i] + '.' + key] = Tensor::full({}, values[i], DType::f64);
-    }
-  };
-  part.check = [](const TensorFile& contents) {
-    for (const auto& [key, tensor] : contents.tensors) detail::check_numbers(key, tensor, false);
-  };
-  part.restore = [=](const TensorFile& stored) {
-    for (const auto& [key, variable] : counts) {
-      std::vector<double> values(paths.size());
-      for (std::size_t i = 0; i < paths.size(); ++i)
-        values[i] = stored.tensors.at(paths[i] + '.' + key).item();
-      variable.set(Tensor(variable.shape(), values));
-    }
   };
   return part.add_to(*this, name);
 }

@@ -18,9 +18,12 @@ struct CheckpointPart {
   std::map<std::string, std::string> settings = {};
   /// Adds the rest to what is saved, and so to what is expected of a file.
   std::function<void(TensorFile&)> collect = [](TensorFile&) {};
+  /// Changes what is expected, where that depends on the file. Its metadata has the format's "version" too.
+  std::function<void(const TensorFile& stored, TensorFile& expected)> adapt = [](const TensorFile&,
+                                                                                 TensorFile&) {};
   /// Throws if contents of the expected shapes must be neither saved nor loaded.
   std::function<void(const TensorFile&)> check = [](const TensorFile&) {};
-  /// Takes the rest back. It must not throw.
+  /// Takes the rest back, once the variables of all parts are restored. It must not throw.
   std::function<void(const TensorFile&)> restore = [](const TensorFile&) {};
   /// The key of a tensor that may have any number of rows.
   std::string growing = {};
@@ -38,6 +41,9 @@ Map under(const Map& all, const std::string& prefix) {
   }
   return found;
 }
+
+/// That of a file of weights, or of the model in a checkpoint of `fit`.
+std::map<std::string, std::string> read_model_metadata(const std::filesystem::path& path);
 
 /// Throws if `tensor` holds a NaN, or an infinity although it must be `finite`.
 void check_numbers(const std::string& key, const Tensor& tensor, bool finite);

@@ -11,6 +11,7 @@
 
 #include "framework/core/bytes.hpp"
 #include "framework/files/file.hpp"
+#include "framework/files/safetensors_reader.hpp"
 #include "framework/graph/trace.hpp"
 #include "framework/training/model_state.hpp"
 
@@ -21,7 +22,7 @@ using detail::fail;
 using Tensors = std::map<std::string, Tensor>;
 
 constexpr const char* weights_version_key = "lamina.weights_version";
-constexpr const char* weights_version = "1";
+constexpr const char* weights_version = "2";
 
 Tensors tensors_of(const Model& model) {
   Tensors tensors;
@@ -65,15 +66,19 @@ struct Match {
   }
 };
 
-Tensors renamed(const Tensors& tensors, const LoadOptions& options) {
-  if (!options.rename) return tensors;
-  Tensors result;
-  for (const auto& [key, tensor] : tensors) {
-    const std::string path = options.rename(key);
-    if (!path.empty() && !result.emplace(path, tensor).second)
+Tensors read_renamed(const std::filesystem::path& file, const LoadOptions& options) {
+  std::map<std::string, std::string> key_of_path;
+  const auto is_kept = [&](const std::string& key) {
+    const std::string path = options.rename ? options.rename(key) : key;
+    if (options.rename && path.empty()) return false;
+    if (!key_of_path.emplace(path, key).second)
       fail(R"(renaming gives "{}" twice, the second time for "{}")", path, key);
-  }
-  return result;
+    return true;
+  };
+  const Tensors stored = detail::read_wanted(file, is_kept).tensors;
+  Tensors renamed;
+  for (const auto& [path, key] : key_of_path) renamed.emplace(path, stored.at(key));
+  return renamed;
 }
 
 /// Throws if a tied variable is offered two values, since either choice would be another network.
@@ -134,8 +139,9 @@ Skipped Model::load(const std::filesystem::path& path, const LoadOptions& option
     fail("load: call it between steps; a step's function runs only while it is traced");
   // The version comes first: a later one may hold tensors that this one can't read.
   std::map<std::string, std::string> text = read_metadata(path);
-  if (const auto stored = text.extract(weights_version_key); stored && stored.mapped() != weights_version) {
-    fail("{}: its weights have format version {}, but this Lamina reads only version {}", path.string(),
+  if (const auto stored = text.extract(weights_version_key);
+      stored && stored.mapped() != weights_version && stored.mapped() != "1") {
+    fail("{}: its weights have format version {}, but this Lamina reads only versions 1 to {}", path.string(),
          detail::excerpt(stored.mapped()), weights_version);
   }
   if (text.contains("lamina.checkpoint_version")) {
@@ -145,8 +151,7 @@ Skipped Model::load(const std::filesystem::path& path, const LoadOptions& option
   }
   text.erase("format");
 
-  const TensorFile file = read_safetensors(path);
-  const Tensors offered = detail::naming_file(path, [&] { return renamed(file.tensors, options); });
+  const Tensors offered = read_renamed(path, options);
   const Match match(*this, offered);
   if (!match.faults.empty() && (!options.partial || match.found.empty()))
     fail("{} doesn't fit the model: {}", path.string(), fmt::join(match.faults, "; "));

@@ -59,7 +59,7 @@ struct Batches::State {
   Variable cursor;
   /// A set is either here, on the device, or streams through `loader`.
   std::vector<Variable> fields = {};
-  std::shared_ptr<detail::Loader> loader = nullptr;
+  std::shared_ptr<detail::LoaderOfProcess> loader = nullptr;
   /// For the host's iteration, by batch size.
   std::map<std::int64_t, Step> fetches = {};
 
@@ -74,13 +74,13 @@ struct Batches::State {
   }
 
   std::vector<Value> stream(std::int64_t count) const {
-    const std::vector<Tensor> tensors = loader->make_fields(count);
+    const std::vector<Tensor> tensors = loader->get().make_fields(count);
     const detail::Ranks* ranks = detail::Trace::current().step.ranks;
     const detail::Shard shard =
         ranks != nullptr && count > 1 ? ranks->shard_of(count) : detail::Shard{0, count};
     const auto move = [cursor = cursor](std::int64_t by) { *cursor.buffer<std::int64_t>().data() += by; };
     const auto provide = [=, loader = loader, seed = seed, cursor = cursor] {
-      loader->take(seed.to_vector<std::int64_t>()[0], position_of(cursor), tensors, shard);
+      loader->get().take(seed.to_vector<std::int64_t>()[0], position_of(cursor), tensors, shard);
       move(count);
     };
     detail::Trace::current().step.infeeds.push_back({provide, [=] { move(-count); }});
@@ -116,7 +116,10 @@ Batches::Batches(const Dataset& data, const BatchOptions& options) {
   state_ = std::make_shared<State>(State{data.size(), std::min(options.batch, data.size()), options.shuffle,
                                          number(static_cast<std::int64_t>(options.seed)), number(0)});
   if (streams) {
-    self().loader = std::make_shared<detail::Loader>(on_host(data), self().batch, options.shuffle, device);
+    self().loader =
+        std::make_shared<detail::LoaderOfProcess>([=, samples = on_host(data), batch = self().batch] {
+          return new detail::Loader(samples, batch, options.shuffle, device);
+        });
   } else {
     for (const Tensor& field : data.fields()) self().fields.push_back(variable_of_samples(field.to(device)));
   }

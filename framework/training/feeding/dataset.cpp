@@ -50,7 +50,22 @@ std::vector<Tensor> gather(const Samples& samples, const std::vector<std::int64_
   return fields;
 }
 
+Samples with_whole(Samples samples) {
+  samples.whole = std::async(std::launch::deferred, [samples] {
+    std::vector<std::int64_t> rows(samples.size);
+    std::iota(rows.begin(), rows.end(), 0);
+    return gather(samples, rows);
+  });
+  return samples;
+}
+
 }  // namespace
+
+Dataset Samples::read_on_demand(std::shared_ptr<const Source> source) {
+  Dataset data(std::move(source));
+  data.samples_ = std::make_shared<Samples>(with_whole(*data.samples_));
+  return data;
+}
 
 const Samples& Samples::of(const Dataset& data) {
   static const Samples moved_from;
@@ -76,8 +91,8 @@ Dataset::Dataset(std::vector<Tensor> fields) {
   if (fields.empty()) fail("a data set needs at least one field");
   for (const Tensor& field : fields) {
     if (field.shape().rank() == 0 || field.shape()[0] != fields[0].shape()[0]) {
-      fail("every field of a data set needs one row per sample, but there are {} and {}", fields[0].shape(),
-           field.shape());
+      fail("every field of a data set needs one row per sample, but field 0 is {} and another is {}",
+           fields[0].shape(), field.shape());
     }
   }
   const std::int64_t size = fields[0].shape()[0];
@@ -98,6 +113,7 @@ std::int64_t Dataset::size() const { return Samples::of(*this).size; }
 
 const std::vector<Tensor>& Dataset::fields() const {
   const Samples& samples = Samples::of(*this);
+  if (samples.whole.valid()) return samples.whole.get();
   if (samples.source) fail("this data set comes from a Source and holds no tensors; use read(first, count)");
   return samples.fields;
 }
@@ -129,7 +145,8 @@ Dataset Dataset::subset(const std::vector<std::int64_t>& rows) const {
     part.fields = gather(part, rows);
   }
   Dataset result = *this;
-  result.samples_ = std::make_shared<Samples>(std::move(part));
+  result.samples_ =
+      std::make_shared<Samples>(all.whole.valid() ? with_whole(std::move(part)) : std::move(part));
   return result;
 }
 

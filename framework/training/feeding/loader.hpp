@@ -1,9 +1,12 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -80,6 +83,27 @@ class Loader {
   std::exception_ptr failure_;
   std::int64_t failed_at_ = 0;
   std::vector<std::jthread> threads_;
+};
+
+/// A forked child has the parent's loader, but none of its threads, so it starts one of its own.
+class LoaderOfProcess {
+ public:
+  explicit LoaderOfProcess(std::function<Loader*()> make) : make_(std::move(make)), loader_(make_()) {}
+  LoaderOfProcess(const LoaderOfProcess&) = delete;
+  LoaderOfProcess& operator=(const LoaderOfProcess&) = delete;
+  ~LoaderOfProcess() {
+    if (process_ == getpid()) delete loader_;
+  }
+
+  Loader& get() {
+    if (process_ != getpid()) loader_ = make_(), process_ = getpid();
+    return *loader_;
+  }
+
+ private:
+  std::function<Loader*()> make_;
+  Loader* loader_;
+  pid_t process_ = getpid();
 };
 
 }  // namespace lamina::detail

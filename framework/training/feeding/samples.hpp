@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,6 +16,8 @@ namespace lamina::detail {
 class Samples {
  public:
   static const Samples& of(const Dataset& data);
+  /// A data set that streams from `source`, but whose `fields()` work, by reading all of it.
+  static Dataset read_on_demand(std::shared_ptr<const Source> source);
 
   /// The shape of a field for `count` samples.
   Shape shape(std::size_t field, std::int64_t count) const {
@@ -32,6 +35,8 @@ class Samples {
   std::shared_ptr<const Source> source = nullptr;
   /// The source's samples that a subset has.
   std::optional<std::vector<std::int64_t>> rows = std::nullopt;
+  /// Only for `read_on_demand`.
+  std::shared_future<std::vector<Tensor>> whole = {};
 };
 
 }  // namespace lamina::detail

@@ -51,8 +51,8 @@ class Assessor {
   explicit Assessor(const AssessOptions& options) : options_(options) {}
 
   std::vector<Value> trace(const Model& model, const Loss& loss_of, const std::vector<Value>& fields) {
-    const auto [output, target, loss] = tally_.add(model, Mode::eval, loss_of, fields);
-    if (const std::optional<detail::Classification> noted = detail::classification_of(output, target)) {
+    const auto [output, target, loss, noted] = tally_.add(model, Mode::eval, loss_of, fields);
+    if (noted) {
       const detail::Classification compared = with_class_axis(*noted);
       found_.binary = !noted->axis;
       classes_ = compared.scores.shape()[*compared.axis];

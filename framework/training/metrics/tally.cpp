@@ -24,9 +24,35 @@ Value total_of_means(Value x, std::int64_t samples) {
   return total_of(x) / (static_cast<double>(x.shape().size()) / static_cast<double>(samples));
 }
 
-}  // namespace
+/// Whether `loss` takes `output` for an embedding, not for class scores along `axis`: it relates outputs or
+/// targets to each other, or looks up something else by the target, and never picks among the classes by it.
+bool is_metric_learning(Value loss, Value output, Value target, int axis) {
+  constexpr int of_output = 1, of_target = 2, of_classes = 4;
+  const Trace& trace = Trace::current();
+  const std::int64_t classes = output.shape()[axis];
+  std::vector<int> sources(trace.id(loss) + 1);
+  bool relates = false;
+  for (NodeId id = std::min(trace.id(output), trace.id(target)); id < std::ssize(sources); ++id) {
+    const Node& node = trace.graph()[id];
+    for (const NodeId input : node.inputs) sources[id] |= sources[input];
+    if (node.op == Op::iota && node.shape[0] == classes) sources[id] = of_classes;
+    if (id == trace.id(output)) sources[id] = of_output;
+    if (id == trace.id(target)) sources[id] = of_target;
+    if (node.op == Op::custom && sources[id] == (of_output | of_target)) return false;
+    if (node.inputs.size() < 2 || id <= trace.id(output)) continue;
+    const int first = sources[node.inputs[0]], second = sources[node.inputs[1]];
+    const bool looks_up = node.op == Op::gather && (second & (of_output | of_target)) == of_target;
+    if (((node.is(Fn::equal) || node.is(Fn::not_equal)) && sources[id] == (of_target | of_classes)) ||
+        (looks_up && (first & of_output) != 0) ||
+        (node.op == Op::scatter && first == of_target && node.shape[node.as<Scatter>().axis] == classes))
+      return false;
+    relates |= looks_up || (first == second && first != 0 && node.inputs[0] != node.inputs[1]);
+  }
+  return relates;
+}
 
-std::optional<Classification> classification_of(Value output, Value target) {
+/// The classifying loss that was given `target` itself, else the first.
+std::optional<Classification> classification_of(Value loss, Value output, Value target) {
   const Trace& trace = Trace::current();
   const std::vector<Classification>& noted = trace.step.classifications;
   for (const Classification& compared : noted) {
@@ -35,10 +61,13 @@ std::optional<Classification> classification_of(Value output, Value target) {
   if (!noted.empty()) return noted[0];
   if (is_real(target.dtype()) || output.shape().rank() < 2) return std::nullopt;
   for (const int axis : {1, -1}) {
-    if (output.shape().erased(axis) == target.shape()) return Classification{output, target, axis};
+    if (output.shape().erased(axis) == target.shape() && !is_metric_learning(loss, output, target, axis))
+      return Classification{output, target, axis};
   }
   return std::nullopt;
 }
+
+}  // namespace
 
 Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, std::vector<Value> fields) {
   if (!loss_of) fail("the loss is an empty function");
@@ -52,16 +81,19 @@ Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, st
   if (outputs.size() != 1) fail("a loss needs a model with one output, not {}", outputs.size());
 
   const Origin origin("loss");
-  Trace::current().step.classifications.clear();  // a loss inside the model says nothing about the target
+  // A loss inside the model says nothing about the target.
+  Trace::current().step.classifications.clear();
+  Trace::current().step.losses_are_sums.reset();
   const Value loss = loss_of(outputs[0], target);
   if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
-  count(loss, outputs[0], target);
-  return {outputs[0], target, loss};
+  const Counted batch{outputs[0], target, loss, classification_of(loss, outputs[0], target)};
+  count(batch);
+  return batch;
 }
 
-void Tally::count(Value loss, Value output, Value target) {
+void Tally::count(const Counted& batch) {
+  const auto& [output, target, loss, compared] = batch;
   const std::int64_t samples = target.shape()[0];
-  const std::optional<Classification> compared = classification_of(output, target);
   const std::optional<Value> denominator = compared ? compared->denominator : std::nullopt;
   loss_.add(cast(reshape(loss, {}), DType::f64) * denominator.value_or(samples), denominator);
   if (compared && compared->counted) {

@@ -13,15 +13,13 @@
 
 namespace lamina::detail {
 
-/// After the loss has been traced: the classifying loss that was given `target` itself, else the first.
-/// Without any, integer targets are taken for labels if their shape fits.
-std::optional<Classification> classification_of(Value output, Value target);
-
 /// The metrics of a pass over a data set. Their sums stay on the device until the end.
 class Tally {
  public:
   struct Counted {
     Value output, target, loss;
+    /// If the loss classifies.
+    std::optional<Classification> compared;
   };
   /// Inside a step: runs `model` and `loss` on a batch's fields, and counts the batch.
   Counted add(const Model& model, Mode mode, const Loss& loss_of, std::vector<Value> fields);
@@ -46,7 +44,7 @@ class Tally {
     double over(std::int64_t samples) const;
   };
 
-  void count(Value loss, Value output, Value target);
+  void count(const Counted& batch);
 
   Mean loss_;
   Mean accuracy_;

@@ -3,9 +3,11 @@
 #include <lamina/training/optimizer.hpp>
 
 #include <algorithm>
+#include <span>
 
 #include "framework/graph/gradient.hpp"
 #include "framework/training/check_range.hpp"
+#include "framework/training/model_state.hpp"
 #include "framework/training/optimizers/optimizer_state.hpp"
 
 namespace lamina {
@@ -17,6 +19,27 @@ bool takes(const ParameterGroup& group, const NamedVariable& parameter) {
   const bool under =
       prefix.empty() || (parameter.path + '.').starts_with(prefix.ends_with('.') ? prefix : prefix + '.');
   return under && (!group.where || group.where(parameter.path, parameter.variable));
+}
+
+/// The parameters and the state of the model that `parameter` belongs to, with the prefix that its own path
+/// has.
+std::vector<NamedVariable> siblings_of(const NamedVariable& parameter) {
+  const std::shared_ptr<const ModelState> model = VariableState::of(parameter.variable).model.lock();
+  if (!model) return {};
+  std::vector<NamedVariable> all = model->entries(false);
+  const std::string own = std::ranges::find(all, parameter.variable, &NamedVariable::variable)->path;
+  const std::string& given = parameter.path;
+  const std::string prefix = given.ends_with(own) ? given.substr(0, given.size() - own.size()) : given + '.';
+  for (NamedVariable& sibling : all) sibling.path.insert(0, prefix);
+  return all;
+}
+
+std::vector<std::string> aliases_of(const NamedVariable& parameter) {
+  std::vector paths{parameter.path};
+  for (const auto& [path, variable] : siblings_of(parameter)) {
+    if (variable == parameter.variable) paths.push_back(path);
+  }
+  return paths;
 }
 
 std::vector<NamedVariable> by_position(const std::vector<Variable>& variables) {
@@ -45,32 +68,54 @@ OptimizerState::OptimizerState(const UpdateRule& rule, const std::vector<NamedVa
   if (options.accumulate < 1) fail("accumulate must be at least 1, not {}", options.accumulate);
   check_range("average_decay", options.average_decay.value_or(0), 0, 1);
 
-  const Variable rate = listed("rate", Variable(Rule::of(rule).rate));
+  const Variable rate = new_rate("rate", Rule::of(rule).rate);
   for (const ParameterGroup& group : options.groups) add_group(group, rule, rate);
   add_group({}, rule, rate);
   VariableSet seen;
   for (const NamedVariable& parameter : parameters) {
     if (seen.insert(parameter.variable)) add_parameter(parameter);
   }
+  parameters_ = tracked_.size();
   for (std::size_t i = 0; i < options.groups.size(); ++i) {
-    if (std::ranges::count(trained_, i, &Trained::group) > 0) continue;
+    if (std::ranges::count(tracked_, i, &Tracked::group) > 0) continue;
+    for (const NamedVariable& parameter : parameters) {
+      for (const std::string& alias : aliases_of(parameter)) {
+        const std::string& first =
+            std::ranges::find(parameters, parameter.variable, &NamedVariable::variable)->path;
+        if (alias == first || !takes(options.groups[i], {alias, parameter.variable})) continue;
+        fail(
+            R"(optimizer: group {} matches no parameter of its own: "{}" is tied to "{}", and goes by that path)",
+            i, alias, first);
+      }
+    }
     fail("optimizer: group {} (prefix \"{}\") matches no parameter that an earlier group didn't take{}", i,
          options.groups[i].prefix,
          parameters.empty() ? "" : fmt::format("; paths look like \"{}\"", parameters.back().path));
   }
+  if (options.average_decay) add_statistics();
 
-  const Tensor zeros = Tensor::full({std::ssize(trained_)}, 0, DType::f64);
+  const Tensor zeros = Tensor::full({static_cast<std::int64_t>(parameters_)}, 0, DType::f64);
   listed("updates", updates_);
   counts_ = listed("step", Variable(zeros));
   if (options.accumulate > 1)
-    window_ = Window{listed("calls", Variable(0.0)), listed("pending", Variable(zeros))};
+    window_ = Window{listed("calls", Variable(0.0)), listed("calls_weight", Variable(0.0)),
+                     listed("pending", Variable(zeros))};
+}
+
+std::string OptimizerState::claimed(const std::string& name) {
+  if (!names_.insert(name).second)
+    fail("optimizer: \"{}\" would name two variables; give each parameter a path of its own", name);
+  return name;
 }
 
 Variable OptimizerState::listed(const std::string& name, const Variable& variable) {
-  if (!names_.insert(name).second)
-    fail("optimizer: \"{}\" would name two variables; give each parameter a path of its own", name);
-  listed_.push_back({name, variable});
-  return variable;
+  return common_.emplace_back(NamedVariable{claimed(name), variable}).variable;
+}
+
+Variable OptimizerState::new_rate(const std::string& name, double rate) {
+  const Variable variable(rate);
+  VariableState::of(variable).is_rate = true;
+  return listed(name, variable);
 }
 
 void OptimizerState::add_group(const ParameterGroup& settings, const UpdateRule& rule,
@@ -81,40 +126,72 @@ void OptimizerState::add_group(const ParameterGroup& settings, const UpdateRule&
   check_range("a group's rate", group.rule.rate);
   check_range("a group's weight decay", group.rule.weight_decay);
   if (settings.rate || settings.rule)
-    group.rate = listed(fmt::format("groups.{}.rate", groups_.size()), Variable(group.rule.rate));
+    group.rate = new_rate(fmt::format("groups.{}.rate", groups_.size()), group.rule.rate);
   groups_.push_back(std::move(group));
 }
 
 void OptimizerState::add_parameter(const NamedVariable& parameter) {
-  const Variable& weight = parameter.variable;
+  const auto& [path, weight] = parameter;
   if (!is_real(weight.dtype())) fail("an optimizer can't train a variable of type {}", weight.dtype());
-  paths_.push_back(parameter.path);
-  const auto kept = [&](const char* name, double initial) {
-    return listed(parameter.path + '.' + name,
-                  Variable(Tensor::full(weight.shape(), initial, weight.dtype())));
-  };
-  std::size_t group = 0;
-  while (group < options_.groups.size() && !takes(options_.groups[group], parameter)) ++group;
-  Trained trained{weight, group};
-  for (const auto& [name, initial] : groups_[group].rule.moments)
-    trained.moments.push_back(kept(name, initial));
-  if (options_.accumulate > 1) trained.gradient_sum = kept("grad", 0);
-  if (options_.average_decay) trained.average = kept("average", 0);
-  trained_.push_back(std::move(trained));
+  Tracked tracked{path, weight};
+  while (tracked.group < options_.groups.size() && !takes(options_.groups[tracked.group], parameter))
+    ++tracked.group;
+  for (const auto& [name, initial] : groups_[tracked.group].rule.moments)
+    tracked.kept.push_back({claimed(path + '.' + name), initial});
+  if (options_.accumulate > 1) tracked.kept.push_back({claimed(path + ".grad")});
+  if (options_.average_decay) tracked.kept.push_back({claimed(path + ".average")});
+  tracked_.push_back(std::move(tracked));
+}
+
+// Averaged weights need running statistics that fit them.
+void OptimizerState::add_statistics() {
+  VariableSet seen;
+  for (const Tracked& tracked : tracked_) seen.insert(tracked.weight);
+  std::set<std::shared_ptr<const ModelState>> models;
+  for (std::size_t i = 0; i < parameters_; ++i) {
+    if (!models.insert(VariableState::of(tracked_[i].weight).model.lock()).second) continue;
+    for (const auto& [path, variable] : siblings_of({tracked_[i].path, tracked_[i].weight})) {
+      const bool is_parameter = !VariableState::of(variable).model.expired();
+      if (!is_parameter && is_real(variable.dtype()) && seen.insert(variable))
+        tracked_.push_back({path, variable, 0, {{claimed(path + ".average")}}});
+    }
+  }
+}
+
+void OptimizerState::reset(Tracked& tracked) const {
+  const Variable& weight = tracked.weight;
+  for (Kept& kept : tracked.kept) {
+    // One that joins late has been its own average so far.
+    const bool copies = options_.average_decay && &kept == &tracked.kept.back() && updates_.item() > 0;
+    const Tensor initial = copies ? weight.tensor().to(Device::cpu())
+                                  : Tensor::full(weight.shape(), kept.initial, weight.dtype());
+    if (kept.variable) {
+      kept.variable->tensor().copy_from(initial);
+    } else {
+      kept.variable.emplace(initial);
+      ++VariableState::of(weight).revision;
+    }
+  }
+}
+
+void OptimizerState::make_missing_state() {
+  for (Tracked& tracked : tracked_) {
+    if (!tracked.has_state() && !VariableState::of(tracked.weight).frozen) reset(tracked);
+  }
 }
 
 void OptimizerState::with_average(const std::function<void()>& action) const {
   if (!options_.average_decay) fail("this optimizer keeps no average of the weights: set its average_decay");
-  std::vector<Tensor> weights;
-  weights.reserve(trained_.size());
-  for (const Trained& trained : trained_) weights.push_back(trained.weight.tensor().clone());
+  std::vector<std::pair<Variable, Tensor>> live;
   const auto restore = [&] {
-    for (std::size_t i = 0; i < weights.size(); ++i) trained_[i].weight.set(weights[i]);
+    for (const auto& [weight, values] : live) weight.set(values);
   };
   try {
     // The average starts at the first update. Until then, the weights stand for it.
-    if (updates_.item() > 0) {
-      for (const Trained& trained : trained_) trained.weight.set(trained.average->tensor());
+    const bool started = updates_.item() > 0;
+    for (const Tracked& tracked : tracked_) {
+      live.emplace_back(tracked.weight, tracked.weight.tensor().clone());
+      if (started && tracked.has_state()) tracked.weight.set(tracked.kept.back().variable->tensor());
     }
     action();
   } catch (...) {
@@ -138,7 +215,7 @@ Optimizer::Optimizer(const UpdateRule& rule, const std::vector<Variable>& parame
     : Optimizer(rule, detail::by_position(parameters), options) {}
 
 void Optimizer::minimize(Value loss) {
-  const auto& trained = self().trained_;
+  const std::span trained(self().tracked_.data(), self().parameters_);
   // Freezing is a way to pause an optimizer, and no mistake.
   const bool paused =
       std::ranges::any_of(trained, [](const auto& own) { return detail::is_frozen(own.weight); });
@@ -147,7 +224,20 @@ void Optimizer::minimize(Value loss) {
 }
 
 void Optimizer::with_average(const std::function<void()>& action) const { self().with_average(action); }
-std::vector<NamedVariable> Optimizer::state() const { return self().listed_; }
+
+std::vector<NamedVariable> Optimizer::state() const {
+  self().make_missing_state();
+  std::vector<NamedVariable> own;
+  for (const auto& tracked : self().tracked_) {
+    for (const auto& [name, initial, variable] : tracked.kept) {
+      if (variable) own.push_back({name, *variable});
+    }
+  }
+  std::vector<NamedVariable> all = self().common_;
+  all.insert(std::ranges::find(all, "updates", &NamedVariable::path), own.begin(), own.end());
+  return all;
+}
+
 Variable Optimizer::rate() const { return self().groups_.back().rate; }
 
 Variable Optimizer::rate(std::size_t group) const {

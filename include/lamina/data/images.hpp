@@ -1,6 +1,6 @@
 #pragma once
 
-// JPEG and PNG images: one at a time, or a folder for each class.
+// JPEG, PNG, WebP, BMP and GIF images: one at a time, or a folder for each class.
 
 #include <cstddef>
 #include <cstdint>
@@ -36,6 +36,8 @@ struct ImageFormat {
   /// For levels from 0 to 1: a number for each channel, or one for all.
   std::vector<double> mean = {0.5};
   std::vector<double> deviation = {0.5};
+  /// Decodes JPEG with stb_image instead of libjpeg-turbo, as a description of version 1 needs.
+  bool stb_jpeg = false;
 
   /// That of one sample.
   Shape shape() const { return {channels, height, width}; }
@@ -50,7 +52,7 @@ struct detail::ScalePixels {
 /// A network's first layer: `(bytes / 255 - mean) / deviation`.
 detail::ScalePixels scale_pixels(const ImageFormat& format);
 
-/// A JPEG or PNG file as a batch of one: bytes [1, channels, height, width].
+/// An image file as a batch of one: bytes [1, channels, height, width].
 Tensor read_image(const std::filesystem::path& path, const ImageFormat& format);
 /// The same for the contents of such a file.
 Tensor decode_image(std::span<const std::byte> contents, const ImageFormat& format);
@@ -66,7 +68,7 @@ struct ImageDescription {
 
 /// Puts `description` in the model's metadata, which `save` writes.
 void describe_images(Model& model, const ImageDescription& description);
-/// The description in a file of weights, without reading those.
+/// The description in a file of weights or a checkpoint of `fit`, without reading the tensors.
 ImageDescription read_image_description(const std::filesystem::path& path);
 
 /// For `read_image_folder`.

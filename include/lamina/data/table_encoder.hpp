@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,6 +27,10 @@ enum class TableTask {
   multi_label,
 };
 
+/// Is given a line about what was left out, guessed or not recognised. Without one, that goes to standard
+/// error.
+using TableNotify = std::function<void(const std::string& notice)>;
+
 /// Turns rows into a model's inputs, and its outputs back into classes and units.
 class TableEncoder {
  public:
@@ -43,14 +48,14 @@ class TableEncoder {
   const std::vector<std::string>& classes() const;
 
   /// Floats [rows, inputs]. Columns are found by name; the targets and other columns needn't be there.
-  Tensor features(const Table& table) const;
+  Tensor features(const Table& table, const TableNotify& notify = nullptr) const;
   /// The features and the targets, which every row must have.
-  Dataset dataset(const Table& table) const;
+  Dataset dataset(const Table& table, const TableNotify& notify = nullptr) const;
   /// A regression's outputs or targets [n, targets] in their own units, as doubles on the CPU.
   Tensor in_units(const Tensor& standardised) const;
   /// `table` with a column "predicted NAME" for each target, and "probability of NAME" after a class or
   /// label.
-  Table predict(const Model& model, Table table) const;
+  Table predict(const Model& model, Table table, const TableNotify& notify = nullptr) const;
 
  private:
   friend struct detail::TableEncoding;
@@ -61,7 +66,7 @@ class TableEncoder {
 
 /// Puts `encoder` in the model's metadata, which `save` writes.
 void describe_table(Model& model, const TableEncoder& encoder);
-/// The encoder in a file of weights, without reading those.
+/// The encoder in a file of weights or a checkpoint of `fit`, without reading the tensors.
 TableEncoder read_table_encoder(const std::filesystem::path& path);
 
 /// Columns are given by name. Letter case and spaces are forgiven where only one column matches.
@@ -78,6 +83,13 @@ struct TableOptions {
   /// The share of rows that is held out. With 0 the test set is empty.
   double test_share = 0.2;
   SplitOptions split = {};
+  /// The only spellings of a missing cell, besides an empty one.
+  std::optional<std::vector<std::string>> missing = std::nullopt;
+  /// For dates such as 01/02/2024. By default a column must show it.
+  std::optional<bool> day_first = std::nullopt;
+  /// Splits and encodes by this one's columns and rules, instead of making a new one.
+  std::optional<TableEncoder> encoder = std::nullopt;
+  TableNotify notify = nullptr;
 };
 
 /// What `prepare_table` gives.
@@ -85,7 +97,7 @@ struct TableData {
   Dataset train;
   Dataset test;
   TableEncoder encoder;
-  /// The rows that were left out, because they lack a target or have nothing else.
+  /// The rows that were left out, because they lack a target, have nothing else, or hold totals.
   std::int64_t skipped = 0;
   /// For each test sample, its place in the table's `rows`.
   std::vector<std::int64_t> test_rows = {};

@@ -92,6 +92,9 @@ Value argmin(Value x, int axis, bool keep = false);
 /// The sample variance, which divides by one less than the count.
 Value var(Value x);
 Value var(Value x, const Axes& axes, bool keep = false);
+/// The Euclidean norm. Its gradient at 0 is 0, and no square overflows or underflows on the way.
+Value norm(Value x);
+Value norm(Value x, const Axes& axes, bool keep = false);
 Value logsumexp(Value x, const Axes& axes, bool keep = false);
 Value log_softmax(Value x, int axis);
 Value softmax(Value x, int axis);

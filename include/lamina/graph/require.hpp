@@ -4,10 +4,17 @@
 
 namespace lamina::detail {
 
-[[noreturn]] void throw_misfit(const char* layer, const char* reason, const Shape& a, const Shape& b);
+/// A shape in a message, with what it is the shape of.
+struct Labelled {
+  const char* label = nullptr;
+  Shape shape = {};
+};
+
+[[noreturn]] void throw_misfit(const char* layer, const char* reason, const Labelled& a, const Labelled& b);
 
 /// Throws "layer: reason: a and b". In a constant expression the compiler prints this call instead.
-constexpr void require(bool fits, const char* layer, const char* reason, const Shape& a, const Shape& b) {
+constexpr void require(bool fits, const char* layer, const char* reason, const Labelled& a,
+                       const Labelled& b = {}) {
   if (!fits) throw_misfit(layer, reason, a, b);
 }
 

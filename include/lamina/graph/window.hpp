@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include <lamina/core/shape.hpp>
 #include <lamina/graph/require.hpp>
@@ -18,6 +19,10 @@ class PerAxis {
   constexpr PerAxis(int all) : values_{all, all, all}, count_(0) {}
   constexpr PerAxis(int height, int width) : values_{height, width, 0}, count_(2) {}
   constexpr PerAxis(int depth, int height, int width) : values_{depth, height, width}, count_(3) {}
+  /// The same from wider integers, such as a shape's sizes.
+  template <std::integral... Sizes>
+    requires(sizeof...(Sizes) >= 1 && sizeof...(Sizes) <= 3)
+  constexpr PerAxis(Sizes... sizes) : PerAxis(narrowed(sizes)...) {}
   template <std::floating_point T>
   PerAxis(T fraction) = delete;
 
@@ -26,6 +31,12 @@ class PerAxis {
   constexpr bool fits(int axes) const { return count_ == 0 || count_ == axes; }
 
  private:
+  static constexpr int narrowed(std::integral auto size) {
+    if (!std::in_range<int>(+size))
+      throw Error(std::to_string(size) + " is too large for an axis of a window");
+    return static_cast<int>(size);
+  }
+
   std::array<int, 3> values_;
   int count_;
 };
@@ -85,24 +96,27 @@ namespace detail {
 constexpr Shape spatial_sizes(const char* layer, const Shape& in, PerAxis sizes, int axes) {
   Shape shape;
   for (int axis = 0; axis < axes; ++axis) shape.push_back(sizes[axis]);
-  require(sizes.fits(axes), layer, "the sizes have another number of axes than the layer", in, shape);
+  require(sizes.fits(axes), layer, "the sizes have another number of axes than the layer", {"input", in},
+          {"sizes", shape});
   return shape;
 }
 
 constexpr void check_window(const char* layer, const Shape& in, const Shape& kernel,
                             const ConvOptions& options) {
   const int axes = kernel.rank();
-  require(in.rank() == axes + 1, layer, "the input needs a channel axis and one per axis of the kernel", in,
-          kernel);
+  require(in.rank() == axes + 1, layer, "the input needs a channel axis and one per axis of the kernel",
+          {"input", in}, {"kernel", kernel});
   require(options.stride.fits(axes) && options.padding.fits(axes) && options.dilation.fits(axes), layer,
-          "an option has another number of axes than the input and the kernel", in, kernel);
+          "an option has another number of axes than the input and the kernel", {"input", in},
+          {"kernel", kernel});
   for (int axis = 0; axis < axes; ++axis) {
     require(kernel[axis] > 0 && options.stride[axis] > 0 && options.dilation[axis] > 0, layer,
-            "kernel, stride and dilation must be positive", in,
-            {kernel[axis], options.stride[axis], options.dilation[axis]});
-    require(options.padding[axis] >= 0, layer, "padding can't be negative", in, kernel);
+            "kernel, stride and dilation must be positive", {"input", in},
+            {"kernel, stride and dilation", {kernel[axis], options.stride[axis], options.dilation[axis]}});
+    require(options.padding[axis] >= 0, layer, "padding can't be negative", {"input", in},
+            {"kernel", kernel});
     require(!options.padding.same() || options.stride[axis] == 1, layer, "same padding needs a stride of 1",
-            in, kernel);
+            {"input", in}, {"kernel", kernel});
   }
 }
 
@@ -116,7 +130,8 @@ constexpr Shape slide(const char* layer, Shape in, const Shape& kernel, const Co
     const std::int64_t end = in[axis + 1] + options.padding[axis];
     const std::int64_t room = end + options.padding[axis] - (kernel[axis] - 1) * options.dilation[axis] - 1 +
                               (ceil_mode ? stride - 1 : 0);
-    require(room >= 0, layer, "the padded input is smaller than the kernel", in, kernel);
+    require(room >= 0, layer, "the padded input is smaller than the kernel", {"input", in},
+            {"kernel", kernel});
     const bool starts_outside = ceil_mode && room / stride * stride >= end;
     out[axis + 1] = room / stride + (starts_outside ? 0 : 1);
   }
@@ -126,9 +141,9 @@ constexpr Shape slide(const char* layer, Shape in, const Shape& kernel, const Co
 constexpr Shape with_filters(const char* layer, const Shape& in, Shape out, std::int64_t filters,
                              int groups) {
   out[0] = filters;
-  require(filters > 0, layer, "the number of filters must be positive", in, out);
+  require(filters > 0, layer, "the number of filters must be positive", {"input", in}, {"output", out});
   require(groups > 0 && in[0] % groups == 0 && filters % groups == 0, layer,
-          "groups must divide the channels of the input and of the output", in, out);
+          "groups must divide the channels of the input and of the output", {"input", in}, {"output", out});
   return out;
 }
 
@@ -145,12 +160,12 @@ constexpr Shape convolved(const char* layer, const Shape& in, std::int64_t filte
     const int extra = options.output_padding[axis];
     require(options.output_padding.fits(kernel.rank()) && extra >= 0 &&
                 (extra < options.stride[axis] || extra < options.dilation[axis]),
-            layer, "the output padding of each axis must be from 0 to below its stride or dilation", in,
-            kernel);
+            layer, "the output padding of each axis must be from 0 to below its stride or dilation",
+            {"input", in}, {"kernel", kernel});
     out[axis + 1] = Shape{in[axis + 1] - 1, options.stride[axis]}.size() +
                     (kernel[axis] - 1) * options.dilation[axis] + 1 + extra -
                     2 * std::int64_t{options.padding[axis]};
-    require(out[axis + 1] > 0, layer, "the padding leaves no output", in, kernel);
+    require(out[axis + 1] > 0, layer, "the padding leaves no output", {"input", in}, {"kernel", kernel});
   }
   return with_filters(layer, in, out, filters, options.groups);
 }
@@ -166,8 +181,8 @@ constexpr Shape pooled(const char* layer, const Shape& in, int axes, PerAxis ker
       slide(layer, in, window, {pool_stride(kernel, options), options.padding, options.dilation},
             options.ceil_mode);
   for (int axis = 0; axis < axes; ++axis) {
-    require(options.padding[axis] <= kernel[axis] / 2, layer, "padding is at most half the kernel", in,
-            window);
+    require(options.padding[axis] <= kernel[axis] / 2, layer, "padding is at most half the kernel",
+            {"input", in}, {"kernel", window});
   }
   return out;
 }
@@ -175,11 +190,11 @@ constexpr Shape pooled(const char* layer, const Shape& in, int axes, PerAxis ker
 /// The sample `in` with its spatial axes set to `sizes`, or multiplied by them.
 constexpr Shape resized(const char* layer, const Shape& in, PerAxis sizes, bool multiplies = false) {
   require(in.rank() >= 2 && in.rank() <= 4, layer, "the input needs channels and one to three spatial axes",
-          in, {sizes[0]});
+          {"input", in});
   const Shape given = spatial_sizes(layer, in, sizes, in.rank() - 1);
   Shape out = in;
   for (int axis = 0; axis < given.rank(); ++axis) {
-    require(given[axis] > 0, layer, "the sizes must be positive", in, given);
+    require(given[axis] > 0, layer, "the sizes must be positive", {"input", in}, {"sizes", given});
     out[axis + 1] = Shape{given[axis], multiplies ? in[axis + 1] : 1}.size();
   }
   return out;

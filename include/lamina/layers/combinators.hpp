@@ -52,11 +52,12 @@ enum class Join : std::uint8_t { concat, sum, product };
 constexpr Shape joined(Join join, Shape before, const Shape& next) {
   if (join == Join::concat) {
     const bool fits = before.rank() > 0 && next.rank() > 0 && before.erased(0) == next.erased(0);
-    require(fits, "concat", "the parts differ in more than their first axis", before, next);
+    require(fits, "concat", "the parts differ in more than their first axis", {"parts so far", before},
+            {"next part", next});
     before[0] += next[0];
   } else {
     require(before == next, join == Join::sum ? "sum_of" : "product_of", "the parts give different shapes",
-            before, next);
+            {"parts so far", before}, {"next part", next});
   }
   return before;
 }
@@ -100,7 +101,8 @@ struct detail::Residual {
   Shortcut shortcut;
 
   static constexpr Shape join(const Shape& a, const Shape& b) {
-    require(a == b, "residual", "the body and the shortcut give different shapes", a, b);
+    require(a == b, "residual", "the body and the shortcut give different shapes", {"body", a},
+            {"shortcut", b});
     return a;
   }
   constexpr Shape output(Shape in) const

@@ -25,10 +25,11 @@ struct detail::Embedding {
 
   constexpr Shape output(Shape in) const {
     const Shape table{count, width};
-    require(count > 0 && width > 0, "embedding", "the table's sizes must be positive", in, table);
+    require(count > 0 && width > 0, "embedding", "the table's sizes must be positive", {"input", in},
+            {"table", table});
     const std::int64_t row = options.padding_index.value_or(0);
-    require(row >= -count && row < count, "embedding", "the padding index is outside the table", {row},
-            table);
+    require(row >= -count && row < count, "embedding", "the padding index is outside the table",
+            {"index", {row}}, {"table", table});
     return in.inserted(in.rank(), width);
   }
   Value operator()(Scope& self, Value indices) const;
@@ -44,7 +45,8 @@ struct detail::PositionalEmbedding {
 
   constexpr Shape output(Shape in) const {
     require(in.rank() == 2 && in[0] <= length, "positional_embedding",
-            "the input must be [steps, width], and no longer than the table", in, {length});
+            "the input must be [steps, width], and no longer than the table", {"input", in},
+            {"table length", {length}});
     return in;
   }
   Value operator()(Scope& self, Value x) const;

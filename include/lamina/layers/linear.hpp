@@ -20,8 +20,10 @@ struct detail::Linear {
   LinearOptions options;
 
   constexpr Shape output(Shape in) const {
-    require(in.rank() > 0, "linear", "the input needs an axis of features", in, {features});
-    require(features > 0, "linear", "the number of outputs must be positive", in, {features});
+    require(in.rank() > 0, "linear", "the input needs an axis of features", {"input", in},
+            {"outputs", {features}});
+    require(features > 0, "linear", "the number of outputs must be positive", {"input", in},
+            {"outputs", {features}});
     in[-1] = features;
     return in;
   }

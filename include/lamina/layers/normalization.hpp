@@ -27,7 +27,7 @@ struct detail::BatchNorm {
   BatchNormOptions options;
 
   static constexpr Shape output(Shape in) {
-    require(in.rank() > 0, "batch_norm", "the input needs an axis of channels", in, in);
+    require(in.rank() > 0, "batch_norm", "the input needs an axis of channels", {"input", in});
     return in;
   }
   Value operator()(Scope& self, Value x) const;
@@ -51,7 +51,7 @@ struct detail::LayerNorm {
 
   constexpr Shape output(Shape in) const {
     require(options.axes > 0 && options.axes <= in.rank(), "layer_norm",
-            "the input doesn't have that many axes", in, {options.axes});
+            "the input doesn't have that many axes", {"input", in}, {"axes", {options.axes}});
     return in;
   }
   Value operator()(Scope& self, Value x) const;
@@ -74,7 +74,7 @@ struct detail::RmsNorm {
 
   constexpr Shape output(Shape in) const {
     require(options.axes > 0 && options.axes <= in.rank(), "rms_norm",
-            "the input doesn't have that many axes", in, {options.axes});
+            "the input doesn't have that many axes", {"input", in}, {"axes", {options.axes}});
     return in;
   }
   Value operator()(Scope& self, Value x) const;
@@ -95,7 +95,7 @@ struct detail::GroupNorm {
 
   constexpr Shape output(Shape in) const {
     require(in.rank() > 0 && groups > 0 && in[0] % groups == 0, "group_norm",
-            "the groups must divide the channels", in, {groups});
+            "the groups must divide the channels", {"input", in}, {"groups", {groups}});
     return in;
   }
   Value operator()(Scope& self, Value x) const;

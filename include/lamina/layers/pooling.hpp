@@ -59,7 +59,7 @@ struct detail::GlobalPool {
   bool averages;
 
   constexpr Shape output(Shape in) const {
-    require(in.rank() > 1, name, "the input needs channels and a spatial axis", in, in);
+    require(in.rank() > 1, name, "the input needs channels and a spatial axis", {"input", in});
     return {in[0]};
   }
   Value operator()(Scope& self, Value x) const;

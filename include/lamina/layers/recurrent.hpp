@@ -29,9 +29,10 @@ struct RecurrentOptions {
 namespace detail {
 constexpr Shape recurred(const char* layer, const Shape& in, std::int64_t hidden,
                          const RecurrentOptions& options) {
-  require(in.rank() == 2, layer, "the input must be [steps, width]", in, {hidden});
-  require(hidden > 0 && options.layers > 0, layer, "the layers and the hidden size must be positive", in,
-          {options.layers, hidden});
+  require(in.rank() == 2, layer, "the input must be [steps, width]", {"input", in},
+          {"hidden size", {hidden}});
+  require(hidden > 0 && options.layers > 0, layer, "the layers and the hidden size must be positive",
+          {"input", in}, {"layers and hidden size", {options.layers, hidden}});
   const std::int64_t width = options.bidirectional ? 2 * hidden : hidden;
   return options.last_only ? Shape{width} : Shape{in[0], width};
 }

@@ -23,10 +23,12 @@ struct detail::Reshape {
     int open = -1;
     for (int axis = 0; axis < out.rank(); ++axis) {
       if (out[axis] == -1 && open < 0) out[open = axis] = 1;
-      require(out[axis] > 0, "reshape", "the sizes must be positive, but for one -1", in, shape);
+      require(out[axis] > 0, "reshape", "the sizes must be positive, but for one -1", {"input", in},
+              {"new shape", shape});
     }
     if (open >= 0) out[open] = in.size() / out.size();
-    require(out.size() == in.size(), "reshape", "the number of elements would change", in, shape);
+    require(out.size() == in.size(), "reshape", "the number of elements would change", {"input", in},
+            {"new shape", shape});
     return out;
   }
   Value operator()(Scope& self, Value x) const;
@@ -48,7 +50,7 @@ struct detail::Permute {
       out.push_back(in[static_cast<int>(axis)]);
     }
     require(order.rank() == in.rank() && seen + 1 == 1U << in.rank(), "permute",
-            "the order must name each axis once", in, order);
+            "the order must name each axis once", {"input", in}, {"order", order});
     return out;
   }
   Value operator()(Scope& self, Value x) const;
@@ -72,7 +74,7 @@ struct detail::Pad {
 
   constexpr Shape output(Shape in) const {
     require(amounts.rank() % 2 == 0 && amounts.rank() <= 2 * in.rank(), "pad",
-            "the amounts come in pairs, at most one for each axis", in, amounts);
+            "the amounts come in pairs, at most one for each axis", {"input", in}, {"amounts", amounts});
     Shape out = in;
     for (int i = 0; i < amounts.rank(); ++i) {
       const int axis = -1 - i / 2;
@@ -80,9 +82,10 @@ struct detail::Pad {
                                 : options.mode == PadMode::circular ? in[axis]
                                                                     : Shape::max_size;
       require(amounts[i] <= most && amounts[i] >= (options.mode == PadMode::constant ? -in[axis] : 0), "pad",
-              "an amount is out of range for this input and mode", in, amounts);
+              "an amount is out of range for this input and mode", {"input", in}, {"amounts", amounts});
       out[axis] += amounts[i];
-      require(i % 2 == 0 || out[axis] > 0, "pad", "nothing is left of an axis", in, amounts);
+      require(i % 2 == 0 || out[axis] > 0, "pad", "nothing is left of an axis", {"input", in},
+              {"amounts", amounts});
     }
     return out;
   }
@@ -114,11 +117,11 @@ struct detail::Upsample {
     for (int axis = 1; axis < out.rank(); ++axis) {
       const double size = static_cast<double>(out[axis]) * factor;
       require(size >= 1 && size <= Shape::max_size, "upsample",
-              "the factor must be positive, and give sizes from 1 to 2^48", in, out);
+              "the factor must be positive, and give sizes from 1 to 2^48", {"input", in}, {"output", out});
       out[axis] = static_cast<std::int64_t>(size);
     }
     require(!options.align_corners || options.mode == Interpolation::linear, "upsample",
-            "align_corners needs the linear mode", in, out);
+            "align_corners needs the linear mode", {"input", in}, {"output", out});
     return out;
   }
   Value operator()(Scope& self, Value x) const;

@@ -15,7 +15,8 @@ struct TransformerBlock;
 
 constexpr Shape attended(const char* layer, const Shape& in, int heads) {
   require(in.rank() == 2 && heads > 0 && in[1] % heads == 0, layer,
-          "the input must be [steps, width], and the heads must divide the width", in, {heads});
+          "the input must be [steps, width], and the heads must divide the width", {"input", in},
+          {"heads", {heads}});
   return in;
 }
 }  // namespace detail

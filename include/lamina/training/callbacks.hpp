@@ -37,6 +37,8 @@ struct FitCallback {
   std::int64_t every = 1;
   /// Before the first step, after the checkpoint has been loaded.
   std::function<void(FitState&)> on_start = nullptr;
+  /// Before `fit` returns, whether it has finished or was stopped.
+  std::function<void(FitState&)> on_end = nullptr;
 };
 
 /// Which epoch is the best.
@@ -49,7 +51,8 @@ struct BestOptions {
 
 /// Stops once `patience` epochs have followed the best one.
 FitCallback early_stopping(int patience, const BestOptions& options = {});
-/// Saves the weights, for `Model::load`, after each epoch that is the best so far.
+/// Saves the weights, for `Model::load`, after each epoch that is the best so far, of all the runs that this
+/// object has been given to.
 FitCallback keep_best(const std::filesystem::path& path, const BestOptions& options = {});
 /// Keeps the history in a CSV file, a row for each epoch.
 FitCallback csv_log(const std::filesystem::path& path);

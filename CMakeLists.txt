@@ -14,8 +14,31 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()
 
-find_package(CUDAToolkit 13.0 QUIET)
-option(LAMINA_CUDA "Build the GPU backend" ${CUDAToolkit_FOUND})
+function(lamina_require what found least)
+  if(found VERSION_LESS least)
+    message(FATAL_ERROR "Lamina needs ${what} ${least} or later, but found ${found}")
+  endif()
+endfunction()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  lamina_require(GCC ${CMAKE_CXX_COMPILER_VERSION} 11)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  lamina_require(Clang ${CMAKE_CXX_COMPILER_VERSION} 16)
+endif()
+
+find_package(CUDAToolkit QUIET)
+set(has_cuda ${CUDAToolkit_FOUND})
+if(has_cuda AND CUDAToolkit_VERSION VERSION_LESS 12.8)
+  set(has_cuda OFF)
+  string(CONCAT advice "The CUDA Toolkit in ${CUDAToolkit_BIN_DIR} is ${CUDAToolkit_VERSION}, but Lamina's GPU backend "
+    "needs 12.8 or later. Install cuda-toolkit-12-8 or cuda-toolkit-13-0 from developer.nvidia.com/cuda-downloads, and "
+    "configure a new build folder with -DCUDAToolkit_ROOT set to it.")
+  if(LAMINA_CUDA)
+    message(FATAL_ERROR ${advice})
+  elseif(NOT DEFINED LAMINA_CUDA)
+    message(WARNING "${advice} This build is for the CPU only.")
+  endif()
+endif()
+option(LAMINA_CUDA "Build the GPU backend" ${has_cuda})
 set(has_mpi OFF)
 # MPI's results go into the cache, where a parent project would meet them.
 if(PROJECT_IS_TOP_LEVEL)
@@ -27,13 +50,16 @@ option(LAMINA_DISTRIBUTED "Build lamina::distributed, which needs MPI" ${has_mpi
 option(LAMINA_EXAMPLES "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(LAMINA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(LAMINA_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
-option(LAMINA_NATIVE "Use this machine's vector instructions; turn it off for a package" ON)
+option(LAMINA_NATIVE "Compile the CPU's kernels only for this machine, instead of for every level" OFF)
 option(LAMINA_WERROR "Treat warnings as errors" OFF)
 message(STATUS "Lamina: GPU backend ${LAMINA_CUDA}, distributed training ${LAMINA_DISTRIBUTED}")
 
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
+# Asked for 3.4, Eigen 5 would refuse.
+find_package(Eigen3 REQUIRED NO_MODULE)
+lamina_require(Eigen ${Eigen3_VERSION} 3.4)
+find_package(fmt 8 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(LAMINA_STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
@@ -66,48 +92,42 @@ function(lamina_group_by_folder)
   endforeach()
 endfunction()
 
+function(lamina_library_code target)
+  lamina_own_target(${target})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${lamina_SOURCE_DIR}/include>)
+  target_compile_options(${target} PRIVATE
+    # A parent project without a build type would otherwise get a library that is many times slower.
+    $<$<CONFIG:>:-O3>
+    # A value must have the same bits on every processor, and whether or not its product shares a loop with a sum.
+    -ffp-contract=off
+    # GCC 12 merges functions that differ only in what it has proved about their arguments, and so cuts loops short.
+    $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # A library that users link as lamina::`name`.
 function(lamina_library target name)
   add_library(${target} ${ARGN})
   add_library(lamina::${name} ALIAS ${target})
-  lamina_own_target(${target})
-  # A parent project without a build type would otherwise get a library that is many times slower.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3>)
+  lamina_library_code(${target})
   set_target_properties(${target} PROPERTIES
-    EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP
-    DEFINE_SYMBOL "" INSTALL_RPATH $ORIGIN
+    EXPORT_NAME ${name} DEFINE_SYMBOL "" INSTALL_RPATH $ORIGIN
     CXX_VISIBILITY_PRESET default SOVERSION ${lamina_VERSION_MAJOR}.${lamina_VERSION_MINOR})
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS framework/*.cpp layers/*.cpp data/*.cpp cpu/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/cpu/kernels/[^/]*$")
 lamina_library(lamina lamina ${sources} backends.cpp)
-target_compile_features(lamina PUBLIC cxx_std_20)
-target_include_directories(lamina PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(lamina SYSTEM PRIVATE ${LAMINA_STB_INCLUDE_DIR})
-target_link_libraries(lamina PRIVATE fmt::fmt Threads::Threads ZLIB::ZLIB
-  "$<BUILD_INTERFACE:Eigen3::Eigen;nlohmann_json::nlohmann_json;${shared_libraries}>"
+target_link_libraries(lamina PRIVATE fmt::fmt Iconv::Iconv Threads::Threads ZLIB::ZLIB
+  "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json;${shared_libraries}>"
   "$<INSTALL_INTERFACE:${shared_library_flags}>")
-# GCC 12 merges functions that differ only in what it has proved about their arguments, and so cuts loops short.
-target_compile_options(lamina PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
 # Otherwise an unoptimised program's copies of our inline functions would stand in for the library's.
 target_link_options(lamina PRIVATE LINKER:-Bsymbolic-functions)
-# Renaming the namespace keeps our Eigen apart from a user's, which may be built with other flags.
-target_compile_definitions(lamina PRIVATE Eigen=lamina_eigen EIGEN_DONT_PARALLELIZE)
+set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS LAMINA_VERSION="${PROJECT_VERSION}")
 
-file(GLOB cpu_kernels CONFIGURE_DEPENDS cpu/kernels/*.cpp)
-# Hidden, so that no inline function built with these flags stands in for a program's own copy.
-set(kernel_flags -fno-math-errno -fno-trapping-math -fvisibility=hidden)
-# Unoptimised, Eigen's vectors are too slow to debug a program with.
-list(APPEND kernel_flags $<$<CONFIG:Debug>:-O2>)
-# A value must have the same bits whether or not its product shares a loop with a sum.
-list(APPEND kernel_flags -ffp-contract=off)
-# GCC 12 finds uninitialised values in its own AVX-512 headers.
-list(APPEND kernel_flags $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized)
-if(LAMINA_NATIVE)
-  list(APPEND kernel_flags -march=native $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mprefer-vector-width=512>)
-endif()
-set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${kernel_flags}")
-
+include(cmake/cpu.cmake)
 if(LAMINA_CUDA)
   include(cmake/cuda.cmake)
 endif()

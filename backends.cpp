@@ -13,7 +13,10 @@ namespace lamina::detail {
 namespace cuda {
 namespace {
 
-[[noreturn]] void refuse() { throw Error("no GPU can be used: this Lamina was built without CUDA"); }
+constexpr const char* no_cuda = "no GPU can be used: this Lamina was built without CUDA";
+[[noreturn]] void refuse() { throw Error(no_cuda); }
+std::optional<std::string> gpu_obstacle(int /*index*/) { return no_cuda; }
+void report(MachineReport& /*lines*/) {}
 int count_gpus() { return 0; }
 Runtime& runtime(int /*index*/) { refuse(); }
 Backend& backend(int /*index*/) { refuse(); }
@@ -36,6 +39,7 @@ void Function::launch(const LaunchConfig& /*config*/, const void* const* /*argum
 #endif
 
 int count_gpus() { return cuda::count_gpus(); }
+std::optional<std::string> gpu_obstacle(int index) { return cuda::gpu_obstacle(index); }
 Runtime& runtime(Device device) { return device.is_cuda() ? cuda::runtime(device.index()) : cpu::runtime(); }
 Backend& backend(Device device) { return device.is_cuda() ? cuda::backend(device.index()) : cpu::backend(); }
 void run_stencil(const StencilKernel& kernel, const Stream& stream) {
@@ -43,6 +47,19 @@ void run_stencil(const StencilKernel& kernel, const Stream& stream) {
 }
 
 }  // namespace lamina::detail
+
+std::string lamina::machine_report() {
+  detail::MachineReport lines;
+  lines.add("Lamina", [] { return LAMINA_VERSION; });
+  detail::cpu::report(lines);
+  detail::cuda::report(lines);
+  lines.add("device", [] {
+    const Device best = Device::best();
+    return fmt::format("{}, because {}", best,
+                       detail::gpu_obstacle(best.index()).value_or("that GPU can be used"));
+  });
+  return lines.text;
+}
 
 #ifndef LAMINA_CUDA
 lamina::Module lamina::Module::from_source(const std::string& /*source*/, Device /*device*/) {

@@ -1,5 +1,5 @@
 # The GPU backend is plain C++. Its kernels are embedded as text and compiled by NVRTC at run time.
-find_package(CUDAToolkit 13.0 REQUIRED)
+find_package(CUDAToolkit 12.8 REQUIRED)
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
 file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} cuda/kernels/*.cuh)
@@ -18,6 +18,6 @@ set_source_files_properties(${embedded} PROPERTIES COMPILE_OPTIONS -Wno-overleng
 target_sources(lamina PRIVATE ${cuda_sources} ${embedded})
 # cuBLAS and NVRTC are loaded on first use: linking them would slow every start and need them everywhere.
 target_link_libraries(lamina PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
-set_source_files_properties(backends.cpp PROPERTIES COMPILE_DEFINITIONS LAMINA_CUDA)
+set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS LAMINA_CUDA)
 set_source_files_properties(cuda/runtime/shared_library.cpp PROPERTIES
   COMPILE_DEFINITIONS LAMINA_TOOLKIT_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")

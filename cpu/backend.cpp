@@ -4,7 +4,7 @@
 #include <chrono>
 #include <functional>
 
-#include "cpu/kernels/kernels.hpp"
+#include "cpu/level.hpp"
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
 #include "framework/core/bytes.hpp"
@@ -25,12 +25,12 @@ class HostTarget final : public Target {
 
   NodeId lower(Lowering& out, const Node& node) const override {
     switch (node.op) {
-      case Op::contract: return lower_contraction(out, node);
-      case Op::matmul: return lower_matmul(out, node);
-      case Op::scatter: return lower_scatter(out, node, scatter_launcher);
+      case Op::contract: return kernels().lower_contraction(out, node);
+      case Op::matmul: return kernels().lower_matmul(out, node);
+      case Op::scatter: return lower_scatter(out, node, kernels().scatter_launcher);
       case Op::sort: {
         const Node& keys = out.graph[node.inputs[0]];
-        return out.call({"sort", sort_launcher(node.as<Sort>(), keys.shape, keys.dtype)},
+        return out.call({"sort", kernels().sort_launcher(node.as<Sort>(), keys.shape, keys.dtype)},
                         {out.in_memory(node.inputs[0])}, node.dtype, node.shape);
       }
       default:

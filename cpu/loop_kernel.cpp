@@ -4,6 +4,7 @@
 
 #include <lamina/core/threads.hpp>
 
+#include "cpu/level.hpp"
 #include "cpu/windows.hpp"
 #include "framework/core/bytes.hpp"
 
@@ -18,7 +19,7 @@ std::int64_t worthwhile_items(const Program& body) {
 LoopKernel::LoopKernel(const Task& task, std::span<std::byte* const> addresses)
     : task_(&task), body_(task.body, addresses), finish_(task.finish, addresses) {
   for (const auto& [combine, value] : task.body.accumulations)
-    reducers_.push_back(reducer_op(combine, task.body.code[value].dtype));
+    reducers_.push_back(kernels().reducer_op(combine, task.body.code[value].dtype));
   const std::int64_t wanted = divide_up(worthwhile_items(task.body), std::max<std::int64_t>(1, task.parts));
   if (!task.accumulates()) {
     pieces_ = std::min(wanted, body_.tiling().tile_count());
@@ -64,8 +65,8 @@ LoopKernel::Runner::Runner(const LoopKernel& kernel, std::int64_t first_row)
   const Program& body = kernel.task_->body;
   for (Tile* accumulators = accumulators_; const auto& [combine, value] : body.accumulations) {
     const DType dtype = body.code[value].dtype;
-    fill(*accumulators++, Reduction{combine, 0}.identity(dtype), is_real(dtype) ? DType::f64 : DType::i64,
-         tile_capacity);
+    kernels().fill(*accumulators++, Reduction{combine, 0}.identity(dtype),
+                   is_real(dtype) ? DType::f64 : DType::i64, tile_capacity);
   }
   kernel.body_.prepare(frame_);
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/level.hpp"
+
 namespace lamina::detail::cpu {
 
 using Kind = Instruction::Kind;
@@ -79,7 +81,8 @@ std::vector<Apply> chain_pairs(Program& program, const std::vector<std::uint64_t
       const Register first = outer.arguments.at(side);
       if (first == none || readers[first] > 1 || last_use[first] != at || loops[first] != loops[at]) continue;
       const Instruction& inner = program.code[first];
-      const Apply chain = is_single(inner) ? chain_op(inner.function, outer.function, side) : nullptr;
+      const Apply chain =
+          is_single(inner) ? kernels().chain_op(inner.function, outer.function, side) : nullptr;
       if (chain == nullptr) continue;
       outer.arguments = {inner.arguments[0], inner.arguments[1], outer.arguments.at(1 - side)};
       chains.push_back(chain);

@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include <lamina/core/threads.hpp>
 
 #include "cpu/backend.hpp"
+#include "cpu/level.hpp"
+#include "cpu/limits.hpp"
+#include "cpu/thread_pool.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cpu {
@@ -20,9 +22,8 @@ namespace {
 std::size_t memory_ceiling() {
   struct sysinfo machine = {};
   sysinfo(&machine);
-  std::size_t bytes = machine.totalram * machine.mem_unit;
-  if (std::size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
-    bytes = std::min(bytes, limit);
+  const std::size_t bytes =
+      std::min<std::size_t>(machine.totalram * machine.mem_unit, read_limits().bytes.value_or(SIZE_MAX));
   return bytes + machine.totalswap * machine.mem_unit;
 }
 
@@ -74,6 +75,16 @@ class HostRuntime final : public Runtime {
 Runtime& runtime() {
   static auto* const host = new HostRuntime;
   return *host;
+}
+
+void report(MachineReport& lines) {
+  lines.add("processor", describe_level);
+  lines.add("threads", [] {
+    const std::optional<double> quota = read_limits().cores;
+    return fmt::format("{}, with {} cores in the affinity mask and {}", cpu_threads(), cores_in_mask(),
+                       quota ? fmt::format("a quota of {:g} cores", *quota) : "no quota");
+  });
+  lines.add("memory", [] { return fmt::format("{} MiB, with any swap", memory_ceiling() >> 20); });
 }
 
 }  // namespace lamina::detail::cpu

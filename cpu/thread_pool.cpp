@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <cmath>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -16,6 +17,7 @@
 
 #include <lamina/core/threads.hpp>
 
+#include "cpu/limits.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/ranks.hpp"
 
@@ -26,18 +28,34 @@ namespace {
 constexpr int most_threads = 256;
 std::atomic<int> chosen_threads = 0;
 
+#if defined(__SSE__)
+constexpr unsigned flush_bits = 0x8040;
+unsigned float_mode() { return _mm_getcsr(); }
+void set_float_mode(unsigned mode) { _mm_setcsr(mode); }
+#elif defined(__aarch64__)
+constexpr unsigned flush_bits = 1U << 24;
+unsigned float_mode() {
+  std::uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+constexpr unsigned flush_bits = 0;
+unsigned float_mode() { return 0; }
+void set_float_mode(unsigned /*mode*/) {}
+#endif
+
 /// Adam's moments decay into denormals, which are several times slower.
 class FlushDenormals {
-#ifdef __SSE__
  public:
-  FlushDenormals() { _mm_setcsr(saved_ | 0x8040U); }
+  FlushDenormals() { set_float_mode(saved_ | flush_bits); }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
-  ~FlushDenormals() { _mm_setcsr(saved_); }
+  ~FlushDenormals() { set_float_mode(saved_); }
 
  private:
-  unsigned saved_ = _mm_getcsr();
-#endif
+  unsigned saved_ = float_mode();
 };
 
 /// Kernels follow each other within microseconds, so a thread spins for a while before it sleeps.
@@ -82,7 +100,7 @@ class Pool {
   };
 
   [[noreturn]] void serve(int own) {
-    [[maybe_unused]] const FlushDenormals flush;
+    const FlushDenormals flush;
     while (true) {
       await_change(stretches_.at(own).unclaimed, 0);
       drain(own);
@@ -124,7 +142,7 @@ class Pool {
 }  // namespace
 
 void run_parallel(std::int64_t count, Work work, const void* context) {
-  [[maybe_unused]] const FlushDenormals flush;
+  const FlushDenormals flush;
   if (const std::int64_t threads = std::min<std::int64_t>(count, cpu_threads());
       threads > 1 && std::in_range<int>(count)) {
     static auto* const pool = new Pool;  // never destroyed: its threads end with the process
@@ -133,14 +151,18 @@ void run_parallel(std::int64_t count, Work work, const void* context) {
   for (std::int64_t item = 0; item < count; ++item) work(context, item);
 }
 
+int cores_in_mask() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
 }  // namespace detail::cpu
 
 int cpu_threads() {
   static const int allowed = [] {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0
-               ? std::clamp(CPU_COUNT(&cores), 1, detail::cpu::most_threads)
-               : 1;
+    const double quota = detail::cpu::read_limits().cores.value_or(detail::cpu::most_threads);
+    return std::clamp(std::min(detail::cpu::cores_in_mask(), static_cast<int>(std::ceil(quota))), 1,
+                      detail::cpu::most_threads);
   }();
   const int chosen = detail::cpu::chosen_threads;
   const detail::Ranks* ranks = detail::Ranks::current;

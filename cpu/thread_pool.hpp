@@ -16,4 +16,6 @@ void parallel_for(std::int64_t count, const Function& function) {
       &function);
 }
 
+int cores_in_mask();
+
 }  // namespace lamina::detail::cpu

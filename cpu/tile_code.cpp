@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/level.hpp"
 #include "cpu/program_analysis.hpp"
 #include "framework/core/fail.hpp"
 
@@ -27,7 +28,7 @@ class Translator {
   TileCode run() {
     assign_tiles();
     for (const auto& [access, value] : program_.stores)
-      stores_.push_back(moving(store_op(dtype(value)), value, access, true));
+      stores_.push_back(moving(kernels().store_op(dtype(value)), value, access, true));
     for (Register at = 0; at < end(); ++at) translate(at);
     for (Operation& store : stores_)
       code_.each_tile.emplace_back(std::move(store)).kind = Operation::Kind::move;
@@ -72,10 +73,11 @@ class Translator {
         code_.givens.push_back({at, held_bytes(dtype(at)), instruction.number.integer});
         break;
       case Instruction::Kind::index:
-        operations.push_back(moving(index_op(dtype(at)), at, instruction.access));
+        operations.push_back(moving(kernels().index_op(dtype(at)), at, instruction.access));
         break;
       case Instruction::Kind::load: {
-        Operation& load = operations.emplace_back(moving(load_op(dtype(at)), at, instruction.access));
+        Operation& load =
+            operations.emplace_back(moving(kernels().load_op(dtype(at)), at, instruction.access));
         // A value that outlasts a store to its memory needs a copy.
         if (last_use_[at] == end() && std::ranges::count(stores_, load.memory, &Operation::memory) > 0)
           load.kind = Operation::Kind::move;
@@ -104,9 +106,10 @@ class Translator {
   Operation computing(Register value) const {
     const auto& [kind, result, function, arguments, chain, access] = program_.code[value];
     const DType operands = chain.integer > 0 ? result : dtype(arguments.at(info(function).arity - 1));
-    Operation operation{Operation::Kind::compute, value, uniform_[value],
-                        chain.integer > 0 ? chains_[chain.integer - 1] : apply_op(function, operands, result),
-                        arguments};
+    Operation operation{
+        Operation::Kind::compute, value, uniform_[value],
+        chain.integer > 0 ? chains_[chain.integer - 1] : kernels().apply_op(function, operands, result),
+        arguments};
     if (operation.apply == nullptr)
       fail("internal error: no {} from {} to {}", info(function).name, operands, result);
     std::ranges::replace(operation.arguments, none, value);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/level.hpp"
 #include "framework/core/bytes.hpp"
 
 namespace lamina::detail::cpu {
@@ -17,7 +18,7 @@ TiledProgram::TiledProgram(const Program& program, std::span<std::byte* const> a
 void TiledProgram::prepare(const Frame& frame) const {
   for (int at = 0; at < registers(); ++at) frame.values[at] = frame.tiles[code_.tile_of[at]].as();
   for (const auto& [value, number, dtype, count] : code_.constants)
-    fill(frame.tiles[code_.tile_of[value]], number, dtype, count);
+    kernels().fill(frame.tiles[code_.tile_of[value]], number, dtype, count);
   if (!code_.once.empty()) execute(code_.once, frame.values, {{}, 0, tiling().tile_size()}, {});
 }
 

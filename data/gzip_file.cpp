@@ -1,10 +1,7 @@
 #include "data/gzip_file.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
-
-#include "framework/files/file.hpp"
+#include <utility>
 
 namespace lamina::detail {
 namespace {
@@ -29,20 +26,39 @@ void check_expansion(std::uint64_t expanded, std::uint64_t stored) {
 
 }  // namespace
 
-GzipFile::GzipFile(const std::filesystem::path& path)
-    : stored_bytes_(size_of_file(path)), file_(gzopen(path.c_str(), "rbe"), gzclose) {
-  if (!file_) fail("can't open: {}", std::generic_category().message(errno));
-  gzbuffer(file_.get(), buffer_bytes);
+GzipFile::GzipFile(const std::filesystem::path& path) : file_(path) {
+  is_gzip_ = has_input() && input_.starts_with("\x1f\x8b");
+  if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) fail("out of memory on cpu: zlib can't start");
+}
+
+bool GzipFile::has_input() {
+  if (stream_.avail_in == 0) {
+    input_ = file_.read_text(std::min<std::uint64_t>(buffer_bytes, file_.remaining()));
+    stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
+    stream_.avail_in = input_.size();
+  }
+  return stream_.avail_in > 0;
 }
 
 std::size_t GzipFile::read_some(std::span<std::byte> bytes) {
-  const std::size_t count = gzfread(bytes.data(), 1, bytes.size(), file_.get());
-  int status = Z_OK;
-  gzerror(file_.get(), &status);
-  if (status == Z_BUF_ERROR) fail("truncated: the gzip stream stops before its end");
-  if (status == Z_ERRNO) fail("can't read: {}", std::generic_category().message(errno));
-  if (status != Z_OK) fail("the gzip stream is damaged: {}", zError(status));
-  return count;
+  stream_.next_out = reinterpret_cast<Bytef*>(bytes.data());
+  stream_.avail_out = bytes.size();
+  if (!is_gzip_ && has_input()) {
+    const unsigned count = std::min(stream_.avail_in, stream_.avail_out);
+    std::copy_n(std::exchange(stream_.next_in, stream_.next_in + count), count, stream_.next_out);
+    stream_.avail_in -= count;
+    stream_.avail_out -= count;
+  }
+  // Like gunzip, it passes over padding after the last member.
+  while (is_gzip_ && stream_.avail_out > 0 && ((has_input() && *stream_.next_in == 0x1f) || in_member_)) {
+    const int status = inflate(&stream_, Z_NO_FLUSH);
+    if (status == Z_BUF_ERROR) fail("truncated: the gzip stream stops before its end");
+    if (status != Z_OK && status != Z_STREAM_END) fail("the gzip stream is damaged: {}", zError(status));
+    in_member_ = status == Z_OK;
+    if (!in_member_) inflateReset(&stream_);
+  }
+  expanded_bytes_ += bytes.size() - stream_.avail_out;
+  return bytes.size() - stream_.avail_out;
 }
 
 void GzipFile::read(std::span<std::byte> bytes) {
@@ -51,19 +67,16 @@ void GzipFile::read(std::span<std::byte> bytes) {
     const std::size_t count = read_some(bytes.subspan(done, std::min(piece, bytes.size() - done)));
     if (count == 0) fail_truncated(bytes.size(), done);
     done += count;
-    check_expansion(gztell(file_.get()), gzoffset(file_.get()));
+    check_expansion(expanded_bytes_, stored_bytes_ - file_.remaining() - stream_.avail_in);
   }
 }
 
 void GzipFile::vouch_for(std::uint64_t bytes) {
-  if (gzdirect(file_.get()) && bytes > stored_bytes_)
-    fail_truncated(bytes, stored_bytes_ - gztell(file_.get()));
+  if (!is_gzip_ && bytes > stored_bytes_) fail_truncated(bytes, stored_bytes_ - expanded_bytes_);
   check_expansion(bytes, stored_bytes_);
 }
 
 void GzipFile::expect_end() {
-  // If the last read used up the input just as it was satisfied, zlib would not look for the trailer.
-  gzclearerr(file_.get());
   std::byte extra{};
   if (read_some({&extra, 1}) != 0) fail("more bytes follow the data that the header describes");
 }

@@ -51,9 +51,17 @@ class StepRendezvous {
     }
   }
 
-  void before_run() {
-    if (std::ranges::max(rendezvous_->meet(Purpose::stepping, fingerprint_, std::exchange(is_new_, 0))) == 0)
-      return;
+  bool meet(bool says_yes) {
+    constexpr std::int64_t yes = 1, is_new = 2;
+    std::int64_t said = 0;
+    const std::int64_t own = (says_yes ? yes : 0) | (std::exchange(has_met_, true) ? 0 : is_new);
+    for (const std::int64_t value : rendezvous_->meet(Purpose::stepping, fingerprint_, own)) said |= value;
+    if ((said & is_new) != 0) copy_from_rank_zero();
+    return (said & yes) != 0;
+  }
+
+ private:
+  void copy_from_rank_zero() const {
     for (const Variable& variable : variables_) {
       const Tensor copy = variable.tensor().to(Device::cpu());
       broadcast({address_of(copy), bytes_of(copy)}, rendezvous_->world());
@@ -61,12 +69,11 @@ class StepRendezvous {
     }
   }
 
- private:
   Rendezvous* rendezvous_;
   std::vector<Variable> variables_;
   std::size_t fingerprint_;
   Device device_;
-  int is_new_ = 1;
+  bool has_met_ = false;
 };
 
 class MpiJob final : public Ranks {
@@ -79,12 +86,12 @@ class MpiJob final : public Ranks {
     survey_machine();
   }
 
-  std::function<void()> divide(Graph& graph, const Trace& trace, Device device) override {
+  Meeting divide(Graph& graph, const Trace& trace, Device device) override {
     const std::size_t fingerprint =
         fingerprint_of(graph, fn::mix(options_.bucket_bytes, device.is_cuda() ? 1 : 0));
     const auto step = std::make_shared<StepRendezvous>(rendezvous_, graph, fingerprint, device);
     graph = divided(graph, trace, *this, Buckets(transport_for(device), device, options_.bucket_bytes));
-    return [step] { step->before_run(); };
+    return [step](bool says_yes) { return step->meet(says_yes); };
   }
 
   std::int64_t largest(std::int64_t value) override {
@@ -132,9 +139,12 @@ class MpiJob final : public Ranks {
     if (!device.is_cuda() || !options_.nccl) return *mpi_;
     const std::scoped_lock lock(connecting_);
     if (!by_gpu_.contains(device.index())) {
+      // NCCL refuses two ranks on one GPU of what it takes for one host.
+      const char* const host = std::getenv("NCCL_HOSTID");
+      const auto host_hash =
+          static_cast<std::int64_t>(std::hash<std::string_view>{}(host != nullptr ? host : ""));
       const std::vector<std::int64_t> gpus =
-          rendezvous_.meet(Purpose::connecting, 0, runtime(device).identity());
-      // NCCL refuses two ranks on one GPU.
+          rendezvous_.meet(Purpose::connecting, 0, fn::mix(runtime(device).identity(), host_hash));
       const bool all_differ = std::set(gpus.begin(), gpus.end()).size() == gpus.size();
       by_gpu_.emplace(device.index(),
                       all_differ ? nccl_transport(*this, device, rendezvous_.world()) : nullptr);

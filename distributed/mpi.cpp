@@ -2,7 +2,6 @@
 
 #include <array>
 #include <condition_variable>
-#include <cstdio>
 #include <cstring>
 #include <deque>
 #include <mutex>
@@ -58,8 +57,7 @@ class CommunicationThread {
       try {
         sum(request);
       } catch (const Error& error) {
-        // A GPU's step has no caller to throw to. The next rendezvous throws.
-        if (!ranks_->broken.exchange(true)) std::fprintf(stderr, "%s\n", error.what());
+        ranks_->lose_sum(error.what());
       }
       lock.lock();
       waiting_.pop_front();

@@ -19,7 +19,8 @@ void broadcast(std::span<std::byte> bytes, MPI_Comm world);
 
 /// Sums in host memory, on a thread of its own, for steps on any device. A failure breaks `ranks`.
 Transport& mpi_transport(Ranks& ranks);
-/// One more communicator, over the GPUs that the ranks name here. Each must have its own.
-std::unique_ptr<Transport> nccl_transport(const Ranks& ranks, Device device, MPI_Comm world);
+/// One more communicator, over the GPUs that the ranks name here. Each must have its own. It must never be
+/// destroyed. A failure breaks `ranks`.
+std::unique_ptr<Transport> nccl_transport(Ranks& ranks, Device device, MPI_Comm world);
 
 }  // namespace lamina::detail

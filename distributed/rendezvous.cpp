@@ -30,6 +30,7 @@ std::vector<std::int64_t> Rendezvous::meet(Purpose purpose, std::size_t subject,
   };
   std::vector<Greeting> all(ranks_->count);
   while (true) {
+    ranks_->throw_if_sum_lost();
     if (ranks_->broken) fail("the job can't go on: an earlier step broke off on rank {}", ranks_->own);
     check_mpi(MPI_Allgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE, world_),
               "meeting the other ranks");

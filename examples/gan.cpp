@@ -2,7 +2,7 @@
 
 #include <lamina/lamina.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "examples/support/digits.hpp"
 #include "examples/support/settings.hpp"

@@ -1,6 +1,6 @@
 // Trains or fine-tunes a classifier on a folder of images, and classifies photos with the saved file.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <lamina/lamina.hpp>
 
 #include <algorithm>

@@ -54,5 +54,9 @@ int main(int argc, char** argv) {
       "sample.");
   support::add_flags(flags, settings, support::keys_of(recipes));
   support::add_job_flag(flags, settings);
-  return flags.run(argc, argv, [&] { train(settings); });
+  bool doctor = false;
+  flags.toggle("--doctor", doctor,
+               "Only print what Lamina finds on this machine, and which device it chooses");
+  return flags.run(argc, argv,
+                   [&] { doctor ? void(std::fputs(machine_report().c_str(), stdout)) : train(settings); });
 }

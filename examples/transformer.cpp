@@ -2,7 +2,7 @@
 
 #include <lamina/lamina.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -50,3 +50,8 @@ build_preset() {
   install_packages clang-19 libclang-rt-19-dev llvm-19
   (cd "$root" && cmake --preset "$@" && cmake --build --preset "$1" --parallel "$(nproc)")
 } >&2
+
+# in_shards PROGRAM ARGUMENT...: runs GoogleTest's tests on all cores. Small shards keep them busy to the end.
+in_shards() {
+  seq 0 15 | GTEST_TOTAL_SHARDS=16 xargs -P "$(nproc)" -I SHARD_NUMBER env GTEST_SHARD_INDEX=SHARD_NUMBER "$@"
+}

@@ -36,6 +36,18 @@ endif()
 # The tests find their fixtures from the working directory.
 add_test(NAME tests COMMAND tests --gtest_filter=-Ranks.* WORKING_DIRECTORY ${lamina_SOURCE_DIR})
 
+# The kernels' tests again at each level. One that the processor lacks is skipped.
+list(LENGTH lamina_levels level_count)
+if(level_count GREATER 1)
+  set(suites Cpu Convolution Depthwise Elementwise Indexing Matmul RandomConvolution Reductions Scatter Sort Types)
+  list(JOIN suites "*:" filter)
+  foreach(level IN LISTS lamina_levels)
+    add_test(NAME level.${level} COMMAND tests --gtest_filter=${filter}*-*/cuda WORKING_DIRECTORY ${lamina_SOURCE_DIR})
+    set_tests_properties(level.${level} PROPERTIES
+      ENVIRONMENT LAMINA_CPU=${level} SKIP_REGULAR_EXPRESSION "which this processor lacks")
+  endforeach()
+endif()
+
 add_executable(allocations plan/allocations.cpp)
 lamina_own_target(allocations)
 target_link_libraries(allocations PRIVATE lamina::lamina GTest::gtest_main)

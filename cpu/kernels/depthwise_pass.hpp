@@ -76,17 +76,16 @@ class DepthwisePass {
     for (std::size_t first = 0; first < rows.size(); first += together) {
       const auto row = [&](std::size_t i) { return rows[std::min(first + i, rows.size() - 1)]; };
       each_vector<T>(channels_, [&](std::int64_t channel) {
-        Vector<T> sums[together] =
-            {};  // NOLINT(modernize-avoid-c-arrays): std::array drops a vector's attributes
+        std::array<Vector<T>, together> sums{};
         for (const Entry& term : terms) {
-          const auto factor = simd::ploadu<Vector<T>>(right + term.row + channel);
+          const auto factor = simd::load(right + term.row + channel);
 #pragma GCC unroll 8
           for (std::size_t i = 0; i < together; ++i)
-            sums[i] = simd::pmadd(simd::ploadu<Vector<T>>(left + row(i).source + channel + term.source),
-                                  factor, sums[i]);
+            sums[i] =
+                simd::multiply_add(simd::load(left + row(i).source + channel + term.source), factor, sums[i]);
         }
 #pragma GCC unroll 8
-        for (std::size_t i = 0; i < together; ++i) simd::pstoreu(result + row(i).row + channel, sums[i]);
+        for (std::size_t i = 0; i < together; ++i) simd::store(result + row(i).row + channel, sums[i]);
       });
     }
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <Eigen/Core>
+
 #include "cpu/kernels/product_parts.hpp"
 
 namespace lamina::detail::cpu {

@@ -23,10 +23,10 @@ inline bool are_consecutive(Entries terms) {
 template <class T, int Rows, int Vectors, bool Consecutive>
 [[gnu::always_inline]] inline void multiply_block(const T* left, const T* right, T* result, const Entry* rows,
                                                   Entries terms, bool add, std::span<const Line> wanted) {
-  Vector<T> sums[Rows][Vectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops a vector's attributes
+  std::array<std::array<Vector<T>, Vectors>, Rows> sums;
   std::array<const T*, Rows> sources;
 #pragma GCC unroll 32
-  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = simd::pset1<Vector<T>>(0);
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = Vector<T>{};
   if (Consecutive) left += terms[0].source, right += terms[0].row;
 #pragma GCC unroll 8
   for (int row = 0; row < Rows; ++row) sources[row] = left + rows[row].source;
@@ -45,8 +45,8 @@ template <class T, int Rows, int Vectors, bool Consecutive>
 #pragma GCC unroll 32
     for (int i = 0; i < Rows * Vectors; ++i) {
       Vector<T>& sum = sums[i / Vectors][i % Vectors];
-      sum = simd::pmadd(simd::pset1<Vector<T>>(sources[i / Vectors][term.source]),
-                        simd::ploadu<Vector<T>>(right + term.row + i % Vectors * lanes<T>), sum);
+      sum = simd::multiply_add(simd::broadcast(sources[i / Vectors][term.source]),
+                               simd::load(right + term.row + i % Vectors * lanes<T>), sum);
     }
   };
   // A burst of prefetches would stall the multipliers, so there is one to every other term.
@@ -57,8 +57,7 @@ template <class T, int Rows, int Vectors, bool Consecutive>
   for (int row = 0; row < Rows; ++row) {
     T* to = result + rows[row].row;
 #pragma GCC unroll 4
-    for (const Vector<T> sum : sums[row])
-      simd::pstoreu(to, add ? simd::padd(sum, simd::ploadu<Vector<T>>(to)) : sum), to += lanes<T>;
+    for (const Vector<T> sum : sums[row]) simd::store(to, add ? sum + simd::load(to) : sum), to += lanes<T>;
   }
 }
 

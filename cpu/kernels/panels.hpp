@@ -1,28 +1,18 @@
 #pragma once
 
-// The right operand of a product is cut into panels a few of Eigen's vectors wide.
+// The right operand of a product is cut into panels a few vectors wide.
 
-#include <Eigen/Core>
 #include <algorithm>
 
 #include "cpu/kernels/prefetcher.hpp"
+#include "cpu/kernels/simd.hpp"
 #include "cpu/windows.hpp"
 #include "framework/core/bytes.hpp"
 
-// Eigen's vector types are template arguments here, as in Eigen itself.
-#pragma GCC diagnostic ignored "-Wignored-attributes"
-
 namespace lamina::detail::cpu {
-
-namespace simd = Eigen::internal;
-template <class T>
-using Vector = typename simd::packet_traits<T>::type;
-template <class T>
-inline constexpr int lanes = simd::packet_traits<T>::size;
 
 /// A block's sums, one row of the right operand and a broadcast fill the vector registers. Its rows'
 /// addresses fill the others.
-inline constexpr int vector_registers = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS;
 inline constexpr int most_vectors = vector_registers > 16 ? 4 : 2;
 constexpr int most_rows(int vectors) { return std::min(8, (vector_registers - vectors - 1) / vectors); }
 
@@ -45,7 +35,7 @@ void copy(Matrix<T> to, std::type_identity_t<Matrix<const T>> from, std::int64_t
   for (std::int64_t row = 0; row < rows; ++row, to.data += to.pitch, from.data += from.pitch) {
     std::int64_t at = 0;
     for (const std::int64_t end = row < spilling ? padded : columns; at + lanes<T> <= end; at += lanes<T>)
-      simd::pstoreu(to.data + at, simd::ploadu<Vector<T>>(from.data + at));
+      simd::store(to.data + at, simd::load(from.data + at));
     if (at < columns) std::copy(from.data + at, from.data + columns, to.data + at);
   }
 }
@@ -58,10 +48,12 @@ void transpose(Matrix<T> to, std::type_identity_t<Matrix<const T>> from, std::in
   for (std::int64_t top = 0; top < rows; top += side) {
     std::int64_t left = 0;
     for (; top + side <= rows && left + side <= columns; left += side) {
-      simd::PacketBlock<Vector<T>, side> block;
-      for (int i = 0; i < side; ++i) block.packet[i] = simd::ploadu<Vector<T>>(from.from(top + i, left).data);
-      simd::ptranspose(block);
-      for (int i = 0; i < side; ++i) simd::pstoreu(to.from(left + i, top).data, block.packet[i]);
+      std::array<Vector<T>, side> block;
+#pragma GCC unroll 16
+      for (int i = 0; i < side; ++i) block[i] = simd::load(from.from(top + i, left).data);
+      simd::transpose<T>(block);
+#pragma GCC unroll 16
+      for (int i = 0; i < side; ++i) simd::store(to.from(left + i, top).data, block[i]);
     }
     for (std::int64_t row = top; row < std::min(rows, top + side); ++row) {
       for (std::int64_t column = left; column < columns; ++column)

@@ -110,9 +110,9 @@ class ThinConv {
 
   void add_up(T* pixel, const T* sums, const Offsets& offsets) const {
     for (const std::vector<std::int64_t>& own : offsets) {
-      Vector<T> total = simd::pset1<Vector<T>>(0);
-      for (const std::int64_t offset : own) total = simd::padd(total, simd::ploadu<Vector<T>>(sums + offset));
-      simd::pstoreu(std::exchange(pixel, pixel + to_), total);
+      Vector<T> total{};
+      for (const std::int64_t offset : own) total += simd::load(sums + offset);
+      simd::store(std::exchange(pixel, pixel + to_), total);
     }
   }
 

@@ -4,8 +4,9 @@
 #include <type_traits>
 #include <unsupported/Eigen/SpecialFunctions>
 
-#include "cpu/kernels/panels.hpp"
+#include "cpu/kernels/simd.hpp"
 #include "cpu/kernels/tile_ops.hpp"
+#include "framework/core/bytes.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
@@ -45,17 +46,19 @@ constexpr bool by_vectors =
                                                          function == Fn::erf || function == Fn::log));
 
 template <Fn function, class T>
-Vector<T> of_vector(Vector<T> x) {
-  const auto all = simd::pset1<Vector<T>>;
-  // Eigen clamps its arguments, which would lose a NaN.
-  const auto or_nan = [&](Vector<T> y) { return simd::pselect(simd::pcmp_eq(x, x), y, x); };
-  if constexpr (function == Fn::exp) return simd::pexp(x);
-  if constexpr (function == Fn::sigmoid)
-    return simd::pdiv(all(1), simd::padd(all(1), simd::pexp(simd::pnegate(x))));
-  if constexpr (function == Fn::tanh) return or_nan(simd::generic_fast_tanh_float(x));
-  if constexpr (function == Fn::erf)
-    return or_nan(simd::pmax(all(-1), simd::pmin(all(1), simd::generic_fast_erf_float(x))));
-  if constexpr (function == Fn::log) return simd::plog(x);
+[[gnu::always_inline]] inline Vector<T> of_vector(Vector<T> x) {
+  Eigen::Array<T, lanes<T>, 1> array;
+  simd::store(array.data(), x);
+  if constexpr (function == Fn::exp) array = array.exp();
+  if constexpr (function == Fn::sigmoid) array = 1 / (1 + (-array).exp());
+  if constexpr (function == Fn::tanh) array = array.tanh();
+  if constexpr (function == Fn::erf) array = array.erf().min(1).max(-1);
+  if constexpr (function == Fn::log) array = array.log();
+  const Vector<T> y = simd::load(array.data());
+  // Eigen clamps the arguments of these two, which would lose a NaN.
+  if constexpr (function == Fn::tanh || function == Fn::erf)
+    return x == x ? y : x;  // NOLINT(misc-redundant-expression)
+  return y;
 }
 
 template <class Function>
@@ -74,7 +77,7 @@ template <Fn function, class T, class Result, class First>
     std::array<T, block_size> whole{};
     std::copy_n(x, count, whole.begin());
     for (int at = 0; at < count; at += lanes<T>)
-      simd::pstoreu(&whole[at], of_vector<function, T>(simd::ploadu<Vector<T>>(&whole[at])));
+      simd::store(&whole[at], of_vector<function, T>(simd::load(&whole[at])));
     std::copy_n(whole.begin(), count, result);
   } else {
     each_element(count, [=](int i) { result[i] = narrowed<Result>(value_of<function>(x, y, z, i)); });

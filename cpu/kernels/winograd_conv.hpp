@@ -49,8 +49,8 @@ class WinogradConv {
     for (std::int64_t at = 0; at < size; at += lanes<T>) {
       transform_square<3>(
           filter_to_points,
-          [&](int tap) { return simd::ploadu<Vector<T>>(taps + (backward_ ? 8 - tap : tap) * size + at); },
-          [&](int point, Vector<T> value) { simd::pstoreu(to + point * step + at, value); });
+          [&](int tap) { return simd::load(taps + (backward_ ? 8 - tap : tap) * size + at); },
+          [&](int point, Vector<T> value) { simd::store(to + point * step + at, value); });
     }
   }
 
@@ -105,9 +105,9 @@ class WinogradConv {
       each_vector<T>(channels, [&](std::int64_t channel) {
         const T* const from = sums.data + (patches.first + patch) * sums.pitch + channel;
         transform_square<4>(
-            points_to_result, [&](int point) { return simd::ploadu<Vector<T>>(from + point * sums.step); },
+            points_to_result, [&](int point) { return simd::load(from + point * sums.step); },
             [&](int pixel, Vector<T> value) {
-              simd::pstoreu(lines.from(pixel / 2, (2 * patch + pixel % 2) * channels + channel).data, value);
+              simd::store(lines.from(pixel / 2, (2 * patch + pixel % 2) * channels + channel).data, value);
             });
       });
     }

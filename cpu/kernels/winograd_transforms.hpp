@@ -113,12 +113,11 @@ template <int Side, class T>
           const auto load = [&](int pixel) {
             const std::int64_t y = top + pixel / Side;
             const std::int64_t x = left + pixel % Side;
-            if (!exists(y, x)) return simd::pset1<Vector<T>>(0);
-            return simd::ploadu<Vector<T>>(
-                from.pixels.from((sample * from.height + y) * from.width + x, channel).data);
+            if (!exists(y, x)) return Vector<T>{};
+            return simd::load(from.pixels.from((sample * from.height + y) * from.width + x, channel).data);
           };
           transform_square<Side>(transform, load, [&](int point, Vector<T> value) {
-            simd::pstoreu(to[point] + done * to.pitch + channel, value);
+            simd::store(to[point] + done * to.pitch + channel, value);
           });
         });
       };

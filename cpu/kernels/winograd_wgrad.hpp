@@ -92,8 +92,8 @@ class WinogradWgrad {
                               std::int64_t channels) const {
     for (std::int64_t at = 0; at < channels * sums.pitch; at += lanes<T>) {
       transform_square<4>(
-          points_to_filter, [&](int point) { return simd::ploadu<Vector<T>>(sums[point] + at); },
-          [&](int tap, Vector<T> value) { simd::pstoreu(sums[tap] + at, value); });
+          points_to_filter, [&](int point) { return simd::load(sums[point] + at); },
+          [&](int tap, Vector<T> value) { simd::store(sums[tap] + at, value); });
     }
     for (int tap = 0; tap < layout_.taps(); ++tap)
       transpose(result.from(0, std::int64_t{tap} * layout_.channels), {sums[tap], sums.pitch}, channels,

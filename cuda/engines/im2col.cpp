@@ -19,6 +19,7 @@ struct Im2colConfig {
   /// The data gradient's columns are partial sums, which keep the accumulators' digits.
   DType matrix = op.result == Role::input ? std::max(operands, DType::f32) : operands;
   std::int64_t splits = 1;
+  std::int64_t blas_bytes = 0;
 };
 
 std::int64_t pitch_of(const Im2colLayout& layout) { return layout.columns() * layout.groups; }
@@ -80,9 +81,9 @@ void enqueue(const Im2colConfig& config, const Call& slots, const JobContext& co
   const Matrix w = role(Role::filter, columns, filters * columns);
   const Matrix y = role(Role::output, layout.filters, filters);
   std::byte* workspace = context.addresses[slots.workspace];
-  const Matrix matrix =
-      layout.pointwise() ? x
-                         : Matrix{workspace + blas_workspace_bytes, config.matrix, pitch_of(layout), columns};
+  const Matrix matrix = layout.pointwise()
+                            ? x
+                            : Matrix{workspace + config.blas_bytes, config.matrix, pitch_of(layout), columns};
 
   std::optional<Kernel<const void*, void*, std::int64_t, std::int64_t>> kernel;
   if (context.module) kernel.emplace(*context.module, "run");
@@ -111,7 +112,7 @@ void enqueue(const Im2colConfig& config, const Call& slots, const JobContext& co
       call.c = w.from_row(first / call.depth * filters);
       call.accumulate = false;
     }
-    gemm(call, op.precision, workspace, context.stream.handle());
+    gemm(call, op.precision, std::span(workspace, config.blas_bytes), context.stream.handle());
     if (op.result == Role::input)
       move(matrix, x, divide_up(rows, sample) * layout.sample_inputs() * layout.channels, first, rows);
   }
@@ -124,6 +125,7 @@ ContractionKernel im2col_kernel(const Contraction& op, DType result, const Hardw
   const bool rounds = operands == DType::bf16 && result == DType::bf16 && op.result != Role::filter;
   Im2colConfig config{op, operands, rounds ? DType::bf16 : sum_type(op.precision)};
   config.splits = choose_splits(config, hardware);
+  config.blas_bytes = blas_workspace_bytes(op.flops(), hardware);
   const std::int64_t elements = op.layout.pointwise() ? 0 : chunk_rows(config) * pitch_of(op.layout);
   const auto job = [config](const Task& task) {
     return Job{mover_source(config),
@@ -131,7 +133,7 @@ ContractionKernel im2col_kernel(const Contraction& op, DType result, const Hardw
                false, true};
   };
   return {{"cublas", Launcher(job), std::nullopt,
-           blas_workspace_bytes + elements * static_cast<std::int64_t>(size_of(config.matrix))},
+           config.blas_bytes + elements * static_cast<std::int64_t>(size_of(config.matrix))},
           operands,
           config.result,
           1,

@@ -77,7 +77,8 @@ Job blas_job(const MatmulProblem& problem, Precision precision, DType operands, 
                             problem.columns, inside * size};
       gemm({matrix(problem.left, call.operands[0]), matrix(problem.right, call.operands[1]), products,
             problem.rows, problem.columns, problem.depth, count},
-           precision, context.addresses[call.workspace], context.stream.handle());
+           precision, std::span(context.addresses[call.workspace], call.config->workspace_bytes),
+           context.stream.handle());
     }
   };
   return {"", enqueue, false, true};
@@ -123,7 +124,7 @@ NodeId lower_matmul(Lowering& out, const Node& node, const Hardware& hardware) {
   KernelConfig config =
       on_blas ? KernelConfig{"batched cublas",
                              Launcher(std::bind_front(blas_job, problem, precision, dtype, result)),
-                             std::nullopt, blas_workspace_bytes}
+                             std::nullopt, blas_workspace_bytes(out.graph.flops(node), hardware)}
               : KernelConfig{"batched matmul", Launcher(std::bind_front(own_job, problem, dtype)),
                              Epilogue{node.shape.rank() - 1}};
   config.flops = out.graph.flops(node);

@@ -32,10 +32,10 @@ class Cublas {
   }
 
   // cuBLAS is column-major, so it computes the transpose: b' a'.
-  void run(const Gemm& gemm, Precision precision, std::byte* workspace, cudaStream_t stream) {
+  void run(const Gemm& gemm, Precision precision, std::span<std::byte> workspace, cudaStream_t stream) {
     const auto& [a, b, c, rows, columns, depth, batch, accumulate] = gemm;
     check(set_stream_(handle(), stream));
-    check(set_workspace_(handle(), workspace, blas_workspace_bytes));
+    check(set_workspace_(handle(), workspace.data(), workspace.size()));
     const std::array<double, 2> doubles{0, 1};
     const std::array<float, 2> floats{0, 1};
     const auto factor = [&](bool one) {
@@ -47,6 +47,13 @@ class Cublas {
     check(gemm_(handle(), operation(b), operation(a), columns, rows, depth, factor(true), b.data, type(b),
                 b.pitch, b.batch_stride, a.data, type(a), a.pitch, a.batch_stride, factor(accumulate), c.data,
                 type(c), c.pitch, c.batch_stride, batch, compute, CUBLAS_GEMM_DEFAULT));
+  }
+
+  std::string description() const {
+    std::array<int, 2> version{};
+    check(get_property_(MAJOR_VERSION, version.data()));
+    check(get_property_(MINOR_VERSION, &version[1]));
+    return fmt::format("{}.{}, in {}", version[0], version[1], library_.path().string());
   }
 
   std::mutex mutex;
@@ -70,13 +77,14 @@ class Cublas {
   LAMINA_SYMBOL(set_stream_, cublasSetStream_v2);
   LAMINA_SYMBOL(set_workspace_, cublasSetWorkspace_v2);
   LAMINA_SYMBOL(gemm_, cublasGemmStridedBatchedEx_64);
+  LAMINA_SYMBOL(get_property_, cublasGetProperty);
   LAMINA_SYMBOL(describe_, cublasGetStatusString);
 #undef LAMINA_SYMBOL
   std::map<int, cublasHandle_t> handles_;
 };
 
-void clear_outputs(const Gemm& gemm, std::byte* workspace, cudaStream_t stream) {
-  check(cudaMemsetAsync(workspace, 0, blas_workspace_bytes, stream), "clearing memory");
+void clear_outputs(const Gemm& gemm, std::span<std::byte> workspace, cudaStream_t stream) {
+  check(cudaMemsetAsync(workspace.data(), 0, workspace.size(), stream), "clearing memory");
   const std::size_t size = size_of(gemm.c.dtype);
   for (std::int64_t i = 0; i < gemm.batch && !gemm.accumulate; ++i) {
     check(cudaMemset2DAsync(gemm.c.data + i * gemm.c.batch_stride * size, gemm.c.pitch * size, 0,
@@ -87,12 +95,14 @@ void clear_outputs(const Gemm& gemm, std::byte* workspace, cudaStream_t stream) 
 
 }  // namespace
 
+std::string describe_blas() { return Cublas::get().description(); }
+
 void prepare_blas() {
   const std::scoped_lock lock(Cublas::get().mutex);
   Cublas::get().handle();
 }
 
-void gemm(const Gemm& gemm, Precision precision, std::byte* workspace, cudaStream_t stream) {
+void gemm(const Gemm& gemm, Precision precision, std::span<std::byte> workspace, cudaStream_t stream) {
   const std::scoped_lock lock(Cublas::get().mutex);
   if (under_initcheck()) clear_outputs(gemm, workspace, stream);
   Cublas::get().run(gemm, precision, workspace, stream);

@@ -6,6 +6,15 @@ namespace lamina::detail::cuda {
 
 constexpr const char* action = "recording a step";
 
+// CUDA 13 gave the plain names to the versions that know the kinds of edges.
+#if CUDART_VERSION < 13000
+constexpr auto update_dependencies = cudaStreamUpdateCaptureDependencies_v2;
+constexpr auto get_capture_info = cudaStreamGetCaptureInfo_v3;
+#else
+constexpr auto update_dependencies = cudaStreamUpdateCaptureDependencies;
+constexpr auto get_capture_info = cudaStreamGetCaptureInfo;
+#endif
+
 Capture::Capture() {
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), action);
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), action);
@@ -28,8 +37,8 @@ cudaStream_t Capture::after(const std::vector<Edge>& edges) {
     kind.from_port = cudaGraphKernelNodePortProgrammatic;
     kind.type = cudaGraphDependencyTypeProgrammatic;
   }
-  check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), kinds.data(), nodes.size(),
-                                            cudaStreamSetCaptureDependencies),
+  check(update_dependencies(stream_, nodes.data(), kinds.data(), nodes.size(),
+                            cudaStreamSetCaptureDependencies),
         action);
   return stream_;
 }
@@ -39,7 +48,7 @@ std::vector<cudaGraphNode_t> Capture::latest() const {
   const cudaGraphNode_t* nodes = nullptr;
   const cudaGraphEdgeData* kinds = nullptr;
   std::size_t count = 0;
-  check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, &kinds, &count), action);
+  check(get_capture_info(stream_, &status, nullptr, nullptr, &nodes, &kinds, &count), action);
   return {nodes, nodes + count};
 }
 

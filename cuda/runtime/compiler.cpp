@@ -1,6 +1,7 @@
 #include "cuda/runtime/compiler.hpp"
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include <lamina/core/threads.hpp>
 
 #include "cuda/engines/custom.hpp"
+#include "cuda/runtime/cards.hpp"
 #include "cuda/runtime/kernel_cache.hpp"
 #include "cuda/runtime/shared_library.hpp"
 #include "framework/core/fail.hpp"
@@ -24,7 +26,27 @@ namespace {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define LAMINA_SYMBOL(name) decltype(::name)* name = library.get<decltype(::name)>(#name)
 struct Nvrtc {
+  static const Nvrtc& get() {
+    static const auto* const loaded = new Nvrtc;
+    return *loaded;
+  }
+
+  Nvrtc() {
+    std::array<int, 2> parts{};
+    nvrtcVersion(parts.data(), &parts[1]);
+    version = fmt::format("{}.{}", parts[0], parts[1]);
+    // It opens this one by name, which fails in a folder that the loader doesn't know.
+    dlopen(library.path().replace_filename("libnvrtc-builtins.so." + version).c_str(),
+           RTLD_LAZY | RTLD_LOCAL);
+  }
+
   SharedLibrary library{"nvrtc"};
+  std::string version;
+  LAMINA_SYMBOL(nvrtcVersion);
+  LAMINA_SYMBOL(nvrtcGetNumSupportedArchs);
+  LAMINA_SYMBOL(nvrtcGetSupportedArchs);
+  LAMINA_SYMBOL(nvrtcGetPTXSize);
+  LAMINA_SYMBOL(nvrtcGetPTX);
   LAMINA_SYMBOL(nvrtcCreateProgram);
   LAMINA_SYMBOL(nvrtcCompileProgram);
   LAMINA_SYMBOL(nvrtcGetProgramLogSize);
@@ -36,8 +58,8 @@ struct Nvrtc {
 };
 #undef LAMINA_SYMBOL
 
-std::string run_nvrtc(const std::string& source, const std::string& target) {
-  static const Nvrtc nvrtc;
+std::string run_nvrtc(const std::string& source, const std::string& target, bool ptx) {
+  const Nvrtc& nvrtc = Nvrtc::get();
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const KernelFile& file : kernel_files()) names.push_back(file.name), texts.push_back(file.text);
@@ -50,9 +72,13 @@ std::string run_nvrtc(const std::string& source, const std::string& target) {
   status = nvrtc.nvrtcCompileProgram(program, options.size(), options.data());
   const bool compiled = status == NVRTC_SUCCESS;
   std::size_t size = 0;
-  (compiled ? nvrtc.nvrtcGetCUBINSize : nvrtc.nvrtcGetProgramLogSize)(program, &size);
+  (!compiled ? nvrtc.nvrtcGetProgramLogSize
+   : ptx     ? nvrtc.nvrtcGetPTXSize
+             : nvrtc.nvrtcGetCUBINSize)(program, &size);
   std::string output(size, '\0');
-  (compiled ? nvrtc.nvrtcGetCUBIN : nvrtc.nvrtcGetProgramLog)(program, output.data());
+  (!compiled ? nvrtc.nvrtcGetProgramLog
+   : ptx     ? nvrtc.nvrtcGetPTX
+             : nvrtc.nvrtcGetCUBIN)(program, output.data());
   nvrtc.nvrtcDestroyProgram(&program);
   if (!compiled) fail("compiling a kernel: {}\n{}", nvrtc.nvrtcGetErrorString(status), output.c_str());
   return output;
@@ -100,15 +126,30 @@ class RecentModules {
 
 }  // namespace
 
-std::string compile(const std::string& source, int architecture) {
+bool nvrtc_refuses(int architecture) try {
+  int count = 0;
+  Nvrtc::get().nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> known(count);
+  Nvrtc::get().nvrtcGetSupportedArchs(known.data());
+  return std::ranges::count(known, architecture) == 0;
+} catch (const Error&) {
+  return false;  // buffers work without it, and the first step says what to install
+}
+
+std::string describe_nvrtc() {
+  return fmt::format("{}, in {}", Nvrtc::get().version, Nvrtc::get().library.path().string());
+}
+
+std::string compile(const std::string& source, int architecture, bool ptx) {
   // Hopper's own instructions need the "a".
-  const std::string target = fmt::format("-arch=sm_{}{}", architecture, architecture == 90 ? "a" : "");
+  const std::string target =
+      fmt::format("-arch={}_{}{}", ptx ? "compute" : "sm", architecture, architecture == 90 ? "a" : "");
   const std::string key =
-      fmt::format("// CUDA {} {} {:x}\n{}", CUDART_VERSION, target, hash_of_kernel_files(), source);
+      fmt::format("// NVRTC {} {} {:x}\n{}", Nvrtc::get().version, target, hash_of_kernel_files(), source);
   if (std::optional<std::string> cached = find_cached(key)) return *std::move(cached);
-  std::string cubin = run_nvrtc(source, target);
-  store_cached(key, cubin);
-  return cubin;
+  std::string image = run_nvrtc(source, target, ptx);
+  store_cached(key, image);
+  return image;
 }
 
 std::vector<Module> load_modules(const std::vector<std::string>& sources, int architecture) {
@@ -121,18 +162,20 @@ std::vector<Module> load_modules(const std::vector<std::string>& sources, int ar
   }
   // Longest first, so that no thread is left alone with a slow one.
   std::ranges::stable_sort(missing, std::greater{}, &std::string::size);
-  std::vector<std::string> cubins(missing.size());
+  std::vector<std::string> images(missing.size());
+  // An older card's machine code wouldn't run, so the driver translates its PTX.
+  const bool ptx = older_card().architecture.has_value();
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < missing.size(); i = next++)
-      cubins[i] = compile(missing[i], architecture);
+      images[i] = compile(missing[i], architecture, ptx);
   };
   std::vector<std::future<void>> workers(std::min<std::size_t>(missing.size(), cpu_threads()));
   for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
   for (std::future<void>& worker : workers) worker.get();
 
   for (std::size_t i = 0; i < missing.size(); ++i) {
-    const Module module = Module::from_image(std::as_bytes(std::span(cubins[i])));
+    const Module module = Module::from_image(std::as_bytes(std::span(images[i])));
     recent->add(missing[i], architecture, module);
     loaded[missing[i]] = module;
   }

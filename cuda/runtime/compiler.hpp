@@ -15,8 +15,12 @@ struct KernelFile {
 };
 std::span<const KernelFile> kernel_files();
 
-/// The cubin of CUDA source text, from the disk cache or from NVRTC. Needs no GPU.
-std::string compile(const std::string& source, int architecture);
+/// Whether NVRTC is there, and doesn't know that card.
+bool nvrtc_refuses(int architecture);
+std::string describe_nvrtc();
+
+/// The cubin or the PTX of CUDA source text, from the disk cache or from NVRTC. Needs no GPU.
+std::string compile(const std::string& source, int architecture, bool ptx = false);
 
 /// The module of each source, compiled side by side. The process keeps the 512 used last for later plans.
 std::vector<Module> load_modules(const std::vector<std::string>& sources, int architecture);

@@ -2,23 +2,11 @@
 
 #include <unistd.h>
 
-#include <limits>
-
 #include "cuda/backend.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cuda {
 namespace {
-
-struct Census {
-  int gpus = 0;
-  cudaError_t status = cudaGetDeviceCount(&gpus);
-};
-
-const Census& census() {
-  static const Census taken;
-  return taken;
-}
 
 struct Started {
   std::mutex mutex;
@@ -30,32 +18,25 @@ Started& started() {
   return *all;
 }
 
+/// The GPU that holds `address`, or -1.
+int gpu_holding(const void* address) {
+  cudaPointerAttributes found{};
+  check(cudaPointerGetAttributes(&found, address), "copying to or from the GPU");
+  return found.type == cudaMemoryTypeDevice ? found.device : -1;
+}
+
 }  // namespace
 
-int count_gpus() { return census().status == cudaSuccess ? census().gpus : 0; }
 Runtime& runtime(int index) { return Gpu::get(index); }
 
-void require_gpu(int index) {
-  if (index >= 0 && index < count_gpus()) return;
-  if (census().status == cudaErrorInsufficientDriver) {
-    fail("no GPU can be used: the NVIDIA driver is missing, or too old for CUDA {}", CUDART_VERSION / 1000);
-  }
-  check(census().status, "no GPU can be used");
-  fail("there is no GPU {}: this machine has {}", index, count_gpus());
-}
-
-void check(cudaError_t status, std::string_view action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // or a later call would report it again
-  fail("{}: {}", action, cudaGetErrorString(status));
-}
-
 Gpu& Gpu::get(int index) {
-  require_gpu(index);
   const std::scoped_lock lock(started().mutex);
-  Gpu*& gpu = started().gpus[index];
-  if (gpu == nullptr) gpu = new Gpu(index);
-  return *gpu;
+  std::vector<Gpu*>& gpus = started().gpus;
+  if (index < 0 || index >= std::ssize(gpus) || gpus[index] == nullptr) {
+    require_gpu(index);
+    gpus[index] = new Gpu(index);
+  }
+  return *gpus[index];
 }
 
 void Gpu::drain_all_gpus() noexcept {
@@ -75,19 +56,12 @@ Gpu::Gpu(int index) : index_(index) {
   name_ = properties.name;
   identity_ = static_cast<std::int64_t>(
       std::hash<std::string_view>{}({properties.uuid.bytes, sizeof properties.uuid}));
-  hardware_ = {properties.major * 10 + properties.minor, properties.multiProcessorCount,
-               static_cast<int>(properties.sharedMemPerBlockOptin)};
+  hardware_ = hardware_of(index);
   total_bytes_ = properties.totalGlobalMem;
   for (cudaStream_t* queue : {&queue_, &allocations_, &releases_})
     check(cudaStreamCreateWithFlags(queue, cudaStreamNonBlocking), action);
   check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), action);
-
-  cudaMemPoolProps pool{};
-  pool.allocType = cudaMemAllocationTypePinned;
-  pool.location = {cudaMemLocationTypeDevice, index};
-  check(cudaMemPoolCreate(&pool_, &pool), action);
-  std::uint64_t keep_all = std::numeric_limits<std::uint64_t>::max();
-  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep_all), action);
+  pool_ = MemoryPool::make(index);
 }
 
 cudaStream_t Gpu::use() const {
@@ -102,8 +76,8 @@ bool Gpu::accelerates(Precision precision) const {
 cudaError_t Gpu::try_allocate(void*& memory, std::size_t bytes) {
   use();
   const std::scoped_lock lock(mutex_);
-  if (side_queues_.empty()) return cudaMallocFromPoolAsync(&memory, bytes, pool_, queue_);
-  const cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_, allocations_);
+  if (side_queues_.empty()) return pool_->allocate(memory, bytes, queue_);
+  const cudaError_t status = pool_->allocate(memory, bytes, allocations_);
   return status == cudaSuccess ? cudaStreamSynchronize(allocations_) : status;
 }
 
@@ -127,7 +101,7 @@ std::byte* Gpu::allocate(std::size_t bytes) {
 void Gpu::release(std::byte* memory) noexcept {
   const std::scoped_lock lock(mutex_);
   if (!side_queues_.empty()) gather_queues();
-  cudaFreeAsync(memory, side_queues_.empty() ? queue_ : releases_);
+  pool_->release(memory, side_queues_.empty() ? queue_ : releases_);
 }
 
 std::byte* Gpu::allocate_pinned(std::size_t bytes) {
@@ -149,9 +123,8 @@ void Gpu::release_pinned(std::byte* memory) noexcept {
 }
 
 std::size_t Gpu::held_bytes() {
-  std::uint64_t bytes = 0;
-  check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &bytes), "measuring the pool");
-  return bytes;
+  const std::scoped_lock lock(mutex_);
+  return pool_->held_bytes();
 }
 
 std::size_t Gpu::free_bytes() {
@@ -165,7 +138,8 @@ std::size_t Gpu::free_bytes() {
 void Gpu::trim() {
   use();
   check(drain_all(), "waiting for the GPU");
-  check(cudaMemPoolTrimTo(pool_, 0), "handing memory back to the GPU");
+  const std::scoped_lock lock(mutex_);
+  check(pool_->trim(), "handing memory back to the GPU");
 }
 
 std::shared_ptr<CUstream_st> Gpu::new_queue() {
@@ -188,7 +162,12 @@ std::shared_ptr<CUstream_st> Gpu::new_queue() {
 
 void Gpu::copy(void* to, const void* from, std::size_t bytes, Queue queue) {
   use();
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue), "copying to or from the GPU");
+  // A plain copy can't reach into another GPU's pool.
+  const int receiver = count_gpus() > 1 ? gpu_holding(to) : -1;
+  const int sender = receiver >= 0 ? gpu_holding(from) : -1;
+  check(sender >= 0 && sender != receiver ? cudaMemcpyPeerAsync(to, receiver, from, sender, bytes, queue)
+                                          : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue),
+        "copying to or from the GPU");
 }
 
 void Gpu::set(void* to, int byte, std::size_t bytes, Queue queue) {

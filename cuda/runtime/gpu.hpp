@@ -3,18 +3,13 @@
 #include <cuda_runtime_api.h>
 
 #include <mutex>
-#include <string_view>
 #include <vector>
 
-#include "cuda/hardware.hpp"
+#include "cuda/runtime/cards.hpp"
+#include "cuda/runtime/memory_pool.hpp"
 #include "framework/core/runtime.hpp"
 
 namespace lamina::detail::cuda {
-
-/// Throws "`action`: CUDA's message" unless `status` is success.
-void check(cudaError_t status, std::string_view action);
-/// Throws, with the reason, unless there is such a GPU.
-void require_gpu(int index);
 
 /// One GPU, with Lamina's queues and memory pool on it.
 class Gpu final : public Runtime {
@@ -63,9 +58,9 @@ class Gpu final : public Runtime {
   Hardware hardware_{};
   std::size_t total_bytes_ = 0;
   cudaStream_t queue_ = nullptr;
-  cudaMemPool_t pool_ = nullptr;
 
   std::mutex mutex_;
+  std::unique_ptr<MemoryPool> pool_;
   std::vector<cudaStream_t> side_queues_;
   // While there are side queues, memory comes and goes on these two, so that no work waits for another's.
   cudaStream_t allocations_ = nullptr;

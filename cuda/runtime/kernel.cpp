@@ -95,6 +95,10 @@ void Function::launch(const LaunchConfig& config, const void* const* arguments) 
     // The limit is never lowered: a recorded launch may rely on it.
     cudaFuncAttributes attributes{};
     require(cudaFuncGetAttributes(&attributes, handle_));
+    if (const int most = cuda::Gpu::get(config.stream.device().index()).hardware().shared_bytes;
+        config.shared_bytes + attributes.sharedSizeBytes > static_cast<std::size_t>(most))
+      refuse_launch(name_.c_str(), config,
+                    fmt::format("a block has {} bytes of shared memory", most).c_str());
     if (shared_bytes > attributes.maxDynamicSharedSizeBytes)
       require(cudaFuncSetAttribute(handle_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
   }

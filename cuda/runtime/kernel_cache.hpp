@@ -10,6 +10,8 @@
 namespace lamina::detail::cuda {
 
 std::optional<std::string> find_cached(const std::string& key);
+/// Past LAMINA_CACHE_MB, it evicts the entries that were used longest ago.
 void store_cached(const std::string& key, const std::string& contents);
+std::string describe_cache();
 
 }  // namespace lamina::detail::cuda

@@ -61,7 +61,7 @@ Module Module::from_image(std::span<const std::byte> image) {
   const auto copy =
       std::make_shared<const std::string>(reinterpret_cast<const char*>(image.data()), image.size());
   check_image(*copy);
-  detail::cuda::require_gpu(0);
+  detail::cuda::require_gpu(Device::best().index());
   cudaLibrary_t library = nullptr;
   detail::cuda::check(cudaLibraryLoadData(&library, copy->c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0),
                       "loading a module");

@@ -1,8 +1,10 @@
 #include "cuda/runtime/shared_library.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
+#include <vector>
 
 #include "framework/core/fail.hpp"
 
@@ -11,10 +13,12 @@ namespace lamina::detail::cuda {
 SharedLibrary::SharedLibrary(const std::string& name, int version) {
   const std::string file = fmt::format("lib{}.so.{}", name, version);
   const char* home = std::getenv("CUDA_HOME");
-  const std::string named = home != nullptr ? fmt::format("{}/lib64/", home) : "";
+  // The loader's own places come first, and then the toolkits. Those from conda and pip have lib/.
+  std::vector<std::string> folders{"", LAMINA_TOOLKIT_LIBRARIES "/", "/usr/local/cuda/lib64/"};
+  if (home != nullptr)
+    folders.insert(folders.begin() + 1, {fmt::format("{}/lib64/", home), fmt::format("{}/lib/", home)});
   std::string reasons;
-  // The loader's own places come first, and then the toolkits.
-  for (const char* folder : {"", named.c_str(), LAMINA_TOOLKIT_LIBRARIES "/", "/usr/local/cuda/lib64/"}) {
+  for (const std::string& folder : folders) {
     handle_ = dlopen((folder + file).c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (handle_ != nullptr) return;
     if (const std::string reason = dlerror(); reasons.find(reason) == std::string::npos)
@@ -22,6 +26,12 @@ SharedLibrary::SharedLibrary(const std::string& name, int version) {
   }
   fail("the GPU needs NVIDIA's {}; install it, and if need be set CUDA_HOME or LD_LIBRARY_PATH ({})", file,
        reasons);
+}
+
+std::filesystem::path SharedLibrary::path() const {
+  const link_map* loaded = nullptr;
+  dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  return loaded->l_name;
 }
 
 void* SharedLibrary::find(const char* symbol) const {

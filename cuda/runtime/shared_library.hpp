@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <filesystem>
 #include <string>
 
 namespace lamina::detail::cuda {
@@ -11,6 +12,8 @@ class SharedLibrary {
  public:
   /// Opens lib`name`.so.`version`. Throws if it is missing.
   explicit SharedLibrary(const std::string& name, int version = CUDART_VERSION / 1000);
+
+  std::filesystem::path path() const;
 
   template <class Function>
   Function* get(const char* symbol) const {

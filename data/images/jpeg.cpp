@@ -35,9 +35,15 @@ class JpegReader {
   JpegReader& operator=(const JpegReader&) = delete;
   ~JpegReader() { jpeg_destroy_decompress(&jpeg_); }
 
-  void read(std::string_view file, Decoded& image) {
+  void read(const std::string_view& file, Decoded& image) {
     // libjpeg's errors can't return, and exceptions may not pass through C.
     if (setjmp(failure_) != 0) fail_damaged(cause_.data());  // NOLINT(modernize-avoid-setjmp-longjmp)
+    decode(file, image);
+  }
+
+ private:
+  /// Apart from the `setjmp`, so that the jump can clobber none of its variables.
+  [[gnu::noinline]] void decode(std::string_view file, Decoded& image) {
     jpeg_create_decompress(&jpeg_);
     jpeg_.progress = &progress_;
     jpeg_mem_src(&jpeg_, bytes_in(file), file.size());
@@ -65,7 +71,6 @@ class JpegReader {
     if (!has_all_scans()) fail_damaged("scans are missing");
   }
 
- private:
   static JpegReader& of(j_common_ptr common) { return *static_cast<JpegReader*>(common->client_data); }
 
   [[noreturn]] void jump(std::string_view cause) {

@@ -1,6 +1,6 @@
 #include "examples/support/classifier.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 

@@ -1,5 +1,7 @@
 #include <lamina/core/device.hpp>
 
+#include <vector>
+
 #include "framework/core/fail.hpp"
 #include "framework/core/ranks.hpp"
 #include "framework/core/runtime.hpp"
@@ -9,11 +11,15 @@ namespace lamina {
 std::atomic<detail::Ranks*> detail::Ranks::current = nullptr;
 
 Device Device::best() {
+  std::vector<Device> usable;
+  for (int index = 0; index < detail::count_gpus(); ++index) {
+    if (cuda(index).available()) usable.push_back(cuda(index));
+  }
   const detail::Ranks* ranks = detail::Ranks::current;
-  return cuda().available() ? cuda(ranks != nullptr ? ranks->local % detail::count_gpus() : 0) : cpu();
+  return usable.empty() ? cpu() : usable[ranks != nullptr ? ranks->local % usable.size() : 0];
 }
 
-bool Device::available() const { return !is_cuda_ || (index_ >= 0 && index_ < detail::count_gpus()); }
+bool Device::available() const { return !is_cuda_ || !detail::gpu_obstacle(index_); }
 std::string Device::name() const { return detail::runtime(*this).name(); }
 bool Device::accelerates(Precision precision) const { return detail::runtime(*this).accelerates(precision); }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <lamina/core/stream.hpp>
@@ -57,5 +58,7 @@ class Runtime {
 // Defined where the backends are named. Runtimes are never destroyed, so globals may own buffers.
 Runtime& runtime(Device device);
 int count_gpus();
+/// Why that GPU can't be used, unless it can.
+std::optional<std::string> gpu_obstacle(int index);
 
 }  // namespace lamina::detail

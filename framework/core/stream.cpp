@@ -1,6 +1,7 @@
 #include <lamina/core/stream.hpp>
 
 #include "framework/core/fault_word.hpp"
+#include "framework/core/ranks.hpp"
 #include "framework/core/runtime.hpp"
 
 namespace lamina {
@@ -13,6 +14,7 @@ CUstream_st* Stream::handle() const { return queue_ ? queue_.get() : runtime(dev
 
 void Stream::synchronize() const {
   runtime(device_).drain(handle());
+  if (const detail::Ranks* ranks = detail::Ranks::current) ranks->throw_if_sum_lost();
   detail::FaultWord::throw_any(device_);
 }
 

@@ -45,6 +45,17 @@ std::int64_t hash_of(const Node& node) {
     if constexpr (std::is_same_v<T, Reduction>) take(x.combine, x.axes);
     if constexpr (std::is_same_v<T, Window>) take(x.axis, x.stride, x.dilation, x.before, bits(x.fill));
     if constexpr (std::is_same_v<T, std::vector<int>>) std::ranges::for_each(x, take);
+    if constexpr (std::is_same_v<T, Matmul>) take(x.precision);
+    if constexpr (std::is_same_v<T, Sort>) take(x.count, x.descending);
+    if constexpr (std::is_same_v<T, Scatter>) take(x.axis, x.adds);
+    // Its decomposition holds its options.
+    if constexpr (std::is_same_v<T, Composite>) take(x.name.index(), x.operands);
+    if constexpr (std::is_same_v<T, std::shared_ptr<const Custom>>) std::ranges::for_each(x->op.name, take);
+    if constexpr (std::is_same_v<T, Contraction>) {
+      take(x.result, x.precision, x.layout.groups);
+      for (const ConvAxis& axis : {x.layout.depth, x.layout.height, x.layout.width})
+        take(axis.kernel, axis.stride, axis.padding, axis.dilation);
+    }
   };
   std::visit(visit, node.attribute);
   return hash;

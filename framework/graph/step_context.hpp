@@ -67,6 +67,7 @@ struct StepContext {
   /// Those that could share the step, and whether it does something that they should.
   Ranks* ranks = nullptr;
   bool wants_ranks = false;
+  Ranks::Meeting meeting;
 };
 
 }  // namespace lamina::detail

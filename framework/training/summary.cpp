@@ -1,7 +1,7 @@
 #include <lamina/training/summary.hpp>
 
 #include <cxxabi.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -82,8 +82,13 @@ TEST(Kernels, HoppersWideEngineCompiles) {
 TEST(Kernels, CompileForEveryOtherArchitecture) {
   const Model model(input(8, 6, 6) | conv2d(8, 3, {.bias = false}) | flatten(),
                     {.device = Device::cpu(), .precision = Precision::bf16});
-  for (const int architecture : {86, 87, 88, 89, 100, 103, 110, 121})
-    expect_compiles(model, {architecture, 48, 99 << 10});
+  for (const int architecture : {86, 87, 89, 100}) expect_compiles(model, {architecture, 48, 99 << 10});
+  // CUDA 12.8 doesn't know these.
+  for (const int architecture : {88, 103, 110, 121}) {
+    if (!detail::cuda::nvrtc_refuses(architecture)) expect_compiles(model, {architecture, 48, 99 << 10});
+  }
+  EXPECT_FALSE(detail::cuda::nvrtc_refuses(86));
+  EXPECT_TRUE(detail::cuda::nvrtc_refuses(35));
 }
 
 TEST(Kernels, CompileForTuring) { expect_compiles(Precision::bf16, turing); }

@@ -56,6 +56,23 @@ TEST_F(KernelCache, AFolderThatCannotBeMadeIsIgnored) {
   EXPECT_EQ(find_cached("key"), std::nullopt);
 }
 
+TEST_F(KernelCache, PastItsLimitLosesWhatWasUsedLongestAgo) {
+  const std::string contents(300'000, 'k');
+  std::ofstream(folder_ / "notes.kernel") << contents << contents << contents << contents;
+  setenv("LAMINA_CACHE_MB", "1", 1);
+  for (const char* key : {"a", "b", "c"}) store_cached(key, contents);
+  // A file's time may be coarse.
+  for (const auto& file : std::filesystem::directory_iterator(folder_.path()))
+    std::filesystem::last_write_time(file, file.last_write_time() - std::chrono::hours(1));
+  EXPECT_TRUE(find_cached("a") && find_cached("c"));
+  store_cached("d", contents);
+  EXPECT_TRUE(find_cached("a") && !find_cached("b") && find_cached("c") && find_cached("d"));
+  EXPECT_TRUE(std::filesystem::exists(folder_ / "notes.kernel"));
+  setenv("LAMINA_CACHE_MB", "1G", 1);
+  EXPECT_TRUE(throws([&] { store_cached("e", contents); }, {"LAMINA_CACHE_MB", "1G"}));
+  unsetenv("LAMINA_CACHE_MB");
+}
+
 TEST_F(KernelCache, WritersAndReadersCanShareIt) {
   const std::string contents(100'000, 'k');
   const auto work = [&] {

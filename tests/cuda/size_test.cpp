@@ -59,7 +59,7 @@ TEST(Size, TheColumnMatrixIsNeverWhole) {
   for (const detail::Launch& launch :
        make_plan(trace.finish({dx}), detail::cuda::GpuTarget(hopper), {}).launches) {
     if (!launch.tasks[0].call) continue;
-    EXPECT_LE(launch.tasks[0].call->config->workspace_bytes, 132 << 20);
+    EXPECT_LE(launch.tasks[0].call->config->workspace_bytes, (128 + 32) << 20);  // a chunk, and cuBLAS's own
     ++products;
   }
   EXPECT_EQ(products, 2);

@@ -21,7 +21,7 @@ add_misfit_test(kernel "input(1, 4, 4) | conv2d(2, 5)" "the padded input is smal
 add_misfit_test(rank "input(1, 4, 4) | flatten() | max_pool2d(2)" "the input needs a channel axis")
 add_misfit_test(residual "input(4) | residual(linear(5))" "the body and the shortcut give different shapes")
 
-add_test(NAME design.no_eigen_symbols COMMAND ${CMAKE_NM} --demangle $<TARGET_FILE:lamina>)
+add_test(NAME design.no_eigen_symbols COMMAND ${CMAKE_NM} --demangle --extern-only $<TARGET_FILE:lamina>)
 set_tests_properties(design.no_eigen_symbols PROPERTIES FAIL_REGULAR_EXPRESSION "Eigen::")
 
 # A static library needs its dependencies named too, which is CMake's job.

@@ -8,6 +8,18 @@ endif()
 target_link_libraries(tests PRIVATE lamina::distributed)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS LAMINA_DISTRIBUTED)
 
+# scripts/test-gpu has the ranks load it.
+if(LAMINA_CUDA AND LAMINA_NCCL_INCLUDE_DIR)
+  add_library(nccl_stand_in SHARED distributed/nccl_stand_in.cpp)
+  lamina_own_target(nccl_stand_in)
+  target_compile_features(nccl_stand_in PRIVATE cxx_std_20)
+  target_compile_definitions(nccl_stand_in PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_include_directories(nccl_stand_in SYSTEM PRIVATE ${LAMINA_NCCL_INCLUDE_DIR})
+  target_link_libraries(nccl_stand_in PRIVATE MPI::MPI_CXX CUDA::cudart_static)
+  set_target_properties(nccl_stand_in PROPERTIES
+    OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${lamina_BINARY_DIR}/nccl)
+endif()
+
 set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
   OMPI_MCA_hwloc_base_binding_policy=none)
 set(suites Ranks AttentionInBf16 Convolution Depthwise Dropout ElementwiseValues Fusion Gradient Indexing

@@ -1,6 +1,6 @@
 // Any number of ranks must give what one process gives for the same batches.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 

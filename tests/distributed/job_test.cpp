@@ -88,6 +88,41 @@ RANKS_TEST(DifferentStepsAreRefused) {
       throws([&] { step(random_tensor({4 + ranks.own, 3}, 1)); }, {"rank 0", "other layers, shapes"}));
 }
 
+RANKS_TEST(StepsThatDifferOnlyInAnOptionAreRefused) {
+  if (ranks.count == 1) GTEST_SKIP() << "needs two ranks";
+  const bool is_first = ranks.own == 0;
+  const auto is_refused = [&](const auto& layer) {
+    const Model model(input(2, 8) | layer, {.device = device});
+    Step step([&](Value x) { return sum(model(x)); });
+    return throws([&] { step(random_tensor({4, 2, 8}, 1)); }, {"other layers, shapes or options"});
+  };
+  EXPECT_TRUE(is_refused(dropout(is_first ? 0.1 : 0.2)));
+  EXPECT_TRUE(is_refused(conv1d(2, 3, {.padding = is_first ? 1 : 2, .dilation = is_first ? 1 : 2})));
+  EXPECT_TRUE(is_refused([&](Scope&, Value x) { return topk(x, 2, -1, is_first).values; }));
+}
+
+RANKS_TEST(CarryOnWhenOnlyOneHasToCaptureAgain) {
+  const Model model(input(1) | identity(), {.device = device});
+  Step step([&](Value x) { return sum(model(x, x.shape()[0] > 1 ? Mode::train : Mode::eval)); });
+  EXPECT_EQ(step(Tensor::full({6, 1}, 1)).item(), 6);
+  // A plan of its own moves the last rank's arena.
+  if (ranks.own == ranks.count - 1) step(Tensor::full({1, 1 << 20}, 1));
+  EXPECT_EQ(step(Tensor::full({6, 1}, 2)).item(), 12);
+}
+
+RANKS_TEST(KeepTheirSharedPlansHoweverManyOneHasOfItsOwn) {
+  const Model model(input(1) | identity(), {.device = device});
+  int shared_traces = 0;
+  Step step([&](Value x) {
+    shared_traces += x.shape()[0] > 1 ? 1 : 0;
+    return sum(model(x, x.shape()[0] > 1 ? Mode::train : Mode::eval));
+  });
+  step(Tensor::full({6, 1}, 1));
+  for (int width = 1; width <= 130 && ranks.own == 0; ++width) step.describe({Tensor::full({1, width}, 1)});
+  EXPECT_EQ(step(Tensor::full({6, 1}, 2)).item(), 12);
+  EXPECT_EQ(shared_traces, 1);
+}
+
 RANKS_TEST(OnlyRankZeroWritesAndAnyMayPredictAlone) {
   const TemporaryFolder folder;
   const Model model(input(3) | linear(2), {.device = device, .seed = 1});

@@ -35,6 +35,27 @@ class MnistTest(ProgramTest):
         self.assertGreater(result["test_accuracy"], 0.94)
         self.assertGreater(result["train_s"], 0)
 
+    def test_the_doctor_says_why_it_chose_the_cpu(self):
+        report = self.output_of(run(MNIST, "--doctor", env={**NO_GPU, "LAMINA_CPU": ""}))
+        self.assertRegex(report, r"(?m)^processor +\w+ kernels, the best")
+        self.assertRegex(report, r"(?m)^device +cpu, because no GPU can be used: ")
+
+    def test_an_unknown_level_of_the_processor_is_refused(self):
+        wrong = {**NO_GPU, "LAMINA_CPU": "mmx"}
+        self.assert_one_line_error(run(MNIST, *QUICK, env=wrong), "LAMINA_CPU", "mmx")
+        self.assertIn("LAMINA_CPU", self.output_of(run(MNIST, "--doctor", env=wrong)))
+
+    def test_older_processors_train_with_their_own_level(self):
+        if "sse2, avx2" not in self.output_of(run(MNIST, "--doctor")) or not shutil.which("qemu-x86_64"):
+            self.skipTest("needs a portable build for x86-64, and qemu-user")
+        flags = ["--data", self.few_digits(8), "--epochs", 1, "--batch", 4, "--json"]
+        expected = self.train(*flags, env=NO_GPU)["test_loss"]
+        for processor, level in [("core2duo", "sse2"), ("SandyBridge", "sse2"), ("Haswell", "avx2")]:
+            emulated = ["env", "LAMINA_CPU=", "qemu-x86_64", "-cpu", processor, MNIST]
+            self.assertIn(f" {level} kernels", self.output_of(run(*emulated, "--doctor", env=NO_GPU)))
+            result = json.loads(self.output_of(run(*emulated, *flags, env=NO_GPU)).splitlines()[-1])
+            self.assertAlmostEqual(result["test_loss"], expected, 3)
+
     def test_without_a_gpu_it_uses_the_cpu_in_f32(self):
         result = self.train(*QUICK, env=NO_GPU)
         self.assertEqual([result["device"], result["precision"]], ["cpu", "f32"])

@@ -33,7 +33,9 @@ if(LAMINA_EXAMPLES)
 endif()
 
 # nvcc is run by hand, which keeps .cu files out of the compilation database that clang-tidy reads.
-set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER})
+separate_arguments(host_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+list(TRANSFORM host_flags PREPEND -Xcompiler=)
+set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} ${host_flags})
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/toolkit)
 file(MAKE_DIRECTORY ${generated})
 if(LAMINA_CUDA AND CUDAToolkit_NVCC_EXECUTABLE AND NOT LAMINA_NVCC_STATUS STREQUAL "0")

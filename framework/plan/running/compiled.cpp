@@ -34,6 +34,7 @@ Compiled::Compiled(std::vector<TensorType> signature, Graph graph, const StepCon
       outfeeds_(context.outfeeds),
       infeeds_(context.infeeds),
       ranks_(context.ranks),
+      meeting_(context.meeting),
       device_(device),
       arenas_(&arenas),
       fault_(FaultWord::make(device, graph.checks)) {
@@ -68,15 +69,16 @@ bool Compiled::is_current() const {
 
 std::vector<Tensor> Compiled::run(const std::vector<Tensor>& arguments, std::int64_t count) {
   const ArenaPool::Lease arena = begin(arguments);
-  const std::int64_t together = infeeds_.empty() ? count : 1;
+  const std::int64_t together = infeeds_.empty() && !is_shared() ? count : 1;
   for (; count > 0; count -= together) {
-    provide(infeeds_);
+    get_ready();
     try {
       executable_->run(together);
     } catch (...) {
       if (ranks_ != nullptr) ranks_->broken = true;
       throw;
     }
+    if (is_shared()) ranks_->throw_if_sum_lost();
     // A GPU's report is of an earlier run.
     if (!device_.is_cuda() && fault_->is_set()) take_back(infeeds_);
     fault_->throw_if_set();
@@ -92,7 +94,7 @@ std::vector<Tensor> Compiled::run(const std::vector<Tensor>& arguments, std::int
 
 Profile Compiled::profile(const std::vector<Tensor>& arguments) {
   const ArenaPool::Lease arena = begin(arguments);
-  provide(infeeds_);
+  get_ready();
   take_back(infeeds_);
   std::vector<std::pair<Tensor, Tensor>> saved;
   saved.reserve(assigned_.size());
@@ -106,15 +108,7 @@ Profile Compiled::profile(const std::vector<Tensor>& arguments) {
 ArenaPool::Lease Compiled::begin(const std::vector<Tensor>& arguments) {
   fault_->throw_if_set();
   ArenaPool::Lease arena = arenas_->take(device_, plan_->arena_bytes);
-  if (!executable_ || arena_ != arena->memory.data()) {
-    // The old one keeps its kernels loaded for the new one.
-    const std::unique_ptr<Executable> old = std::move(executable_);
-    arena_ = arena->memory.data();
-    std::vector<std::byte*> addresses;
-    addresses.reserve(plan_->slots.size());
-    for (const Slot& slot : plan_->slots) addresses.push_back(address(slot));
-    executable_ = backend(device_).compile(*plan_, std::move(addresses));
-  }
+  arena_ = arena->memory.data();
   if (plan_->padded_bytes > 0 && arena->last_plan.lock() != plan_)
     runtime(device_).set(arena_, 0, plan_->padded_bytes, runtime(device_).main_queue());
   arena->last_plan = plan_;
@@ -123,6 +117,34 @@ ArenaPool::Lease Compiled::begin(const std::vector<Tensor>& arguments) {
     copy_bytes(device_, address(slot), argument.device(), address_of(argument), slot.bytes());
   }
   return arena;
+}
+
+void Compiled::get_ready() {
+  provide(infeeds_);
+  try {
+    const bool is_stale = !executable_ || compiled_for_ != arena_;
+    // Capturing NCCL's sums is collective: if one rank must, as when only its arena grew, all do.
+    if (is_shared() ? meeting_(is_stale) : is_stale) make_executable();
+  } catch (...) {
+    take_back(infeeds_);
+    throw;
+  }
+}
+
+void Compiled::make_executable() {
+  // The old one keeps its kernels loaded for the new one.
+  const std::unique_ptr<Executable> old = std::move(executable_);
+  std::vector<std::byte*> addresses;
+  addresses.reserve(plan_->slots.size());
+  for (const Slot& slot : plan_->slots) addresses.push_back(address(slot));
+  try {
+    executable_ = backend(device_).compile(*plan_, std::move(addresses));
+  } catch (...) {
+    if (is_shared()) meeting_(true);
+    throw;
+  }
+  compiled_for_ = arena_;
+  if (is_shared() && meeting_(false)) fail("the step didn't run, because another rank couldn't compile it");
 }
 
 std::byte* Compiled::address(const Slot& slot) const {

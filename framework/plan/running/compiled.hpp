@@ -21,6 +21,7 @@ class Compiled {
   const std::vector<TensorType>& signature() const { return signature_; }
   const std::vector<Outfeed>& outfeeds() const { return outfeeds_; }
   const Plan& plan() const { return *plan_; }
+  bool is_shared() const { return ranks_ != nullptr; }
   /// Whether just the variables that were frozen when it was traced are frozen now.
   bool is_current() const;
 
@@ -37,8 +38,11 @@ class Compiled {
     int revision;
   };
 
-  /// Takes an arena, makes the executable fit it, and copies the arguments there.
+  /// Takes an arena, and copies the arguments there.
   ArenaPool::Lease begin(const std::vector<Tensor>& arguments);
+  /// Before each run: fills the infeeds, meets the other ranks, and makes the executable fit the arena.
+  void get_ready();
+  void make_executable();
   std::byte* address(const Slot& slot) const;
 
   std::vector<TensorType> signature_;
@@ -48,14 +52,16 @@ class Compiled {
   std::vector<Binding> bindings_;
   std::vector<int> assigned_;
   Ranks* ranks_;
+  Ranks::Meeting meeting_;
   Device device_;
   ArenaPool* arenas_;
   std::shared_ptr<FaultWord> fault_;
   std::shared_ptr<const Plan> plan_;
   std::vector<Slot> argument_slots_;
   std::vector<Slot> result_slots_;
-  /// The arena that `executable_` was compiled for.
+  /// The present arena, and the one that `executable_` was compiled for.
   std::byte* arena_ = nullptr;
+  std::byte* compiled_for_ = nullptr;
   std::unique_ptr<Executable> executable_;
 };
 

@@ -1,6 +1,6 @@
 #include <lamina/plan/profile.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ostream>

@@ -116,10 +116,13 @@ struct Step::State {
     detail::decompose(graph, detail::backend(device).target(), options);
     detail::StepContext& context = trace.step;
     if (!context.wants_ranks) context.ranks = nullptr;
-    if (context.ranks != nullptr)
-      context.infeeds.push_back({context.ranks->divide(graph, trace, device), [] {}});
+    if (context.ranks != nullptr) context.meeting = context.ranks->divide(graph, trace, device);
     compiled.emplace_front(types, std::move(graph), context, device, options, *arenas);
-    if (compiled.size() > detail::most_plans) compiled.pop_back();
+    // Shared plans are counted apart from a rank's own, so that all ranks evict the same ones.
+    std::size_t count = 0;
+    compiled.remove_if([&](const detail::Compiled& plan) {
+      return plan.is_shared() == compiled.front().is_shared() && ++count > detail::most_plans;
+    });
     return compiled.front();
   }
 };

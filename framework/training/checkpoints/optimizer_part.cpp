@@ -62,7 +62,7 @@ void restore(OptimizerState& self, const TensorFile& stored) {
     for (std::size_t i = 0; i < self.parameters() && is_count(named); ++i)
       values.push_back(stored.tensors.at(self.tracked()[i].path + '.' + named.path).item());
     if (!is_count(named))
-      values = {stored.tensors.at(stored.tensors.contains(named.path) ? named.path : "calls").item()};
+      values.push_back(stored.tensors.at(stored.tensors.contains(named.path) ? named.path : "calls").item());
     named.variable.tensor().copy_from(Tensor(named.variable.shape(), values));
   }
   for (Tracked& tracked : self.tracked()) {

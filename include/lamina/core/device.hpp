@@ -24,7 +24,7 @@ class Device {
  public:
   static constexpr Device cpu() { return Device(false, 0); }
   static constexpr Device cuda(int index = 0) { return Device(true, index); }
-  /// The first GPU where there is one, else the CPU. A machine's ranks take its GPUs in turn.
+  /// The first GPU that can be used, else the CPU. A machine's ranks take its GPUs in turn.
   static Device best();
 
   constexpr bool is_cuda() const { return is_cuda_; }
@@ -56,5 +56,9 @@ class Device {
 
 /// "cpu" or "cuda:0".
 std::string to_string(Device device);
+
+/// Lines on what Lamina has found on this machine, and why `Device::best` chooses as it does. It never
+/// throws.
+std::string machine_report();
 
 }  // namespace lamina

@@ -55,10 +55,10 @@ template <Fn function, class T>
   if constexpr (function == Fn::erf) array = array.erf().min(1).max(-1);
   if constexpr (function == Fn::log) array = array.log();
   const Vector<T> y = simd::load(array.data());
-  // Eigen clamps the arguments of these two, which would lose a NaN.
-  if constexpr (function == Fn::tanh || function == Fn::erf)
-    return x == x ? y : x;  // NOLINT(misc-redundant-expression)
-  return y;
+  if constexpr (function != Fn::tanh && function != Fn::erf) return y;
+  // Eigen clamps the arguments of these two, which would lose a NaN, and on ARM never reach 1.
+  const Vector<T> one = simd::broadcast(T{1});
+  return x > 9 ? one : x < -9 ? -one : x >= -9 ? y : x;
 }
 
 template <class Function>

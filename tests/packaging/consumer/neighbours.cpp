@@ -3,6 +3,7 @@
 #include <Eigen/Core>
 
 #define STB_IMAGE_IMPLEMENTATION
+#define STBI_ONLY_PNG  // from 2.28 on, PNM needs its code
 #define STBI_ONLY_PNM
 #include <stb/stb_image.h>
 

@@ -4,6 +4,7 @@ import array
 import json
 import os
 import random
+import shlex
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,13 @@ MLP = [*MNIST, "--model", "mlp"]
 def weights_in(path):
     data = path.read_bytes()
     return array.array("d", data[8 + int.from_bytes(data[:8], "little") :])
+
+
+def run_two(command, first, second):
+    """Two ranks with more flags each. Debian 13's mpirun crashes on its own way to say that, a colon."""
+    both = [shlex.join(str(word) for word in [*command, *flags]) for flags in [first, second]]
+    choice = f'if [ "$OMPI_COMM_WORLD_RANK" = 0 ]; then exec {both[0]}; else exec {both[1]}; fi'
+    return run(MPIRUN, "-n", 2, "sh", "-c", choice)
 
 
 class DistributedTest(ProgramTest):
@@ -70,7 +78,7 @@ class DistributedTest(ProgramTest):
         os.kill(ranks[-1], signal.SIGKILL)
         _, errors = job.communicate(timeout=30)
         self.assertNotEqual(job.returncode, 0)
-        self.assertRegex(errors, "rank [01].*signal 9")
+        self.assertRegex(errors, "(?s)rank [01].*signal 9")
 
         job, ranks = self.start(3, *resumable)
         os.kill(ranks[-1], signal.SIGTERM)
@@ -83,21 +91,21 @@ class DistributedTest(ProgramTest):
         self.assert_same_run(resumed, self.train(0, *flags))
 
     def test_a_rank_that_throws_ends_the_job_with_the_cause(self):
-        good = ["-n", 1, *MLP, "--epochs", 1000000, "--distributed"]
-        result = run(MPIRUN, *good, ":", *good, "--data", self.folder / "nowhere")
+        result = run_two(
+            [*MLP, "--epochs", 1000000, "--distributed"], [], ["--data", self.folder / "nowhere"]
+        )
         self.assertNotEqual(result.returncode, 0)
         self.assertIn("nowhere", result.stderr)
 
     def test_ranks_that_go_different_ways_are_told_so(self):
-        one = ["-n", 1, *MLP, "--distributed", "--epochs", 1]
-        result = run(MPIRUN, *one, ":", *one, "--epochs", 2)
+        result = run_two([*MLP, "--distributed", "--epochs"], [1], [2])
         self.assertNotEqual(result.returncode, 0)
         self.assertIn("every rank must run the same program", result.stderr)
 
     def test_a_checkpoint_that_only_some_see_is_refused(self):
-        one = ["-n", 1, *MLP, "--distributed", "--epochs", 1, "--checkpoint"]
-        self.output_of(run(MPIRUN, *one, self.folder / "here"))
-        result = run(MPIRUN, *one, self.folder / "here", ":", *one, self.folder / "elsewhere")
+        one = [*MLP, "--distributed", "--epochs", 1, "--checkpoint"]
+        self.output_of(run(MPIRUN, "-n", 1, *one, self.folder / "here"))
+        result = run_two(one, [self.folder / "here"], [self.folder / "elsewhere"])
         self.assertIn("for some ranks only", result.stderr)
 
     def test_two_hosts_train_over_tcp(self):
@@ -120,7 +128,7 @@ class DistributedTest(ProgramTest):
         login = f'#!/bin/sh\nshift\nexec ip netns exec {far} unshare --uts sh -c "hostname far; $*"\n'
         self.write("login", login, executable=True)
         launcher = ["env", f"PATH={self.folder}:{os.environ['PATH']}", "ip", "netns", "exec", near, MPIRUN]
-        launcher += ["--host", "192.0.2.1,192.0.2.2", "--mca", "plm_rsh_agent", "login"]
+        launcher += ["--host", "192.0.2.1,192.0.2.2", "--map-by", "node", "--mca", "plm_rsh_agent", "login"]
         launcher += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"]
 
         flags = [*MLP, "--epochs", 1, "--batch", 500]

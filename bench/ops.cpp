@@ -98,7 +98,47 @@ Work assessment(Device device) {
   };
 }
 
+/// A training step on sequences `shape`, in bf16 on a GPU.
+template <class Layers>
+Work training(Device device, const Shape& shape, const Layers& layers) {
+  const auto model = std::make_shared<Model>(
+      input(shape.erased(0)) | layers,
+      ModelOptions{.device = device, .precision = device.is_cuda() ? Precision::bf16 : Precision::f32});
+  const auto sgd = std::make_shared<Optimizer>(Sgd{}, *model);
+  return step_of(device, {normal_tensor(shape)}, [=](const Values& x) {
+    sgd->minimize(mean(square((*model)(x[0]))));
+    return Values{};
+  });
+}
+
+constexpr auto small_lstm = lstm(64, {.layers = 2, .bidirectional = true});
+
+Work prediction(Device device) {
+  const auto model = std::make_shared<Model>(input(100, 64) | small_lstm, ModelOptions{.device = device});
+  return step_of(device, {normal_tensor({1, 100, 64})},
+                 [=](const Values& x) { return Values{(*model)(x[0], Mode::eval)}; });
+}
+
+/// An LSTM as a user would write it.
+Value own_cell(Scope& self, Value x) {
+  const Value zeros = full({x.shape()[0], 256}, 0);
+  const auto turn = [&](const Values& state, const Values& step) {
+    const Values gates = split(
+        self.apply("input", linear(1024), step[0]) + self.apply("hidden", linear(1024), state[0]), 256, 1);
+    const Value cell = sigmoid(gates[1]) * state[1] + sigmoid(gates[0]) * tanh(gates[2]);
+    const Value hidden = sigmoid(gates[3]) * tanh(cell);
+    return Turn{{hidden, cell}, {hidden}};
+  };
+  return scan(turn, {zeros, zeros}, {x}, {.axis = 1}).outputs[0];
+}
+
 const std::map<std::string, std::function<Work(Device)>> ops{
+    {"lstm-100", [](Device device) { return training(device, {16, 100, 64}, small_lstm); }},
+    {"lstm-1000", [](Device device) { return training(device, {16, 1000, 64}, small_lstm); }},
+    {"lstm-predict", prediction},
+    {"lstm-wide", [](Device device) { return training(device, {64, 128, 256}, lstm(256, {.layers = 2})); }},
+    {"gru-wide", [](Device device) { return training(device, {64, 128, 256}, gru(256, {.layers = 2})); }},
+    {"cell-wide", [](Device device) { return training(device, {64, 128, 256}, repeat(2, &own_cell)); }},
     {"topk", [](Device device) { return top(device, {1, 50'257}, 50); }},
     {"topk-rows", [](Device device) { return top(device, {64, 100'000}, 5); }},
     {"assess", assessment},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <functional>
 
 #include "cpu/level.hpp"
@@ -75,8 +76,11 @@ class Loops {
   std::vector<Item> items_;
 };
 
+std::function<void()> scan_kernel(const Call& call, Addresses addresses);
+
 std::function<void()> kernel_of(const Launch& launch, Addresses addresses) {
   const Task& first = launch.tasks.front();
+  if (first.call && first.call->config->scan) return scan_kernel(*first.call, addresses);
   if (first.call) return std::any_cast<const Launcher&>(first.call->config->launcher)(first, addresses);
   if (first.is_join()) return [] {};
   std::vector<std::vector<LoopKernel>> kernels;
@@ -115,6 +119,35 @@ class Sequence final : public Executable {
  private:
   std::vector<std::function<void()>> launches_;
 };
+
+/// The body's kernels are bound to fixed addresses, so each turn's entries are copied in and out.
+std::function<void()> scan_kernel(const Call& call, Addresses addresses) {
+  const ScanPlan& scan = *call.config->scan;
+  const std::vector<std::byte*> inner = scan.addresses(call, addresses);
+  return [&call, &scan, inner, outer = std::vector(addresses.begin(), addresses.end()),
+          moves = scan.moves(call), stop = scan.stop(), body = std::make_shared<Sequence>(scan.body, inner)] {
+    std::memset(outer[call.workspace], 0, scan.body.padded_bytes);
+    for (int at = 0; at < std::ssize(scan.results); ++at) {
+      std::byte* const result = outer[call.results[1 + at]];
+      if (at < scan.carries) std::memcpy(result, outer[call.operands[at]], scan.results[at].bytes());
+      if (at >= scan.carries && (scan.count || stop != none))
+        std::memset(result, 0, scan.results[at].bytes());
+    }
+    const std::int64_t turns =
+        scan.count ? *reinterpret_cast<const std::int32_t*>(outer[call.operands[*scan.count]]) : scan.turns;
+    for (std::int64_t turn = 0; turn < turns; ++turn) {
+      const std::int64_t position = scan.reverse ? turns - 1 - turn : turn;
+      for (const auto& [entry, all, bytes, is_input] : moves) {
+        if (is_input) std::memcpy(inner[entry], outer[all] + position * bytes, bytes);
+      }
+      body->run(1);
+      for (const auto& [entry, all, bytes, is_input] : moves) {
+        if (!is_input) std::memcpy(outer[all] + position * bytes, inner[entry], bytes);
+      }
+      if (stop != none && *inner[stop] != std::byte{0}) break;
+    }
+  };
+}
 
 class HostBackend final : public Backend {
  public:

@@ -1,5 +1,7 @@
 #include "distributed/division.hpp"
 
+#include <algorithm>
+
 #include "distributed/placement.hpp"
 #include "framework/graph/primitives.hpp"
 
@@ -9,28 +11,34 @@ namespace {
 /// Traces a graph again, as one rank. Which sums it asks for, and in what order, never depends on the rank.
 class Divider {
  public:
-  Divider(const Graph& graph, std::vector<Placement> places, const Ranks& ranks, Buckets buckets)
-      : graph_(&graph), places_(std::move(places)), ranks_(&ranks), buckets_(std::move(buckets)) {
+  Divider(const Graph& graph, std::vector<Placement> places, const Ranks& ranks, Buckets& buckets)
+      : graph_(&graph), places_(std::move(places)), ranks_(&ranks), buckets_(&buckets) {
     for (const Site& origin : graph.origins) trace_.enter(origin);
   }
 
-  Graph run(const std::vector<bool>& live) {
+  /// An output is whole unless `divided` has a sharding for it.
+  Graph run(const std::vector<bool>& live, const std::vector<std::optional<Sharding>>& divided) {
     // In the order of the trace, so that gradients fill the buckets as the backward pass gives them.
     for (NodeId id = 0; id < graph_->size(); ++id) {
       const Placement& place = places_[id];
       if (!live[id]) continue;
-      if (place.split && place.sharding) {
+      if (!place.body.empty()) {
+        wholes_[id] = parts_[{id, place.sharding.value()}] = divided_scan(id);
+      } else if (place.split && place.sharding) {
         parts_[{id, *place.sharding}] = computed(id, *place.split);
       } else if (place.passed_on) {
         terms_[id] = term(id);
       } else if (place.summed) {
-        tickets_.emplace(id, buckets_.add(term(id)));
+        tickets_.emplace(id, buckets_->add(term(id)));
       } else if (place.split) {
-        tickets_.emplace(id, buckets_.add(row_of_extremes(id, *place.split)));
+        tickets_.emplace(id, buckets_->add(row_of_extremes(id, *place.split)));
       }
     }
     std::vector<Output> outputs = graph_->outputs;
-    for (Output& output : outputs) output.node = trace_.id(whole(output.node));
+    for (std::size_t at = 0; at < outputs.size(); ++at) {
+      const std::optional<Sharding> sharding = at < divided.size() ? divided[at] : std::nullopt;
+      outputs[at].node = trace_.id(sharding ? part(outputs[at].node, *sharding) : whole(outputs[at].node));
+    }
     Graph result = trace_.finish({});
     result.variables = graph_->variables;
     result.outputs = outputs;
@@ -47,14 +55,40 @@ class Divider {
     return trace_.add({own.op, own.dtype, own.shape, {}, own.attribute}, inputs);
   }
 
-  Value computed(NodeId id, const Split& split) {
+  std::vector<Value> inputs_of(NodeId id, const Split& split) {
     std::vector<Value> inputs;
-    std::vector<Shape> shapes;
     for (const std::optional<Sharding>& sharding : split.inputs) {
       const NodeId input = node(id).inputs[inputs.size()];
-      shapes.push_back(inputs.emplace_back(sharding ? part(input, *sharding) : whole(input)).shape());
+      inputs.push_back(sharding ? part(input, *sharding) : whole(input));
     }
+    return inputs;
+  }
+
+  Value computed(NodeId id, const Split& split) {
+    const std::vector<Value> inputs = inputs_of(id, split);
+    std::vector<Shape> shapes(inputs.size());
+    std::ranges::transform(inputs, shapes.begin(), &Value::shape);
     return add(id, node_of_part(node(id), split, shapes, *ranks_), inputs);
+  }
+
+  Value divided_scan(NodeId id) {
+    const Placement& place = places_[id];
+    ClosedScan scan = *node(id).as<std::shared_ptr<const ClosedScan>>();
+    scan.body = Divider(scan.body, place.body, *ranks_, *buckets_).run_body(place.outputs);
+    return add(id, {Op::scan, node(id).dtype, {}, {}, std::make_shared<const ClosedScan>(std::move(scan))},
+               inputs_of(id, place.split.value()));
+  }
+
+  /// Its inputs come as parts.
+  Graph run_body(const std::vector<std::optional<Sharding>>& outputs) {
+    for (NodeId id = 0; id < graph_->size(); ++id) {
+      const std::optional<Sharding>& sharding = places_[id].sharding;
+      if (!sharding || !node(id).inputs.empty()) continue;
+      Node own = node(id);
+      own.shape = shape_of_part(own.shape, *sharding, *ranks_);
+      parts_[{id, *sharding}] = add(id, own, {});
+    }
+    return run(graph_->live(), outputs);
   }
 
   Value term(NodeId id) {
@@ -79,12 +113,12 @@ class Divider {
     const Placement& place = places_[id];
     Value value;
     if (place.summed) {
-      value = cast(buckets_.total(tickets_.at(id)), node(id).dtype);
+      value = cast(buckets_->total(tickets_.at(id)), node(id).dtype);
     } else if (place.scattered) {
-      value = buckets_.total(buckets_.add(
+      value = buckets_->total(buckets_->add(
           among_zeros(part(id, place.sharding.value()), node(id).shape, place.sharding.value())));
     } else if (place.split) {
-      value = reshape(reduce(node(id).as<Reduction>().combine, buckets_.total(tickets_.at(id)), 0),
+      value = reshape(reduce(node(id).as<Reduction>().combine, buckets_->total(tickets_.at(id)), 0),
                       node(id).shape);
     } else {
       std::vector<Value> inputs;
@@ -136,7 +170,7 @@ class Divider {
   const Graph* graph_;
   std::vector<Placement> places_;
   const Ranks* ranks_;
-  Buckets buckets_;
+  Buckets* buckets_;
   Trace trace_;
   std::map<NodeId, Value> wholes_;
   std::map<std::pair<NodeId, Sharding>, Value> parts_;
@@ -148,7 +182,7 @@ class Divider {
 
 Graph divided(const Graph& graph, const Trace& trace, const Ranks& ranks, Buckets buckets) {
   const std::vector<bool> live = graph.live();
-  return Divider(graph, place_nodes(graph, live, trace, ranks), ranks, std::move(buckets)).run(live);
+  return Divider(graph, place_nodes(graph, live, trace, ranks), ranks, buckets).run(live, {});
 }
 
 }  // namespace lamina::detail

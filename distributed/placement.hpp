@@ -17,6 +17,10 @@ struct Placement {
   bool summed = false;
   /// Its only reader is linear and works on the terms, so they aren't sent.
   bool passed_on = false;
+  /// For a scan of which each rank runs its own samples: how its body is placed, and each output of that
+  /// divided.
+  std::vector<Placement> body = {};
+  std::vector<std::optional<Sharding>> outputs = {};
 };
 
 /// Follows the batches of `trace` forward through the `live` nodes of its graph.

@@ -7,12 +7,14 @@
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 #include "layers/channels.hpp"
+#include "layers/reduced.hpp"
 
 namespace lamina {
 namespace {
 
 using detail::Classification;
 using detail::fail;
+using detail::reduced;
 
 template <class Options>
 Loss with_options(Value (*loss)(Value, Value, const Options&), const Options& options) {
@@ -31,17 +33,6 @@ void align(const char* loss, Value& output, Value& target) {
     fail("{}: the output is {}, but the target is {}", loss, output.shape(), target.shape());
   output = precise(output);
   target = cast(target, output.dtype());
-}
-
-Value reduced(Value losses, Reduction reduction) {
-  std::optional<bool>& sums = detail::Trace::current().step.losses_are_sums;
-  sums = sums.value_or(true) && reduction == Reduction::sum;
-  switch (reduction) {
-    case Reduction::mean: return mean(losses);
-    case Reduction::sum: return sum(losses);
-    case Reduction::batch_mean: return sum(losses) / losses.shape()[0];
-    default: return losses;
-  }
 }
 
 /// `weights` along `axis` of `x`, in its type.

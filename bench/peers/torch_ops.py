@@ -70,13 +70,41 @@ def row_out_in() -> Work:
     return lambda: torch.nn.functional.linear(x, weight)
 
 
+def training(
+    shape: tuple[int, int, int], kind: Callable[..., torch.nn.Module], both_ways: bool = False
+) -> Work:
+    """Two recurrent layers as wide as their input, in bf16 on a GPU."""
+    x = torch.randn(shape)
+    layers = kind(shape[2], shape[2], 2, batch_first=True, bidirectional=both_ways)
+    sgd = torch.optim.SGD(layers.parameters(), 1e-3, fused=True)
+
+    def work() -> object:
+        sgd.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16, enabled=x.is_cuda):
+            loss = layers(x)[0].square().mean()
+        loss.backward()
+        return sgd.step()
+
+    return work
+
+
+def prediction() -> Work:
+    x, layers = torch.randn(1, 100, 64), torch.nn.LSTM(64, 64, 2, batch_first=True, bidirectional=True).eval()
+    return torch.inference_mode()(lambda: layers(x))
+
+
 OPS: dict[str, Callable[[], Work]] = {
     "assess": assess,
     "batched": lambda: product((64, 128, 64), (64, 64, 128)),
     "batched-bf16": lambda: product((64, 128, 64), (64, 64, 128), torch.bfloat16),
     "batched-large-bf16": lambda: product((16, 512, 512), (16, 512, 512), torch.bfloat16),
     "embedding-gradient": lambda: index_gradient(16_384, 50_257, 256),
+    "gru-wide": lambda: training((64, 128, 256), torch.nn.GRU),
     "index-gradient": lambda: index_gradient(16_384, 16_384, 2),
+    "lstm-100": lambda: training((16, 100, 64), torch.nn.LSTM, both_ways=True),
+    "lstm-1000": lambda: training((16, 1000, 64), torch.nn.LSTM, both_ways=True),
+    "lstm-predict": prediction,
+    "lstm-wide": lambda: training((64, 128, 256), torch.nn.LSTM),
     "row-in-out": lambda: product((1, 768), (768, 3072)),
     "row-out-in": row_out_in,
     "scatter-row": scatter_row,

@@ -28,10 +28,13 @@ class Gemm {
     // while a packed copy would have to cross between their caches.
     const bool is_cached = (left.transposed || batches > 1) && bytes_of<T>(depth * columns) <= 512 << 10;
     const bool is_dense = !right.transposed && right.pitch == columns && columns % lanes<T> == 0;
-    packing_ = is_cached && is_dense         ? Packing::never
+    packing_ = setup.is_packed               ? Packing::given
+               : is_cached && is_dense       ? Packing::never
                : chunks_ == 1 || batches > 1 ? Packing::on_use
                                              : Packing::first;
   }
+
+  std::int64_t panel_pitch() const { return right_.pitch; }
 
   ContractionKernel kernel() const {
     std::optional<Epilogue> epilogue = banded_epilogue(items_, problem().columns, bands_);
@@ -54,8 +57,9 @@ class Gemm {
   }
 
  private:
-  /// When the right operand is copied to panels: all of it before the product, or each piece as it is used.
-  enum class Packing : std::uint8_t { first, on_use, never };
+  /// When the right operand is copied to panels: all of it before the product, each piece as it is used, or
+  /// by the plan.
+  enum class Packing : std::uint8_t { first, on_use, given, never };
 
   const MatmulProblem& problem() const { return setup_.problem; }
   std::int64_t blocks() const { return problem().batches() * chunks_ * bands_; }
@@ -118,6 +122,9 @@ class Gemm {
       const Matrix<const T> unpacked = right_from(bound, batch, band.first);
       switch (packing_) {
         case Packing::first: multiply_by(packed(bound, band)); break;
+        case Packing::given:
+          multiply_by(Panels<const T>{bound.other, depth, width, right_.pitch}.part(band));
+          break;
         case Packing::never:
           multiply_by(PanelsInPlace<T>{{unpacked.data, depth, band.count, right_.pitch}});
           break;

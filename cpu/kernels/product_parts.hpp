@@ -119,6 +119,8 @@ struct GemmSetup {
   int left = 0;
   /// The threads that should each keep their own columns of the right one.
   std::int64_t column_owners = 1;
+  /// The right one comes in panels.
+  bool is_packed = false;
 };
 
 /// A task's addresses, and its epilogue if it has one.

@@ -50,6 +50,30 @@ std::optional<GemmSetup> as_gemm(const Contraction& op, std::int64_t threads) {
   return GemmSetup{{out, in, pixels, {0, out, true}, {0, in}}, threads, 1};
 }
 
+/// In a scan, a filter that stays the same is cut into panels once for all turns.
+template <class T>
+std::optional<NodeId> with_packed_filter(Lowering& out, const Node& node) {
+  const auto& op = node.as<Contraction>();
+  std::optional<GemmSetup> setup = as_gemm(op, threads_for(op.flops()));
+  if (!setup || op.result == Role::filter || node.shape.rank() != 2 || Gemv<T>::suits(setup->problem))
+    return std::nullopt;
+  const int left = std::exchange(setup->left, 0);
+  if (!out.is_invariant(node.inputs[1 - left])) return std::nullopt;
+  setup->is_packed = true;
+  const Gemm<T> gemm(*setup);
+  const DType dtype = sum_type(op.precision);
+  NodeId filter = rounded(out, node.inputs[1 - left], op.precision, dtype);
+  if (setup->problem.right.transposed) filter = out.move_axis(filter, 0, 1);
+  const std::int64_t panels = divide_up(setup->problem.columns, gemm.panel_pitch());
+  filter = out.slice(filter, {.axis = 1}, panels * gemm.panel_pitch());
+  filter = out.move_axis(out.reshape(filter, {setup->problem.depth, panels, gemm.panel_pitch()}), 1, 0);
+  KernelConfig config = kernel_of(gemm).config;
+  config.name += std::string(" ") + pass_name(op);
+  config.flops = op.flops();
+  const NodeId data = out.in_memory(rounded(out, node.inputs[left], op.precision, dtype));
+  return out.cast(out.call(std::move(config), {data, out.in_memory(filter)}, dtype, node.shape), node.dtype);
+}
+
 /// The plain mode sums directly.
 template <class T>
 ContractionKernel contraction_kernel(const Contraction& op, bool plain) {
@@ -73,6 +97,8 @@ NodeId lower_contraction(Lowering& out, const Node& node) {
   // The depthwise kernel needs a whole vector of channels, on any processor.
   if (!plain && suits_taps(op.layout) && op.layout.channels < 16)
     return lower_by_taps(out, node, dtype, true);
+  const auto packed = dtype == DType::f64 ? with_packed_filter<double> : with_packed_filter<float>;
+  if (const std::optional<NodeId> result = plain ? std::nullopt : packed(out, node)) return *result;
   ContractionKernel kernel =
       dtype == DType::f64 ? contraction_kernel<double>(op, plain) : contraction_kernel<float>(op, plain);
   kernel.operands = kernel.result = dtype;

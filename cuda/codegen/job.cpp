@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
@@ -34,11 +35,29 @@ void dump(const Plan& plan, const std::vector<Job>& jobs, const std::filesystem:
 
 }  // namespace
 
+bool is_unrolled(const Call& scan) {
+  const ScanPlan& plan = *scan.config->scan;
+  // Kernels load vectors from the start of a tensor.
+  const auto is_aligned = [](const ScanPlan::Move& move) { return move.bytes % 16 == 0; };
+  const auto is_scan = [](const Launch& launch) {
+    return launch.tasks[0].call && launch.tasks[0].call->config->scan;
+  };
+  return !plan.is_dynamic() && std::ranges::all_of(plan.moves(scan), is_aligned) &&
+         std::ranges::none_of(plan.body.launches, is_scan) &&
+         plan.turns * std::ssize(plan.body.launches) <= 4096;
+}
+
 std::vector<Job> make_jobs(const Plan& plan, const Hardware& hardware) {
   std::vector<Job> jobs;
   jobs.reserve(plan.launches.size());
   for (const Launch& launch : plan.launches) {
     const Task& first = launch.tasks.front();
+    if (first.call && first.call->config->scan) {
+      jobs.push_back({.source = is_unrolled(*first.call) ? "" : "#include \"cuda/kernels/scan.cuh\"\n",
+                      .enqueue = nullptr,
+                      .body = make_jobs(first.call->config->scan->body, hardware)});
+      continue;
+    }
     jobs.push_back(first.call        ? std::any_cast<const Launcher&>(first.call->config->launcher)(first)
                    : first.is_join() ? Job{"", [](const JobContext&) {}}
                                      : loop_job(launch.tasks, hardware));

@@ -30,9 +30,15 @@ struct Job {
   /// it may start before its predecessors end.
   bool programmatic = false;
   bool uses_blas = false;
+  /// Those of a scan's body. The scan's own job is recorded around them, and has no `enqueue`.
+  std::vector<Job> body = {};
 };
 /// What a call's `KernelConfig::launcher` holds.
 using Launcher = std::function<Job(const Task&)>;
+
+/// Whether a scan's turns are recorded one after another, each with its own addresses. Otherwise it is a
+/// while node, whose body copies each turn's entries.
+bool is_unrolled(const Call& scan);
 
 /// One for each launch. If LAMINA_DUMP_CUDA names a folder, their sources are written there.
 std::vector<Job> make_jobs(const Plan& plan, const Hardware& hardware);

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -19,6 +20,8 @@ class Capture {
   };
 
   Capture();
+  /// Records the body of a while node.
+  explicit Capture(cudaGraph_t body);
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
   ~Capture();
@@ -27,12 +30,20 @@ class Capture {
   cudaStream_t after(const std::vector<Edge>& edges);
   /// The nodes with which the last launch ends.
   std::vector<cudaGraphNode_t> latest() const;
+  cudaGraphConditionalHandle new_condition();
+  /// Adds a node that repeats what `record` records for as long as kernels leave `condition` set.
+  cudaGraphNode_t add_while(const std::vector<cudaGraphNode_t>& after, cudaGraphConditionalHandle condition,
+                            const std::function<void(Capture&)>& record);
   /// The blocks of `urgent` kernels go ahead of the others'.
   Replay finish(const std::vector<cudaGraphNode_t>& urgent);
 
  private:
+  cudaGraph_t graph() const;
+
   cudaStream_t stream_ = nullptr;
+  /// Set when the recording has ended.
   cudaGraph_t graph_ = nullptr;
+  bool owns_graph_ = true;
 };
 
 }  // namespace lamina::detail::cuda

@@ -108,6 +108,37 @@ Value general_attention(Value query, Value key, Value value, const AttentionOpti
                    {Composed(query, key, value, options).output()});
 }
 
+/// `options` with the lengths and the alignment to the end as part of the mask.
+AttentionOptions with_one_mask(AttentionOptions options, const Shape& query, const Shape& key) {
+  if (options.causal && options.causal_from_end)
+    fail("attention: it can't be both `causal` and `causal_from_end`");
+  const bool is_plain_causal = options.causal_from_end && !options.lengths && query[1] == key[1];
+  options.causal |= is_plain_causal;
+  std::optional<Value> seen;
+  if (options.lengths)
+    seen = reshape(within_lengths("attention", *options.lengths, key[0], key[1]), {key[0], 1, 1, key[1]});
+  if (options.causal_from_end && !is_plain_causal) {
+    const Value keys =
+        options.lengths ? reshape(cast(*options.lengths, DType::i64), {-1, 1, 1, 1}) : Value(key[1]);
+    const Value earlier = arange(key[1]) <= unsqueeze(arange(query[1]), 1) + (keys - query[1]);
+    seen = seen ? *seen && earlier : earlier;
+  }
+  if (!seen) return options;
+  if (options.mask && is_real(options.mask->dtype())) check_not_converted(*options.mask);
+  options.mask = !options.mask                    ? *seen
+                 : is_real(options.mask->dtype()) ? where(*seen, *options.mask, never)
+                                                  : *seen && *options.mask;
+  return options;
+}
+
+Value with_heads(Value x, std::int64_t heads) {
+  Shape shape = x.shape();
+  if (shape[2] == heads) return x;
+  const Value repeated = broadcast_to(unsqueeze(x, 3), shape.inserted(3, heads / shape[2]));
+  shape[2] = heads;
+  return reshape(repeated, shape);
+}
+
 }  // namespace
 
 Value self_attention(Value packed, const AttentionOptions& options) {
@@ -143,15 +174,44 @@ Value attention(Value query, Value key, Value value, const AttentionOptions& opt
   const Shape q = query.shape();
   const Shape k = key.shape();
   const Shape v = value.shape();
-  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || q.erased(1) != k.erased(1) ||
+  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || q[0] != k[0] || q[2] % k[2] != 0 || q[3] != k[3] ||
       k.erased(3) != v.erased(3)) {
     detail::fail("attention: query {}, key {} and value {} don't fit as [batch, length, heads, width]", q, k,
                  v);
   }
+  const AttentionOptions masked = detail::with_one_mask(options, q, k);
+  key = detail::with_heads(key, q[2]);
+  value = detail::with_heads(value, q[2]);
   const DType dtype = std::max({query.dtype(), key.dtype(), value.dtype()});
-  if (q == k && k == v && is_real(dtype) && detail::suits_kernel(dtype, options))
-    return detail::self_attention(stack({query, key, value}, 2), options);
-  return detail::general_attention(query, key, value, options);
+  if (q[1] == k[1] && q[3] == v[3] && is_real(dtype) && detail::suits_kernel(dtype, masked))
+    return detail::self_attention(stack({query, key, value}, 2), masked);
+  return detail::general_attention(query, key, value, masked);
+}
+
+Value rotary_embedding(Value x, Value positions, const RotaryOptions& options) {
+  const Shape shape = x.shape();
+  const Shape given = positions.shape();
+  if (shape.rank() != 4 || shape[3] % 2 != 0 ||
+      (given != Shape{shape[1]} && given != Shape{shape[0], shape[1]}))
+    detail::fail(
+        "rotary_embedding: input {} and positions {} don't fit as [batch, length, heads, an even width] and "
+        "[length] or [batch, length]",
+        shape, given);
+  if (std::isnan(options.base) || options.base <= 0)
+    detail::fail("rotary_embedding: the base must be positive, not {}", options.base);
+  x = detail::as_real(x);
+  const Value wide = detail::widened(x);
+  const std::int64_t pairs = shape[3] / 2;
+  const Value rates = exp(arange(pairs, DType::f64) * (-std::log(options.base) / static_cast<double>(pairs)));
+  const Value angles =
+      reshape(cast(positions, wide.dtype()), {-1, shape[1], 1, 1}) * cast(rates, wide.dtype());
+  const int axis = options.interleaved ? 4 : 3;
+  const std::vector<Value> parts =
+      unbind(reshape(wide, shape.erased(3).inserted(3, pairs).inserted(axis, 2)), axis);
+  const Value cosine = cos(angles), sine = sin(angles);
+  return cast(
+      reshape(stack({parts[0] * cosine - parts[1] * sine, parts[1] * cosine + parts[0] * sine}, axis), shape),
+      x.dtype());
 }
 
 }  // namespace lamina

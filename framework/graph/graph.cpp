@@ -51,6 +51,10 @@ std::int64_t hash_of(const Node& node) {
     // Its decomposition holds its options.
     if constexpr (std::is_same_v<T, Composite>) take(x.name.index(), x.operands);
     if constexpr (std::is_same_v<T, std::shared_ptr<const Custom>>) std::ranges::for_each(x->op.name, take);
+    if constexpr (std::is_same_v<T, std::shared_ptr<const ClosedScan>>) {
+      take(x->turns, x->reverse);
+      for (NodeId id = 0; id < x->body.size(); ++id) take(hash_of(x->body[id]));
+    }
     if constexpr (std::is_same_v<T, Contraction>) {
       take(x.result, x.precision, x.layout.groups);
       for (const ConvAxis& axis : {x.layout.depth, x.layout.height, x.layout.width})
@@ -87,6 +91,12 @@ std::optional<NodeId> Graph::decomposition(NodeId id) const {
 
 double Graph::flops(const Node& node) const {
   if (node.op == Op::contract) return node.as<Contraction>().flops();
+  if (const auto* scan = std::get_if<std::shared_ptr<const ClosedScan>>(&node.attribute)) {
+    const Graph& body = (*scan)->body;
+    double each = 0;
+    for (NodeId id = 0; id < body.size(); ++id) each += body.flops(body[id]);
+    return each * static_cast<double>((*scan)->turns);
+  }
   if (node.op != Op::matmul) return 0;
   return 2.0 * static_cast<double>(node.shape.size()) *
          static_cast<double>((*this)[node.inputs[0]].shape[-1]);

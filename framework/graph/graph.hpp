@@ -136,6 +136,17 @@ struct Custom {
   std::byte* output_home = nullptr;
 };
 
+using NodeId = int;
+struct TracedScan;
+struct ClosedScan;
+
+/// A result of a scan while it is traced: the last value of a carry's `node`, or its values in all turns.
+struct ScanResult {
+  NodeId node;
+  bool stacked;
+  auto operator<=>(const ScanResult&) const = default;
+};
+
 enum class Op : std::uint8_t {
   argument,     // Position
   variable,     // Position
@@ -151,6 +162,7 @@ enum class Op : std::uint8_t {
   gather,   // Position; the indices have its rank, and broadcast
   reduce,   // Reduction
   result,   // Position: a node is its own first result, and this is a later one of its input
+  turn,     // inside a scan's body: a carry, or an entry of an input
   // Each of these takes a kernel of its own.
   contract,   // Contraction
   matmul,     // Matmul
@@ -158,6 +170,7 @@ enum class Op : std::uint8_t {
   scatter,    // Scatter
   custom,     // a shared Custom
   composite,  // Composite
+  scan,       // a shared TracedScan with ScanResults, and then a ClosedScan; its own value means nothing
   // Only the planner makes these.
   call,  // Position: a kernel that the target chose
   copy,  // Position: a tensor that is needed in a second place or layout
@@ -173,10 +186,11 @@ struct Site {
   auto operator<=>(const Site&) const = default;
 };
 
-using NodeId = int;
 using NodeIds = SmallVector<NodeId, 3>;
-using Attribute = std::variant<std::monostate, Fn, Number, Position, Reduction, Window, Contraction, Matmul,
-                               Sort, Scatter, Composite, std::vector<int>, std::shared_ptr<const Custom>>;
+using Attribute =
+    std::variant<std::monostate, Fn, Number, Position, Reduction, Window, Contraction, Matmul, Sort, Scatter,
+                 Composite, std::vector<int>, std::shared_ptr<const Custom>,
+                 std::shared_ptr<const TracedScan>, ScanResult, std::shared_ptr<const ClosedScan>>;
 /// Gives the gradient for input `which`, from the node's own value and the gradient that reached it.
 /// `Value()` stands for none.
 using Backward = std::function<Value(Value upstream, Value result, int which)>;
@@ -202,7 +216,7 @@ struct Node {
   bool is_view() const {
     return op == Op::reshape || op == Op::permute || op == Op::broadcast || op == Op::unfold;
   }
-  bool needs_kernel() const { return op >= Op::contract && op <= Op::composite; }
+  bool needs_kernel() const { return op >= Op::contract && op <= Op::scan; }
   std::int64_t bytes() const { return shape.size() * static_cast<std::int64_t>(size_of(dtype)); }
 };
 
@@ -236,12 +250,28 @@ class Graph {
   std::vector<bool> live() const;
   /// For a composite or a later result of one: the same in other ops.
   std::optional<NodeId> decomposition(NodeId id) const;
-  /// Those of a contraction or a matmul, else 0.
+  /// Those of a contraction, a matmul or a closed scan, else 0.
   double flops(const Node& node) const;
 
  private:
   static constexpr std::size_t chunk_size = 256;
   std::vector<std::vector<Node>> chunks_;
+};
+
+/// A scan whose body is a graph of its own. There, a variable or an argument has the number of the scan's
+/// input that it stands for. Carries are assigned, and the results are those to stack and then any condition
+/// to stop on. The scan's later results are the carries and then the stacked ones.
+struct ClosedScan {
+  Graph body;
+  std::int64_t turns;
+  bool reverse;
+  /// The inputs are the carries, the invariants, those of which each turn takes an entry, and any count.
+  int carries = 0;
+  int invariants = 0;
+  int sliced = 0;
+  bool is_counted = false;
+  int stacked = 0;
+  bool stops = false;
 };
 
 }  // namespace lamina::detail

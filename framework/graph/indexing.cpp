@@ -106,6 +106,14 @@ Value take(Value x, int axis, Value indices) {
   return Trace::current().add({Op::gather, x.dtype(), shape, {}, Position{axis}, backward}, {x, indices});
 }
 
+Value within_lengths(const char* op, Value lengths, std::int64_t batch, std::int64_t steps) {
+  if (lengths.shape() != Shape{batch} || lengths.dtype() == DType::boolean)
+    fail("{}: the lengths must be integers {}, but are {} {}", op, Shape{batch}, lengths.dtype(),
+         lengths.shape());
+  Trace::current().check_indices(lengths, steps + 1, "length");
+  return arange(steps) < unsqueeze(lengths, 1);
+}
+
 Value undone_unless(Value kept, Value next, Value old) {
   const Trace& trace = Trace::current();
   const Graph& graph = trace.graph();

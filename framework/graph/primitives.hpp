@@ -33,6 +33,9 @@ Value first_true(Value mask, const Axes& axes, DType dtype);
 /// The row-major position over `axes` of `shape`; the other axes have size 1.
 Value positions(const Shape& shape, const Axes& axes, DType dtype);
 
+/// Booleans [batch, steps] that are true before each sample's length. The `lengths` are checked.
+Value within_lengths(const char* op, Value lengths, std::int64_t batch, std::int64_t steps);
+
 /// `count` windows along `window.axis`.
 Value unfold(Value x, const Window& window, std::int64_t count);
 /// `index_select` or `gather`, by the rank of `indices`, which are known to be in range. They may broadcast.
@@ -52,6 +55,9 @@ int narrow(std::int64_t size);
 Precision product_precision(DType operands);
 /// The `result` role from `data` and `filter`.
 Value product(const Im2colLayout& layout, Role result, Value data, Value filter, const Shape& shape);
+/// The contraction `node` for all turns of a scan. Its operands but for a filter are stacked, and so is its
+/// result, unless that is a filter's gradient, which is summed.
+Value product_of_turns(const Node& node, const std::array<Value, 2>& operands);
 /// `attention` of `packed` [batch, length, 3, heads, width], which a GPU kernel reads where it lies.
 Value self_attention(Value packed, const AttentionOptions& options);
 

@@ -71,6 +71,20 @@ Value product(const Im2colLayout& layout, Role result, Value data, Value filter,
   return contract({layout, result, product_precision(dtype)}, {data, filter, data}, shape, dtype);
 }
 
+Value product_of_turns(const Node& node, const std::array<Value, 2>& operands) {
+  Contraction op = node.as<Contraction>();
+  const std::int64_t turns = operands.at(op.operand(0) == Role::filter ? 1 : 0).shape()[0];
+  op.layout.batch *= turns;
+  const auto merged = [&](const Shape& each) { return each.erased(0).inserted(0, op.layout.batch); };
+  std::array<Value, 3> roles;
+  for (int which = 0; const Value x : operands) {
+    const Role role = op.operand(which++);
+    roles.at(static_cast<int>(role)) = role == Role::filter ? x : reshape(x, merged(x.shape().erased(0)));
+  }
+  if (op.result == Role::filter) return contract(op, roles, node.shape, node.dtype);
+  return reshape(contract(op, roles, merged(node.shape), node.dtype), node.shape.inserted(0, turns));
+}
+
 void throw_misfit(const char* layer, const char* reason, const Labelled& a, const Labelled& b) {
   fail("{}: {}: {} {}{}", layer, reason, a.label, a.shape,
        b.label != nullptr ? fmt::format(" and {} {}", b.label, b.shape) : "");

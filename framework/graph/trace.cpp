@@ -78,8 +78,53 @@ Value Trace::initial(int position) {
   return *initial;
 }
 
+void Trace::touch(int position) {
+  for (Frame& frame : frames_) {
+    if (frame.variables.contains(position)) continue;
+    History& history = histories_[position];
+    const Value before = history.assigned ? *history.assigned : initial(position);
+    const Node& like = graph_[id(before)];
+    const auto pass_on = [](Value g, Value, int) { return g; };
+    const Value state = add({Op::turn, like.dtype, like.shape, {}, {}, pass_on, like.weak}, {before});
+    frame.variables[position] = {state, std::exchange(history.assigned, state), history.versions.size()};
+  }
+}
+
+Trace::Effects Trace::apart(const std::function<void()>& body) {
+  frames_.push_back({{}, std::exchange(fault_, {})});
+  try {
+    body();
+  } catch (...) {
+    leave_frame();
+    throw;
+  }
+  return leave_frame();
+}
+
+Trace::Effects Trace::leave_frame() {
+  Effects effects{{}, std::exchange(fault_, frames_.back().fault_before)};
+  for (const auto& [position, touched] : frames_.back().variables) {
+    History& history = histories_[position];
+    const Value last = std::exchange(history.assigned, touched.assigned_before).value_or(touched.state);
+    history.versions.resize(touched.versions);
+    Node& state = graph_[id(touched.state)];
+    if (id(last) != id(touched.state)) {
+      effects.assignments.push_back(
+          {graph_.variables[position], value(state.inputs[0]), touched.state, last});
+    } else {
+      state.op = Op::elementwise;
+      state.attribute = Fn::cast;
+    }
+  }
+  frames_.pop_back();
+  return effects;
+}
+
+void Trace::add_fault(Value fault) { fault_ = fault_ ? maximum(*fault_, fault) : fault; }
+
 Value Trace::read(const Variable& variable) {
   const int position = position_of(variable);
+  touch(position);
   const std::optional<Value> assigned = histories_[position].assigned;
   return assigned ? *assigned : initial(position);
 }
@@ -92,6 +137,7 @@ void Trace::assign(const Variable& variable, Value value) {
   if (state.is_rate) refuse(!(value >= 0), "an optimizer was assigned a rate that is negative or NaN");
   const Value version = detach(cast(value, variable.dtype()));
   graph_[id(version)].weak = state.weak;
+  touch(position_of(variable));
   History& history = histories_[position_of(variable)];
   history.versions.push_back(version);
   history.assigned = version;
@@ -123,8 +169,7 @@ void Trace::refuse(Value bad, const std::string& complaint) {
 
 void Trace::add_check(Value reports, const std::string& what, std::int64_t limit) {
   const Value worst = amax(reports, 0);
-  const Value fault = where(worst > 0, worst + FaultWord::code(std::ssize(graph_.checks)), 0);
-  fault_ = fault_ ? maximum(*fault_, fault) : fault;
+  add_fault(where(worst > 0, worst + FaultWord::code(std::ssize(graph_.checks)), 0));
   const std::string& layer = graph_.origins[origin_].layer;
   graph_.checks.push_back({layer.empty() || layer == "loss" ? layer : "layer " + layer, what, limit});
 }

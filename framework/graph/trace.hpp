@@ -80,6 +80,19 @@ class Trace {
   void refuse(Value bad, const std::string& complaint);
   Graph finish(const std::vector<Value>& results);
 
+  /// What a scan's body did besides computing.
+  struct Effects {
+    struct Assignment {
+      Variable variable;
+      Value initial, state, next;
+    };
+    std::vector<Assignment> assignments;
+    std::optional<Value> fault;
+  };
+  /// Runs `body` as that of a scan. A variable that it assigns is left as it was, for the scan to carry.
+  Effects apart(const std::function<void()>& body);
+  void add_fault(Value fault);
+
   /// Ops belong to `site` from now on. Returns what `set_origin` needs to restore the last one.
   int enter(const Site& site);
   void set_origin(int origin) { origin_ = origin; }
@@ -95,6 +108,19 @@ class Trace {
     std::optional<Value> initial;
     std::optional<Value> assigned;
   };
+  /// A body that is being traced.
+  struct Frame {
+    struct Touched {
+      Value state;
+      std::optional<Value> assigned_before;
+      std::size_t versions;
+    };
+    std::map<int, Touched> variables;
+    std::optional<Value> fault_before;
+  };
+  Effects leave_frame();
+  /// Gives the variable a state in each frame that has none.
+  void touch(int position);
   void add_check(Value reports, const std::string& what, std::int64_t limit);
   int position_of(const Variable& variable);
   Value initial(int position);
@@ -107,6 +133,7 @@ class Trace {
   std::unordered_map<const VariableState*, int> positions_;
   std::deque<History> histories_;
   std::optional<Value> fault_;
+  std::vector<Frame> frames_;
 };
 
 inline const Node& node_of(Value value) {

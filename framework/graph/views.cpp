@@ -161,6 +161,32 @@ Value stack(const std::vector<Value>& parts, int axis) {
   return cat(entries, axis);
 }
 
+std::vector<Value> unbind(Value x, int axis) {
+  std::vector<Value> entries = split(x, 1, axis);
+  for (Value& entry : entries) entry = squeeze(entry, axis);
+  return entries;
+}
+
+std::vector<Value> split(Value x, std::int64_t size, int axis) {
+  if (size < 1) fail("split: the size must be positive, not {}", size);
+  std::vector<std::int64_t> sizes(x.shape()[axis] / size, size);
+  if (x.shape()[axis] % size > 0) sizes.push_back(x.shape()[axis] % size);
+  return split(x, sizes, axis);
+}
+
+std::vector<Value> split(Value x, const std::vector<std::int64_t>& sizes, int axis) {
+  std::vector<Value> pieces;
+  std::int64_t done = 0;
+  for (const std::int64_t size : sizes) {
+    if (size < 1 || size > x.shape()[axis] - done) break;
+    pieces.push_back(slice(x, axis, done, done + size));
+    done += size;
+  }
+  if (pieces.size() != sizes.size() || done != x.shape()[axis])
+    fail("split: the sizes {} must be positive, and add up to axis {} of input {}", sizes, axis, x.shape());
+  return pieces;
+}
+
 Value select(Value x, int axis, std::int64_t index) {
   const std::int64_t size = x.shape()[axis];
   if (index < -size || index >= size)

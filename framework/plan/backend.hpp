@@ -65,7 +65,8 @@ Backend& backend(Device device);
 /// Runs every launch in order, and so changes the variables that the plan assigns.
 Profile profile_of(const Plan& plan, Executable& executable);
 
-/// Replaces each composite by its decomposition, unless the target has a kernel. Nodes keep their ids.
+/// Replaces each composite by its decomposition, unless the target has a kernel, and closes the scans. Nodes
+/// keep their ids.
 void decompose(Graph& graph, const Target& target, const StepOptions& options);
 Plan make_plan(Graph graph, const Target& target, const StepOptions& options);
 

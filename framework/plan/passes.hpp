@@ -64,4 +64,7 @@ void order_by_liveness(Plan& plan, const Target::Costs& costs);
 /// Gives slots their offsets, shared by lifetime, and orders the launches that share memory.
 void place_memory(Plan& plan, const Target::Costs& costs);
 
+/// Runs them all.
+Plan plan_of(const Lowered& lowered, const Target& target, const StepOptions& options);
+
 }  // namespace lamina::detail

@@ -28,7 +28,7 @@ std::vector<SlotId> Task::reads() const {
 
 std::vector<SlotId> Task::writes() const {
   std::vector<SlotId> slots;
-  if (call) slots = {call->results[0], call->results[1], call->workspace};
+  if (call) (slots = call->results).push_back(call->workspace);
   for (const Program* program : {&body, &finish}) {
     for (const Store& store : program->stores) slots.push_back(store.access.slot);
   }
@@ -59,6 +59,10 @@ Plan make_plan(Graph graph, const Target& target, const StepOptions& options) {
   decompose(graph, target, options);
   const Lowered lowered = Lowering(target, options).run(graph);
   graph = {};
+  return plan_of(lowered, target, options);
+}
+
+Plan plan_of(const Lowered& lowered, const Target& target, const StepOptions& options) {
   const Target::Costs costs = target.costs();
   const Storage storage = choose_storage(lowered, costs, options.plain);
   Plan plan =

@@ -6,6 +6,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,8 @@ struct Epilogue {
   std::int64_t most_arithmetic = std::numeric_limits<std::int64_t>::max();
 };
 
+struct ScanPlan;
+
 /// All that a target has decided about a kernel that is no plain loop.
 struct KernelConfig {
   std::string name;
@@ -57,13 +60,15 @@ struct KernelConfig {
   double flops = 0;
   /// Whether the result must lie where the last operand does.
   bool in_place = false;
+  /// Instead of a launcher.
+  std::shared_ptr<const ScanPlan> scan = nullptr;
 };
 
 struct Call {
   std::shared_ptr<const KernelConfig> config;
   std::vector<SlotId> operands;
   /// `none` for a result that goes to the epilogue or isn't used.
-  std::array<SlotId, 2> results{none, none};
+  std::vector<SlotId> results{none, none};
   SlotId workspace = none;
 };
 
@@ -108,6 +113,34 @@ struct Plan {
   std::int64_t arena_bytes = 0;
   /// The padded slots lie in so many bytes at the arena's start.
   std::int64_t padded_bytes = 0;
+};
+
+/// A scan's call. Its operands and results are those of a `ClosedScan`, and its workspace is the body's
+/// arena. The carries are copied to their results first, where the turns then assign them.
+struct ScanPlan {
+  /// Between a slot of the body and the turn's entry in a tensor of the call.
+  struct Move {
+    SlotId entry;
+    SlotId all;
+    std::int64_t bytes;
+    bool is_input;
+  };
+
+  std::int64_t turns;
+  bool reverse;
+  int carries;
+  /// The operand that holds the number of turns, as an i32.
+  std::optional<int> count = std::nullopt;
+  /// The later results.
+  std::vector<Slot> results = {};
+  Plan body = {};
+
+  /// The body's boolean that ends the loop, or `none`.
+  SlotId stop() const;
+  bool is_dynamic() const { return count || stop() != none; }
+  std::vector<Move> moves(const Call& call) const;
+  /// Those of the body's slots.
+  std::vector<std::byte*> addresses(const Call& call, std::span<std::byte* const> outer) const;
 };
 
 /// Each tensor that `task` reads or writes, once, and only as much of it as the task can touch.

@@ -9,7 +9,7 @@
 #include <ostream>
 #include <set>
 
-#include "framework/graph/trace.hpp"
+#include "framework/graph/traced_scan.hpp"
 #include "framework/training/model_state.hpp"
 
 namespace lamina {
@@ -55,9 +55,16 @@ Summary summary(const Model& model) {
   });
 
   const detail::Graph& graph = trace.graph();
-  for (detail::NodeId id = 0; id < graph.size(); ++id) {
+  // A scan's body runs in each turn, and what it takes entries of has been counted whole.
+  std::vector<double> runs(graph.size(), 1);
+  for (detail::NodeId id = graph.size() - 1; id >= 0; --id) {
     const detail::Node& node = graph[id];
-    const double flops = graph.flops(node);
+    if (node.op == detail::Op::scan) {
+      const detail::TracedScan& scan = scan_of(node);
+      for (const detail::NodeId inner : scan.body) runs[inner] = runs[id] * static_cast<double>(scan.turns);
+      for (const auto& [entry, all] : scan.slices) runs[entry] = 0;
+    }
+    const double flops = runs[id] * graph.flops(node);
     if (flops == 0) continue;
     const auto layer =
         std::ranges::find(summary.layers, graph.origins[node.origin].layer, &Summary::Layer::path);

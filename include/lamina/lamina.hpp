@@ -17,6 +17,7 @@
 #include <lamina/graph/attention.hpp>
 #include <lamina/graph/custom_op.hpp>
 #include <lamina/graph/ops.hpp>
+#include <lamina/graph/scan.hpp>
 #include <lamina/layers/activations.hpp>
 #include <lamina/layers/basic.hpp>
 #include <lamina/layers/combinators.hpp>

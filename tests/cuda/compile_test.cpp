@@ -13,7 +13,10 @@ using detail::cuda::Hardware;
 
 void expect_compiles(const detail::Plan& plan, const Hardware& hardware) {
   std::set<std::string> sources;
-  for (const detail::cuda::Job& job : make_jobs(plan, hardware)) sources.insert(job.source);
+  for (const detail::cuda::Job& job : make_jobs(plan, hardware)) {
+    sources.insert(job.source);
+    for (const detail::cuda::Job& inner : job.body) sources.insert(inner.source);
+  }
   sources.erase("");
   ASSERT_FALSE(sources.empty());
   for (const std::string& source : sources) {
@@ -50,6 +53,16 @@ TEST(Kernels, AttentionAndRowsCompile) {
   }
   EXPECT_EQ(attentions, 2);
   EXPECT_GE(continuations, 3);
+}
+
+TEST(Kernels, ScansCompile) {
+  detail::Trace trace;
+  const Value x = Variable(Tensor::empty({4, 5}, DType::f32));
+  const auto turn = [](const std::vector<Value>& total, const std::vector<Value>& in) {
+    return Turn{{total[0] + sum(in[0])}, in, total[0] > 1};
+  };
+  expect_compiles(make_plan(trace.finish(scan(turn, {0}, {x}).outputs), detail::cuda::GpuTarget(turing), {}),
+                  turing);
 }
 
 TEST(Kernels, SortsScattersAndMatmulsCompile) {

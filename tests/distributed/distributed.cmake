@@ -25,7 +25,7 @@ set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_
   PRTE_MCA_hwloc_default_binding_policy=none)
 set(suites Ranks AttentionInBf16 Convolution Depthwise Dropout ElementwiseValues Fusion Gradient Indexing
   LayerMatchesPyTorch LossMatchesPyTorch Losses Matmul Numerics OpMatchesPyTorch Pooling Random RandomConvolution
-  RandomGraphs RandomNetworks RandomPooling Reductions Rows ShapeOps Tap Types)
+  RandomGraphs RandomNetworks RandomPooling Reductions Rows Scan ShapeOps Tap Types)
 list(JOIN suites ".*:" filter)
 foreach(count 1 2 3)
   add_test(NAME ranks.${count} WORKING_DIRECTORY ${lamina_SOURCE_DIR}

@@ -66,6 +66,20 @@ bool add_ops() {
   for (const char* name : {"attention_padded", "attention_cross"})
     add(name, [](const Values& in) { return attention(in[0], in[1], in[2], {.mask = in[3]}); });
   add("gradient_penalty", gradient_penalty);
+  add("attention_grouped", [](const Values& in) {
+    return attention(in[0], in[1], in[2], {.lengths = in[3], .causal_from_end = true});
+  });
+  add("rotary", [](const Values& in) { return rotary_embedding(in[0], in[1], {.base = 100}); });
+  add("rotary_interleaved",
+      [](const Values& in) { return rotary_embedding(in[0], in[1], {.base = 100, .interleaved = true}); });
+  add("split", [](const Values& in) {
+    return split(in[0], 2, 1)[2] * split(in[0], {1, 4}, 1)[1] + slice(unbind(in[0], 0)[1], 0, 0, 4);
+  });
+  add("ctc", [](const Values& in) { return ctc_loss(log_softmax(in[0], 2), in[1], in[2], in[3]); });
+  add("ctc_each", [](const Values& in) {
+    return ctc_loss(log_softmax(in[0], 2), in[1], in[2], in[3],
+                    {.blank = 2, .zero_infinity = true, .reduction = Reduction::none});
+  });
   return true;
 }
 

@@ -179,6 +179,13 @@ void add_sequences() {
       lstm(2, {.layers = 2, .bias = false, .bidirectional = true}));
   add("gru_last", input(3, 2) | gru(2, {.bidirectional = true, .last_only = true}));
   add("gru_state", inputs(input(3, 3), input(2, 2)), gru(2, {.layers = 2}));
+  add("rnn_state", inputs(input(3, 3), input(1, 2)), rnn(2));
+  add("rnn_relu", inputs(input(2, 3), input(1, 2)), rnn(2, {.relu = true}));
+  constexpr RecurrentOptions deep{.layers = 2, .bidirectional = true};
+  add("lstm_lengths", inputs(input(4, 2), input<int>()),
+      [=](Scope& self, Value x, Value lengths) { return lstm(3, deep)(self, x, 0, 0, lengths); });
+  add("gru_lengths", inputs(input(4, 2), input<int>()),
+      [=](Scope& self, Value x, Value lengths) { return gru(3, deep)(self, x, 0, lengths); });
 }
 
 void add_combinators() {

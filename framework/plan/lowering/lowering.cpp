@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "framework/plan/lowering/closing.hpp"
+
 namespace lamina::detail {
 
 void decompose(Graph& graph, const Target& target, const StepOptions& options) {
@@ -20,6 +22,7 @@ void decompose(Graph& graph, const Target& target, const StepOptions& options) {
       node.inputs.resize(node.as<Composite>().operands);
     }
   }
+  close_scans(graph);
 }
 
 Lowered Lowering::run(const Graph& traced) {
@@ -38,6 +41,7 @@ Lowered Lowering::run(const Graph& traced) {
     bound.node = output(renamed[bound.node], bound.kind);
     graph.outputs.push_back(bound);
   }
+  is_invariant(graph.size() - 1);  // while the graph is still here
   graph.origins = traced.origins;
   out_.graph = std::move(graph);
   return std::move(out_);
@@ -50,7 +54,9 @@ NodeId Lowering::lower(Node node) {
     out_.layouts.try_emplace(id, Layout::row_major(added.shape));
   if (!added.needs_kernel() && added.op != Op::concat) return id;
   if (const auto known = replacements_.find(id); known != replacements_.end()) return known->second;
-  const NodeId replacement = added.op == Op::concat ? concat(added) : target_.lower(*this, added);
+  const NodeId replacement = added.op == Op::concat ? concat(added)
+                             : added.op == Op::scan ? scan(added)
+                                                    : target_.lower(*this, added);
   replacements_.emplace(replacement, replacement);
   return replacements_[id] = replacement;
 }
@@ -58,7 +64,9 @@ NodeId Lowering::lower(Node node) {
 // Left as it is, a concatenation fuses, but every element tries every part.
 NodeId Lowering::concat(Node node) {
   const std::int64_t parts = std::ssize(node.inputs);
-  if (parts <= 4 || (parts <= 32 && costs.is_small(parts * node.shape.size()))) return add(node);
+  // In a scan's body, where the gradients of gates are joined, the parts take too long for that.
+  if (!first_invariant_ && (parts <= 4 || (parts <= 32 && costs.is_small(parts * node.shape.size()))))
+    return add(node);
   for (NodeId& part : node.inputs) part = new_copy(part);
   const NodeId whole = add(node);
   for (std::int64_t start = 0; const NodeId part : node.inputs) {

@@ -55,6 +55,9 @@ class Lowering : public Rewriter {
   NodeId in_memory(NodeId x) { return in_memory(x, Layout::row_major(graph[x].shape)); }
   /// The layout that `x` already has, or would best be stored in.
   Layout natural_layout(NodeId x) const;
+  /// Whether this is a scan's body, and `x` is the same in every turn. Storing it then costs the turns
+  /// nothing.
+  bool is_invariant(NodeId x);
   bool has_layout(NodeId x) const { return out_.layouts.contains(x); }
 
   /// The operands are in memory. The result is too, by default row-major, unless an epilogue takes it.
@@ -69,6 +72,7 @@ class Lowering : public Rewriter {
  private:
   NodeId lower(Node node);
   NodeId concat(Node node);
+  NodeId scan(const Node& node);
   NodeId output(NodeId x, Output::Kind kind);
   std::optional<NodeId> same_memory(NodeId x, Layout wanted);
 
@@ -80,6 +84,9 @@ class Lowering : public Rewriter {
   /// Calls with an epilogue and assembled concatenations. They can write any layout with this axis last.
   std::unordered_map<NodeId, int> inner_axes_;
   std::set<NodeId> outputs_;
+  /// In a scan's body: the variables from this one on are never assigned.
+  std::optional<int> first_invariant_;
+  std::vector<bool> invariant_;
 };
 
 }  // namespace lamina::detail

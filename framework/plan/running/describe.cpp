@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "framework/plan/plan.hpp"
 
@@ -29,6 +30,17 @@ std::vector<std::string> fused_functions(const Task& task) {
   return names;
 }
 
+/// Its lines but for the heading, set off from the step's own.
+std::string describe_body(const ScanPlan& scan) {
+  std::istringstream lines(describe(scan.body));
+  std::string line;
+  std::getline(lines, line);
+  std::string text =
+      fmt::format("       | in each of {}{} turns:\n", scan.is_dynamic() ? "up to " : "", scan.turns);
+  while (std::getline(lines, line)) text += "       | " + line + '\n';
+  return text;
+}
+
 }  // namespace
 
 std::string describe(const Plan& plan) {
@@ -49,6 +61,8 @@ std::string describe(const Plan& plan) {
                           : task.accumulates() ? "reduction"
                                                : "map",
                           fused.empty() ? "" : ": ", fmt::join(fused, " "));
+      if (const ScanPlan* scan = task.call ? task.call->config->scan.get() : nullptr)
+        text += describe_body(*scan);
     }
     ++launches;
   }

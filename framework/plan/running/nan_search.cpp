@@ -21,7 +21,10 @@ struct Suspect {
 /// Latest first.
 using Suspects = std::map<NodeId, Suspect, std::greater<>>;
 
-bool is_view(Op op) { return op == Op::broadcast || op == Op::reshape || op == Op::permute; }
+/// A scan's values are in its results.
+bool is_view(Op op) {
+  return op == Op::broadcast || op == Op::reshape || op == Op::permute || op == Op::scan;
+}
 
 std::string place_of(const Node& node, const Site& site) {
   if (node.op == Op::argument) return fmt::format("argument {} of the step", node.as<Position>().index);

@@ -120,6 +120,12 @@ Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double val
 Value cat(const std::vector<Value>& parts, int axis);
 /// Joins parts of one shape along a new `axis`.
 Value stack(const std::vector<Value>& parts, int axis);
+/// The opposite: each entry along `axis`, without that axis.
+std::vector<Value> unbind(Value x, int axis);
+/// Pieces of `size` along `axis`; the last may be shorter.
+std::vector<Value> split(Value x, std::int64_t size, int axis);
+/// Pieces of these sizes, which add up to that of the axis.
+std::vector<Value> split(Value x, const std::vector<std::int64_t>& sizes, int axis);
 /// One entry of `axis`, without that axis.
 Value select(Value x, int axis, std::int64_t index);
 /// `x` with a new `axis` of size 1.

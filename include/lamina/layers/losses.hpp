@@ -82,4 +82,18 @@ struct KlDivOptions {
 Value kl_div(Value log_probabilities, Value target, const KlDivOptions& options = {});
 Loss kl_div(const KlDivOptions& options = {});
 
+/// For `ctc_loss`.
+struct CtcOptions {
+  std::int64_t blank = 0;
+  /// A sample whose steps are too few for its labels costs 0 instead of infinity.
+  bool zero_infinity = false;
+  /// `mean` first divides each sample's loss by its number of labels.
+  Reduction reduction = Reduction::mean;
+};
+
+/// torch.nn.CTCLoss, batch first: of `log_probabilities` [batch, steps, classes] against `labels` [batch,
+/// most]. Each sample has `steps` and `counts` [batch] of those, and what lies past them is ignored.
+Value ctc_loss(Value log_probabilities, Value labels, Value steps, Value counts,
+               const CtcOptions& options = {});
+
 }  // namespace lamina

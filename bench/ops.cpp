@@ -8,6 +8,7 @@
 #include <map>
 #include <random>
 
+#include "examples/networks.hpp"
 #include "examples/support/flags.hpp"
 #include "examples/support/json_line.hpp"
 
@@ -119,6 +120,29 @@ Work prediction(Device device) {
                  [=](const Values& x) { return Values{(*model)(x[0], Mode::eval)}; });
 }
 
+Work causal(Device device, bool with_gradients) {
+  const Tensor x = normal_tensor({1, 2048, 12, 64}, device.is_cuda() ? DType::bf16 : DType::f32);
+  return step_of(device, {x, x, x, x}, [=](const Values& in) {
+    const Value output = attention(in[0], in[1], in[2], {.causal = true});
+    return with_gradients ? gradients(sum(output * in[3]), {in[0], in[1], in[2]}) : Values{output};
+  });
+}
+
+/// Samples 64 tokens after the first 480, from a model of GPT-2's size with 1,024 slots.
+Work decoding(Device device) {
+  const auto model = std::make_shared<Model>(
+      networks::transformer(50'257, 1024, 768, 12, 12),
+      ModelOptions{.device = device, .precision = device.is_cuda() ? Precision::bf16 : Precision::f32});
+  return step_of(device, {indices_below(50'257, {1, 1})},
+                 [=, cache = KeyValueCache(1, 1024), random = Random(0)](const Values& first) {
+                   cache.lengths().assign(full({1}, 480, DType::i32));
+                   const auto turn = [&](const Values& last, const Values&) {
+                     return Turn{{random.categorical(cache.extend(*model, last[0]), {.top_k = 50})}, last};
+                   };
+                   return scan(turn, first, {}, {.turns = 64}).outputs;
+                 });
+}
+
 /// An LSTM as a user would write it.
 Value own_cell(Scope& self, Value x) {
   const Value zeros = full({x.shape()[0], 256}, 0);
@@ -133,6 +157,9 @@ Value own_cell(Scope& self, Value x) {
 }
 
 const std::map<std::string, std::function<Work(Device)>> ops{
+    {"causal", [](Device device) { return causal(device, false); }},
+    {"causal-gradient", [](Device device) { return causal(device, true); }},
+    {"decode-64", decoding},
     {"lstm-100", [](Device device) { return training(device, {16, 100, 64}, small_lstm); }},
     {"lstm-1000", [](Device device) { return training(device, {16, 1000, 64}, small_lstm); }},
     {"lstm-predict", prediction},

@@ -24,8 +24,13 @@ class HostTarget final : public Target {
             .overlap = 0};
   }
 
+  bool has_kernel(const Graph& /*graph*/, const Node& composite) const override {
+    return std::holds_alternative<Attention>(composite.as<Composite>().name);
+  }
+
   NodeId lower(Lowering& out, const Node& node) const override {
     switch (node.op) {
+      case Op::composite: return kernels().lower_attention(out, node);
       case Op::contract: return kernels().lower_contraction(out, node);
       case Op::matmul: return kernels().lower_matmul(out, node);
       case Op::scatter: return lower_scatter(out, node, kernels().scatter_launcher);

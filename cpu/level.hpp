@@ -20,6 +20,7 @@ struct Kernels {
   decltype(&cpu::reducer_op) reducer_op;
   decltype(&cpu::lower_contraction) lower_contraction;
   decltype(&cpu::lower_matmul) lower_matmul;
+  decltype(&cpu::lower_attention) lower_attention;
   decltype(&cpu::sort_launcher) sort_launcher;
   decltype(&cpu::scatter_launcher) scatter_launcher;
 };

@@ -15,8 +15,9 @@ Target::Costs GpuTarget::costs() const {
 }
 
 bool GpuTarget::has_kernel(const Graph& graph, const Node& composite) const {
-  return std::holds_alternative<SelfAttention>(composite.as<Composite>().name) &&
-         attention_can_run(graph[composite.inputs[0]].shape, hardware_);
+  const Composite::Name& name = composite.as<Composite>().name;
+  return (std::holds_alternative<SelfAttention>(name) || std::holds_alternative<Attention>(name)) &&
+         attention_can_run(graph, composite, hardware_);
 }
 
 NodeId GpuTarget::lower(Lowering& out, const Node& node) const {

@@ -61,7 +61,9 @@ std::vector<Loop> loops_of(const Graph& graph, const Node& node) {
   if (node.op == Op::scan || (node.op == Op::result && graph[node.inputs[0]].op == Op::scan)) return {};
   if (node.op == Op::composite || node.op == Op::result) {
     Loop batch{node.shape[0], {0}};
-    for (const NodeId input : node.inputs) batch.axes.push_back(graph[input].shape.rank() > 0 ? 0 : absent);
+    for (const NodeId input : node.inputs)
+      batch.axes.push_back(graph[input].shape.rank() > 0 && graph[input].shape[0] == batch.turns ? 0
+                                                                                                 : absent);
     return {batch};
   }
   std::vector<Loop> loops;

@@ -12,7 +12,7 @@ target_link_libraries(lamina_program_support
   PUBLIC lamina::lamina fmt::fmt Threads::Threads
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-foreach(example IN ITEMS cifar10 custom_op gan gradcheck images mnist table transformer vae)
+foreach(example IN ITEMS cifar10 ctc custom_op gan gradcheck images mnist table transformer vae)
   add_executable(${example} ${example}.cpp)
   lamina_own_target(${example})
   target_compile_options(${example} PRIVATE -O1) # they only trace; the library does the work

@@ -22,7 +22,7 @@ std::pair<Value, Value> windows(Value tokens, Value starts) {
   return {slice(all, 1, 0, context), slice(all, 1, 1, context + 1)};
 }
 
-void train(const support::Settings& settings, std::int64_t length) {
+void train(const support::Settings& settings, std::int64_t length, const SamplingOptions& sampling) {
   if (settings.data.empty()) throw Error("name a text file with --data");
   const support::Text text = support::read_text(settings.data);
   // The last tenth is held out, in whole windows.
@@ -54,15 +54,26 @@ void train(const support::Settings& settings, std::int64_t length) {
     return fmt::format("loss {:.3f}, held-out loss {:.3f}", last.item(), test.loss);
   });
 
-  // It carries on from the first held-out window.
-  const Variable window(unseen[0].rows(0, 1));
-  Step write([&] {
-    const Value next = random.categorical(slice(model(window, Mode::eval), 1, context - 1, context));
-    window.assign(cat({slice(window, 1, 1, context), next}, 1));
-    return next;
+  // It carries on from the first held-out window. Each call reads half a context, and writes as much.
+  constexpr int half = context / 2;
+  const KeyValueCache cache(1, context);
+  const auto choose = [&](Value tokens) {
+    return random.categorical(slice(cache.extend(model, tokens), 1, -1, context), sampling);
+  };
+  Step write([&](Value prompt) {
+    cache.lengths().assign(full({1}, 0, DType::i32));
+    const auto turn = [&](const std::vector<Value>& last, const std::vector<Value>&) {
+      return Turn{{choose(last[0])}, last};
+    };
+    return reshape(scan(turn, {choose(prompt)}, {}, {.turns = half}).outputs[0], {1, half});
   });
+  std::vector<int> written = unseen[0].rows(0, 1).to_vector<int>();
+  written.erase(written.begin(), written.end() - half);
   std::string sample;
-  for (std::int64_t i = 0; i < length; ++i) sample += text.alphabet.at(write().to_vector<int>()[0]);
+  for (std::int64_t i = 0; i < length; ++i) {
+    if (i % half == 0) written = write(Tensor({1, half}, written)).to_vector<int>();
+    sample += text.alphabet.at(written[i % half]);
+  }
   std::printf("sample:\n%s\n", sample.c_str());
 }
 
@@ -75,6 +86,16 @@ int main(int argc, char** argv) {
       "Trains a character-level transformer on a text file. Losses are in nats per character.");
   flags.path("--data", settings.data, "The text file, in UTF-8");
   flags.number("--length", length, "Characters to write at the end", 0);
+  SamplingOptions sampling;
+  std::int64_t top_k = 0;
+  flags.real("--temperature", sampling.temperature,
+             "Divides the logits; 0 always takes the likeliest character", 0, 100);
+  flags.number("--top-k", top_k, "Choose among so many of the likeliest characters", 1);
+  flags.real("--top-p", sampling.top_p, "Choose among the likeliest characters that have this probability",
+             1e-6, 1);
   support::add_training_flags(flags, settings);
-  return flags.run(argc, argv, [&] { train(settings, length); });
+  return flags.run(argc, argv, [&] {
+    if (top_k > 0) sampling.top_k = top_k;
+    train(settings, length, sampling);
+  });
 }

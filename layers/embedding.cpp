@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include <lamina/layers/transformer.hpp>
+
+#include "framework/graph/trace.hpp"
+
 namespace lamina {
 
 Value detail::Embedding::operator()(Scope& self, Value indices) const {
@@ -19,7 +23,9 @@ Value detail::Embedding::operator()(Scope& self, Value indices) const {
 
 Value detail::PositionalEmbedding::operator()(Scope& self, Value x) const {
   const Shape in = output(x.shape().erased(0));
-  return x + slice(self.parameter("weight", {length, in[1]}, normal(0, 1)), 0, 0, in[0]);
+  const Value table = self.parameter("weight", {length, in[1]}, normal(0, 1));
+  if (Trace::current().step.cache == nullptr) return x + slice(table, 0, 0, in[0]);
+  return x + reshape(index_select(table, 0, reshape(token_positions(x), {-1})), x.shape());
 }
 
 }  // namespace lamina

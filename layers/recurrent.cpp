@@ -79,6 +79,8 @@ template <std::size_t Count, class Layer>
 std::array<Value, Count + 1> recur(Scope& self, const Cell& cell, const Layer& settings, Value x,
                                    std::array<Value, Count> initial, const std::optional<Value>& lengths) {
   settings.output(x.shape().erased(0));
+  if (detail::Trace::current().step.cache != nullptr)
+    detail::fail("{}: a key-value cache doesn't hold its state", cell.name);
   const RecurrentOptions& options = settings.options;
   const auto drop = dropout(options.dropout);
   const int directions = options.bidirectional ? 2 : 1;

@@ -10,6 +10,7 @@
 #include <lamina/layers/normalization.hpp>
 
 #include "framework/core/fail.hpp"
+#include "framework/graph/cache_state.hpp"
 #include "framework/graph/primitives.hpp"
 #include "layers/affine.hpp"
 
@@ -30,6 +31,8 @@ Value project_and_attend(Scope& self, const std::vector<Value>& sources,
                          const detail::MultiHeadAttention& layer, const AttentionOptions& options) {
   const Shape in = sources[0].shape();
   const std::int64_t width = in[2];
+  if (sources.size() > 1 && options.causal && detail::Trace::current().step.cache != nullptr)
+    fail("under a key-value cache, attention to a memory can't be causal");
   // PyTorch packs the three weights into one unless their shapes differ.
   std::optional<Value> packed;
   if (sources.size() == 1 || (sources[1].shape()[2] == width && sources[2].shape()[2] == width)) {
@@ -38,8 +41,12 @@ Value project_and_attend(Scope& self, const std::vector<Value>& sources,
   std::optional<Value> bias;
   if (layer.options.bias) bias = self.parameter("in_proj_bias", {3 * width}, zeros());
   if (sources.size() == 1) {
-    const Value all = detail::plus_bias(linear(sources[0], *packed), bias);
-    return detail::self_attention(reshape(all, {in[0], in[1], 3, layer.heads, -1}), options);
+    const Value all =
+        reshape(detail::plus_bias(linear(sources[0], *packed), bias), {in[0], in[1], 3, layer.heads, -1});
+    if (detail::Trace::current().step.cache == nullptr) return detail::self_attention(all, options);
+    if (!options.causal || options.mask)
+      fail("under a key-value cache, self-attention must be causal and have no padding mask");
+    return causal_attention(self, select(all, 2, 0), select(all, 2, 1), select(all, 2, 2));
   }
   std::array<Value, 3> parts;
   for (int i = 0; i < 3; ++i) {
@@ -55,6 +62,44 @@ Value project_and_attend(Scope& self, const std::vector<Value>& sources,
 }
 
 }  // namespace
+
+Value token_positions(Value x) {
+  const Shape shape = x.shape();
+  if (shape.rank() < 2) fail("token_positions: the input must be [batch, steps, ...], but is {}", shape);
+  const detail::CachePass* const pass = detail::Trace::current().step.cache;
+  if (pass == nullptr) return broadcast_to(arange(shape[1]), {shape[0], shape[1]});
+  if (pass->positions.shape() != Shape{shape[0], shape[1]})
+    fail("the key-value cache was given tokens {}, but this layer has {}", pass->positions.shape(), shape);
+  return pass->positions;
+}
+
+Value causal_attention(Scope& self, Value query, Value key, Value value) {
+  detail::CachePass* const pass = detail::Trace::current().step.cache;
+  if (pass == nullptr) return attention(query, key, value, {.causal = true});
+  const Value positions = token_positions(query);
+  std::array fresh{key, value};
+  for (Value& x : fresh) {
+    if (x.shape().rank() != 4)
+      fail("causal_attention: keys and values must be [batch, steps, heads, width], not {}", x.shape());
+    token_positions(x);
+    if (detail::product_precision(detail::as_real(x).dtype()) == Precision::bf16) x = cast(x, DType::bf16);
+  }
+  const auto shape_for = [&](Value x) { return x.shape().erased(1).inserted(1, pass->cache->capacity); };
+  const auto storage_for = [&](Value x) { return Variable(Tensor::full(shape_for(x), 0, x.dtype())); };
+  const std::pair place(self.path(), pass->calls[self.path()]++);
+  auto& entries = pass->cache->entries;
+  if (!entries.contains(place))
+    entries.emplace(place, std::array{storage_for(fresh[0]), storage_for(fresh[1])});
+  const std::array<Variable, 2>& held = entries.at(place);
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    if (held.at(i).shape() != shape_for(fresh.at(i)) || held.at(i).dtype() != fresh.at(i).dtype())
+      fail("the key-value cache has served another model");
+    held.at(i).assign(
+        detail::put(held.at(i), 1, reshape(positions, {positions.shape()[0], -1, 1, 1}), fresh.at(i)));
+  }
+  return attention(query, held[0], held[1],
+                   {.lengths = select(positions, 1, -1) + 1, .causal_from_end = true});
+}
 
 Value detail::MultiHeadAttention::operator()(Scope& self, Value x, std::optional<Value> second,
                                              std::optional<Value> third, std::optional<Value> fourth) const {

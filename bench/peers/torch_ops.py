@@ -4,6 +4,7 @@ The CPU takes each call. A GPU replays a CUDA graph of 16 calls, as Lamina does.
 """
 
 import argparse
+import importlib
 import json
 import statistics
 import time
@@ -93,11 +94,42 @@ def prediction() -> Work:
     return torch.inference_mode()(lambda: layers(x))
 
 
+def causal(with_gradients: bool) -> Work:
+    dtype = torch.bfloat16 if torch.get_default_device().type == "cuda" else torch.float32
+    parts = [torch.randn(1, 12, 2048, 64, dtype=dtype, requires_grad=with_gradients) for _ in range(3)]
+
+    def work() -> object:
+        output = torch.nn.functional.scaled_dot_product_attention(*parts, is_causal=True)
+        return torch.autograd.grad(output, parts, parts[0]) if with_gradients else output
+
+    return work
+
+
+def decoding() -> Work:
+    """On the CPU only. It needs transformers."""
+    transformers = importlib.import_module("transformers")
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval().requires_grad_(False)
+    cache = model(torch.zeros(1, 480, dtype=torch.long)).past_key_values
+
+    @torch.inference_mode()
+    def work() -> object:
+        token = torch.zeros(1, 1, dtype=torch.long)
+        for _ in range(64):
+            best = model(token, past_key_values=cache).logits[0].topk(50)
+            token = best.indices.gather(1, best.values.softmax(1).multinomial(1))
+        return cache.crop(-64)
+
+    return work
+
+
 OPS: dict[str, Callable[[], Work]] = {
     "assess": assess,
     "batched": lambda: product((64, 128, 64), (64, 64, 128)),
     "batched-bf16": lambda: product((64, 128, 64), (64, 64, 128), torch.bfloat16),
     "batched-large-bf16": lambda: product((16, 512, 512), (16, 512, 512), torch.bfloat16),
+    "causal": lambda: causal(False),
+    "causal-gradient": lambda: causal(True),
+    "decode-64": decoding,
     "embedding-gradient": lambda: index_gradient(16_384, 50_257, 256),
     "gru-wide": lambda: training((64, 128, 256), torch.nn.GRU),
     "index-gradient": lambda: index_gradient(16_384, 16_384, 2),

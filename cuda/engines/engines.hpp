@@ -16,7 +16,7 @@ NodeId lower_sort(Lowering& out, const Node& node, const Hardware& hardware);
 NodeId lower_scatter(Lowering& out, const Node& node, const Hardware& hardware);
 NodeId lower_custom(Lowering& out, const Node& node);
 
-bool attention_can_run(const Shape& packed, const Hardware& hardware);
+bool attention_can_run(const Graph& graph, const Node& node, const Hardware& hardware);
 
 /// A column matrix in memory, and cuBLAS.
 ContractionKernel im2col_kernel(const Contraction& op, DType result, const Hardware& hardware);

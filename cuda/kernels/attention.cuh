@@ -1,25 +1,41 @@
 #pragma once
 
-// Self-attention that never stores its scores. A warp keeps 16 positions of one head in registers, and the
+// Attention that never stores its scores. A warp keeps 16 positions of one head in registers, and the
 // others pass by in shared memory. The backward pass runs once by query and once by key, so no sum is shared.
 
 #include "cuda/kernels/mma.cuh"
 
 namespace lamina {
 
-/// `Pass` has the sizes, the fields of `detail::SelfAttention`, and `keeps_log_sum_exp`. The grid is (batch
-/// times heads, blocks of 64 positions, sides of the backward pass), and a tile has `Span` positions.
+/// `Pass` has the sizes, the fields of `detail::Attention`, `packed` and `keeps_log_sum_exp`. The grid is
+/// (batch times heads, blocks of 64 positions, sides of the backward pass), and a tile has `Span` positions.
 template <class Pass, int Span>
 class FlashAttention {
  public:
-  enum Slot { packed, mask, random_key, sample_numbers, log_sum_exp, upstream, row_sums, result };
+  /// A backward pass has three results, for the query, the key and the value.
+  enum Slot {
+    query_in,
+    key_in,
+    value_in,
+    mask,
+    lengths,
+    random_key,
+    sample_numbers,
+    log_sum_exp,
+    upstream,
+    row_sums,
+    result,
+    key_result,
+    value_result
+  };
 
   LAMINA_INLINE explicit FlashAttention(void* const* slots) : slots_(slots) {
     grid_dependency_wait();
+    if (Pass::has_lengths) keys_ = load<int, 1>(slots[lengths], sample_).get(0);
     if (Pass::dropout == 0) return;
     key_ = load<i64, 1>(slots[random_key], 0).get(0);
-    first_draw_ =
-        (load<i64, 1>(slots[sample_numbers], sample_).get(0) * Pass::heads + head_) * length * length;
+    first_draw_ = (load<i64, 1>(slots[sample_numbers], sample_).get(0) * Pass::heads + head_) *
+                  Pass::queries * Pass::keys;
   }
 
   LAMINA_INLINE void forward() const {
@@ -28,7 +44,7 @@ class FlashAttention {
     Sums output = {};
     float largest[2] = {-infinity(), -infinity()}, total[2] = {};
     each_tile<false>(
-        top, [&] { read(queries, packed, 0, top); },
+        top, [&] { read(queries, query_in, top); },
         [&](int left, unsigned keys, unsigned values) {
           Scores scores;
           compare<false>(scores, queries, keys, top, left);
@@ -60,16 +76,16 @@ class FlashAttention {
       factor[half] = total[half] == 0 ? 0 : 1 / total[half];
       const Pack<float, 1> exponent{total[half] == 0 ? infinity() : largest[half] + log2f(total[half])};
       store(slots_[log_sum_exp], row_index(row(top, half)), exponent,
-            Pass::keeps_log_sum_exp && lane_ % 4 == 0 && row(top, half) < length);
+            Pass::keeps_log_sum_exp && lane_ % 4 == 0 && row(top, half) < Pass::queries);
     }
     each(output, [&](float& sum, int half, int) { sum *= factor[half]; });
-    write(output, 0, top);
+    write(output, result, top);
   }
 
   LAMINA_INLINE void backward() const { blockIdx.z == 0 ? by_key() : by_query(); }
 
  private:
-  static constexpr int length = Pass::length, width = Pass::width, slices = (width + 15) / 16;
+  static constexpr int width = Pass::width, slices = (width + 15) / 16;
   /// Of a tile's row; the padding avoids bank conflicts. A stage is two tiles and two floats for each row.
   static constexpr int pitch = 32 * slices + 16, tile_bytes = Span * pitch,
                        stage_bytes = 2 * tile_bytes + 8 * Span;
@@ -81,15 +97,16 @@ class FlashAttention {
 
   LAMINA_INLINE void by_query() const {
     const int top = first_query();
+    if (Pass::queries < Pass::keys && top >= Pass::queries) return;
     Own queries, own_upstream;
     Sums gradient = {};
     float exponent[2], expected[2];
     const auto begin = [&] {
-      read(queries, packed, 0, top);
-      read(own_upstream, upstream, 0, top);
+      read(queries, query_in, top);
+      read(own_upstream, upstream, top);
       UNROLL
       for (int half = 0; half < 2; ++half) {
-        const int query = min(row(top, half), length - 1);
+        const int query = min(row(top, half), Pass::queries - 1);
         exponent[half] = load<float, 1>(slots_[log_sum_exp], row_index(query)).get(0);
         expected[half] = load<float, 1>(slots_[row_sums], sum_at(query)).get(0);
       }
@@ -104,14 +121,15 @@ class FlashAttention {
       });
       accumulate(gradient, scores, keys);
     });
-    write(gradient, 0, top, Pass::scale);
+    write(gradient, result, top, Pass::scale);
   }
 
   LAMINA_INLINE void by_key() const {
     const int top = 64 * blockIdx.y;
+    if (Pass::keys < Pass::queries && top >= Pass::keys) return;
     Own keys, values;
     Sums key_gradient = {}, value_gradient = {};
-    const auto begin = [&] { read(keys, packed, 1, top), read(values, packed, 2, top); };
+    const auto begin = [&] { read(keys, key_in, top), read(values, value_in, top); };
     each_tile<true>(top, begin, [&](int left, unsigned queries, unsigned their_upstream) {
       const auto* side = reinterpret_cast<const float*>(shared + (queries - base_) + 2 * tile_bytes);
       Scores scores, by_weight;
@@ -126,39 +144,41 @@ class FlashAttention {
       accumulate(value_gradient, scores, their_upstream);
       accumulate(key_gradient, by_weight, queries);
     });
-    write(key_gradient, 1, top, Pass::scale);
-    write(value_gradient, 2, top);
+    write(key_gradient, key_result, top, Pass::scale);
+    write(value_gradient, value_result, top);
   }
 
   /// Calls `visit(first position, tile, tile)` with the keys and values that the block's queries see, or
   /// `ByKey` with the queries that see its keys and their upstream. `begin` runs while the first arrive.
   template <bool ByKey>
   LAMINA_INLINE void each_tile(int top, auto begin, auto visit) const {
-    const int first = Pass::causal && ByKey ? top : 0,
-              end = Pass::causal && !ByKey ? min(top + 64, length) : length;
+    const int count = ByKey ? Pass::queries : keys_;
+    const int first = Pass::causal && ByKey ? max(0, top - lead()) / Span * Span : 0,
+              end = Pass::causal && !ByKey ? min(top + 64 + lead(), count) : count;
     const auto stage = [&](int left) { return base_ + left / Span % 2 * stage_bytes; };
     const auto copy = [&](int left) {
       each_vector<Span, 2 * slices, 128>([&](int line, int vector) {
-        const bool inside = left + line < length && 8 * vector < width;
+        const bool inside = left + line < count && 8 * vector < width;
         const unsigned to = stage(left) + line * pitch + 16 * vector;
-        const Slot second = ByKey ? upstream : packed;
-        copy_async<16>(to, slots_[packed], start(packed, ByKey ? 0 : 1, left + line) + 8 * vector, inside);
-        copy_async<16>(to + tile_bytes, slots_[second],
-                       start(second, ByKey ? 0 : 2, left + line) + 8 * vector, inside);
+        constexpr Slot one = ByKey ? query_in : key_in, other = ByKey ? upstream : value_in;
+        copy_async<16>(to, slots_[one], start(one, left + line) + 8 * vector, inside);
+        copy_async<16>(to + tile_bytes, slots_[other], start(other, left + line) + 8 * vector, inside);
       });
       if (!ByKey || threadIdx.x >= Span) return;
       const int query = left + threadIdx.x;
       const unsigned to = stage(left) + 2 * tile_bytes + 4 * threadIdx.x;
-      copy_async<4>(to, slots_[log_sum_exp], 2 * row_index(query), query < length);
-      copy_async<4>(to + 4 * Span, slots_[row_sums], 2 * sum_at(query), query < length);
+      copy_async<4>(to, slots_[log_sum_exp], 2 * row_index(query), query < count);
+      copy_async<4>(to + 4 * Span, slots_[row_sums], 2 * sum_at(query), query < count);
     };
-    copy(first);
+    if (first < end) copy(first);
     begin();
     for (int left = first; left < end; left += Span) {
       await_copies();
       if (left + Span < end) copy(left + Span);
       const int own = top + 16 * warp_;
-      const bool hidden = Pass::causal && (ByKey ? left + Span <= own : own + 16 <= left);
+      const bool is_spare = !ByKey && Pass::queries < 64 && own >= Pass::queries;
+      const bool hidden =
+          is_spare || (Pass::causal && (ByKey ? left + Span + lead() <= own : own + 16 + lead() <= left));
       if (!hidden) visit(left, stage(left), stage(left) + tile_bytes);
     }
   }
@@ -179,12 +199,16 @@ class FlashAttention {
   template <bool ByKey>
   LAMINA_INLINE void compare(Scores& out, const Own& own, unsigned tile, int top, int left) const {
     multiply(out, own, tile);
-    const bool diagonal = Pass::causal && left < top + 64 && top < left + Span;
-    if (!Pass::masked && !diagonal && left + Span <= length) return;
+    const bool diagonal = Pass::causal && (ByKey ? left + lead() < top + 64 : top + lead() < left + Span);
+    const bool is_inside = ByKey ? left + Span <= Pass::queries && (!Pass::has_lengths || top + 64 <= keys_)
+                                 : left + Span <= keys_;
+    if (!Pass::masked && !diagonal && is_inside) return;
+    constexpr bool is_even = !Pass::has_lengths && Pass::queries % 64 == 0 && Pass::keys % 64 == 0;
     each(out, [&](float& score, int half, int column) {
       const int query = ByKey ? left + column : row(top, half), key = ByKey ? row(top, half) : left + column;
-      bool seen = (length % 64 == 0 || max(key, query) < length) && (!Pass::causal || key <= query);
-      if (Pass::masked) seen = load<bool, 1>(slots_[mask], sample_ * length + key, seen).get(0);
+      bool seen =
+          (is_even || (query < Pass::queries && key < keys_)) && (!Pass::causal || key <= query + lead());
+      if (Pass::masked) seen = load<bool, 1>(slots_[mask], sample_ * Pass::keys + key, seen).get(0);
       if (!seen) score = -infinity();
     });
   }
@@ -203,22 +227,23 @@ class FlashAttention {
     }
   }
 
-  LAMINA_INLINE void read(Own& own, Slot slot, int part, int top) const {
+  LAMINA_INLINE void read(Own& own, Slot slot, int top) const {
     UNROLL
     for (int i = 0; i < 4 * slices; ++i) {
       const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
-      own[i / 4][i % 4] = load<bf16, 2>(slots_[slot], start(slot, part, position) + column,
-                                        position < length && column < width)
-                              .pairs[0];
+      own[i / 4][i % 4] =
+          load<bf16, 2>(slots_[slot], start(slot, position) + column,
+                        position < (is_by_key(slot) ? keys_ : Pass::queries) && column < width)
+              .pairs[0];
     }
   }
-  LAMINA_INLINE void write(const Sums& sums, int part, int top, float factor = 1) const {
+  LAMINA_INLINE void write(const Sums& sums, Slot slot, int top, float factor = 1) const {
     UNROLL
     for (int i = 0; i < width / 4; ++i) {
       const float* pair = sums[i / 2] + i % 2 * 2;
       const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
-      store(slots_[result], start(result, part, position) + column,
-            Pack<bf16, 2>{pack_bf16(pair[0] * factor, pair[1] * factor)}, position < length);
+      store(slots_[slot], start(slot, position) + column,
+            Pack<bf16, 2>{pack_bf16(pair[0] * factor, pair[1] * factor)}, position < length_of(slot));
     }
   }
 
@@ -237,19 +262,33 @@ class FlashAttention {
   /// Dropout's factor, from the numbers that the same step draws when it runs as ops.
   LAMINA_INLINE float kept(int query, int key) const {
     if (Pass::dropout == 0) return 1;
-    return fn::uniform(key_, first_draw_ + i64(query) * length + key) >= float(Pass::dropout)
+    return fn::uniform(key_, first_draw_ + i64(query) * Pass::keys + key) >= float(Pass::dropout)
                ? float(1 / (1 - Pass::dropout))
                : 0;
   }
   /// Late queries have the most to do, so they start first.
   LAMINA_INLINE static int first_query() { return 64 * (gridDim.y - 1 - blockIdx.y); }
   LAMINA_INLINE int row(int top, int half) const { return top + 16 * warp_ + 8 * half + lane_ / 4; }
-  LAMINA_INLINE int start(Slot slot, int part, int position) const {
-    const int parts = slot == packed || (slot == result && Pass::backward) ? 3 : 1;
-    return (((sample_ * length + position) * parts + part) * Pass::heads + head_) * width;
+  /// How far past its own position a causal query sees.
+  LAMINA_INLINE int lead() const { return Pass::from_end ? keys_ - Pass::queries : 0; }
+  LAMINA_INLINE static constexpr bool is_by_key(Slot slot) {
+    return slot == key_in || slot == value_in || slot > result;
   }
-  LAMINA_INLINE static int row_index(int query) { return blockIdx.x * length + query; }
-  LAMINA_INLINE int sum_at(int query) const { return (sample_ * length + query) * Pass::heads + head_; }
+  LAMINA_INLINE static constexpr int length_of(Slot slot) {
+    return is_by_key(slot) ? Pass::keys : Pass::queries;
+  }
+  LAMINA_INLINE int start(Slot slot, int position) const {
+    const bool is_part = Pass::packed && (slot <= value_in || (slot >= result && Pass::backward));
+    const int part = !is_part ? 0 : slot >= result ? slot - result : slot;
+    const int heads = slot == key_in || slot == value_in ? Pass::key_heads : Pass::heads;
+    return (((sample_ * length_of(slot) + position) * (is_part ? 3 : 1) + part) * heads +
+            head_ / (Pass::heads / heads)) *
+           width;
+  }
+  LAMINA_INLINE static int row_index(int query) { return blockIdx.x * Pass::queries + query; }
+  LAMINA_INLINE int sum_at(int query) const {
+    return (sample_ * Pass::queries + query) * Pass::heads + head_;
+  }
   LAMINA_INLINE static float infinity() { return __int_as_float(0x7f800000); }
   LAMINA_INLINE static float two_to(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -260,6 +299,8 @@ class FlashAttention {
   const int lane_ = threadIdx.x % 32, warp_ = threadIdx.x / 32;
   const int sample_ = blockIdx.x / Pass::heads, head_ = blockIdx.x % Pass::heads;
   const unsigned base_ = __cvta_generic_to_shared(shared);
+  /// Those that this sample has.
+  int keys_ = Pass::keys;
   i64 key_ = 0, first_draw_ = 0;
 };
 

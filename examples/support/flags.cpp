@@ -44,6 +44,10 @@ void Flags::number(const std::string& name, std::int64_t& value, const std::stri
       ->default_str(value < least ? "" : std::to_string(value));
 }
 
+void Flags::real(const std::string& name, double& value, const std::string& help, double least, double most) {
+  app_->add_option(name, value, help)->check(CLI::Range(least, most));
+}
+
 void Flags::one_of(const std::string& name, std::string& value, const std::string& help,
                    const Choices& choices) {
   app_->add_option(name, value, help)->check(CLI::IsMember(choices));

@@ -40,6 +40,7 @@ class Flags {
   /// A `value` below `least` stands for a default that the program chooses later.
   void number(const std::string& name, std::int64_t& value, const std::string& help, std::int64_t least,
               std::int64_t most = std::numeric_limits<int>::max());
+  void real(const std::string& name, double& value, const std::string& help, double least, double most);
   void one_of(const std::string& name, std::string& value, const std::string& help, const Choices& choices);
   void some_of(const std::string& name, Choices& values, const std::string& help, const Choices& choices);
 

@@ -30,142 +30,168 @@ void check_not_converted(Value mask) {
   trace.refuse(amax(mask) == 1 && amin(mask) >= 0, complaint);
 }
 
-/// All are [batch, heads, length, width] here.
-class Composed {
+/// Each of `x`'s heads, repeated to make `heads`, as [batch, heads, length, width].
+Value by_head(Value x, std::int64_t heads) {
+  Shape shape = x.shape();
+  const Value repeated = broadcast_to(unsqueeze(x, 3), shape.inserted(3, heads / shape[2]));
+  const bool has_all = std::exchange(shape[2], heads) == heads;
+  return transpose(has_all ? x : reshape(repeated, shape), 1, 2);
+}
+
+/// One attention: the operands of its composite, and the same in ops.
+class Attending {
  public:
-  Composed(Value query, Value key, Value value, const AttentionOptions& options)
-      : query_(transpose(query, 1, 2)),
-        key_(transpose(key, 1, 2)),
-        value_(transpose(value, 1, 2)),
-        scale_(1 / std::sqrt(static_cast<double>(query.shape()[3]))),
-        rate_(options.dropout) {
-    Value scores = widened(matmul(query_, transpose(key_, 2, 3))) * scale_;
-    const Shape shape = scores.shape();
-    if (options.causal)
-      scores = where(positions(shape, 3, DType::i32) <= positions(shape, 2, DType::i32), scores, never);
-    if (options.mask) {
-      const Shape given = options.mask->shape();
-      require(broadcast_shapes("attention's mask", given, shape) == shape, "attention",
-              "the mask is larger than [batch, heads, queries, keys]", {"mask", given}, {"scores", shape});
-      const Value mask = *options.mask;
-      if (is_real(mask.dtype())) check_not_converted(mask);
-      scores = is_real(mask.dtype()) ? scores + mask : where(mask, scores, never);
-    }
+  /// The first three have one type.
+  Attending(Value query, Value key, Value value, const AttentionOptions& options)
+      : pass{options.causal || options.causal_from_end, options.causal_from_end, options.mask.has_value(),
+             options.lengths.has_value(), options.dropout},
+        operands{query, key, value},
+        query_(transpose(query, 1, 2)),
+        key_(by_head(key, query.shape()[2])),
+        value_(by_head(value, query.shape()[2])),
+        scale_(1 / std::sqrt(static_cast<double>(query.shape()[3]))) {
+    const Value scores = masked(widened(matmul(query_, transpose(key_, 2, 3))) * scale_, options);
     const Value largest = detach(amax(scores, 3, true));
     const Value terms = exp(scores - where(largest == never, 0, largest));
     const Value total = sum(terms, 3, true);
     weights_ = terms / where(total == 0, 1, total);
     log_sum_exp_ = squeeze(where(total == 0, -never, (largest + log(total)) * std::numbers::log2e), 3);
-    const bool valid = rate_ >= 0 && rate_ <= 1;
-    if (!valid) fail("attention: dropout must be from 0 to 1, not {}", rate_);
-    if (rate_ == 0) return;
+    const bool valid = pass.dropout >= 0 && pass.dropout <= 1;
+    if (!valid) fail("attention: dropout must be from 0 to 1, not {}", pass.dropout);
+    if (pass.dropout == 0) return;
     if (!options.random) fail("attention: dropout needs the option `random`");
     random_key_ = RandomState::next_key(*options.random);
+    operands.insert(operands.end(), {*random_key_, arange(query.shape()[0], DType::i64)});
   }
 
+  /// The composite.
   Value output() const {
-    return transpose(matmul(cast(dropped(weights_), as_real(value_).dtype()), value_), 1, 2);
+    const auto backward = [*this](Value g, Value result, int which) {
+      if (which < 3) return gradient(g, result, which);
+      if (which > 3 || !pass.masked) return Value();
+      const Value by_mask = by_score(transpose(g, 1, 2));
+      std::vector<int> shared;
+      for (int axis = 0; axis < 4; ++axis) {
+        if (operands[3].shape()[axis] == 1) shared.push_back(axis);
+      }
+      return sum(by_mask, shared, true);
+    };
+    return composite(pass, operands,
+                     {transpose(matmul(cast(dropped(weights_), value_.dtype()), value_), 1, 2), log_sum_exp_},
+                     backward);
   }
-  Value log_sum_exp() const { return log_sum_exp_; }
-  const std::optional<Value>& random_key() const { return random_key_; }
 
-  /// For the query, the key and the value.
-  std::vector<Value> gradients(Value upstream) const {
+  /// Of a composite that has the same results.
+  Value log_sum_exp(Value result) const { return later_result(result, 1); }
+
+  /// For the query (0), the key or the value, from the composite's `result`.
+  Value gradient(Value upstream, Value result, int which) const {
     const Value g = transpose(upstream, 1, 2);
-    const Value by_weight = dropped(widened(matmul(g, transpose(value_, 2, 3))));
-    const Value by_score =
-        cast(weights_ * (by_weight - sum(weights_ * by_weight, 3, true)) * scale_, g.dtype());
-    return {transpose(matmul(by_score, key_), 1, 2),
-            transpose(matmul(transpose(by_score, 2, 3), query_), 1, 2),
-            transpose(matmul(transpose(cast(dropped(weights_), g.dtype()), 2, 3), g), 1, 2)};
+    const Value slopes = cast(by_score(g) * scale_, g.dtype());
+    Attention backward = pass;
+    backward.backward = true;
+    std::vector<Value> all = operands;
+    all.insert(all.end(), {log_sum_exp(result), upstream, sum(widened(upstream) * result, 3)});
+    const Value first = composite(
+        backward, all,
+        {transpose(matmul(slopes, key_), 1, 2), transpose(matmul(transpose(slopes, 2, 3), query_), 1, 2),
+         transpose(matmul(transpose(cast(dropped(weights_), g.dtype()), 2, 3), g), 1, 2)});
+    if (which == 0) return first;
+    const Value own = later_result(first, which);
+    const Shape shape = operands[which].shape();
+    return own.shape() == shape ? own : sum(reshape(own, shape.inserted(3, -1)), 3);
   }
+
+  Attention pass;
+  std::vector<Value> operands;
 
  private:
+  Value masked(Value scores, const AttentionOptions& options) {
+    const Shape shape = scores.shape();
+    if (options.causal && options.causal_from_end)
+      fail("attention: it can't be both `causal` and `causal_from_end`");
+    if (options.mask) {
+      Shape given = options.mask->shape();
+      require(broadcast_shapes("attention's mask", given, shape) == shape, "attention",
+              "the mask is larger than [batch, heads, queries, keys]", {"mask", given}, {"scores", shape});
+      const bool adds = is_real(options.mask->dtype());
+      if (adds) check_not_converted(*options.mask);
+      while (given.rank() < 4) given = given.inserted(0, 1);
+      const Value mask =
+          operands.emplace_back(reshape(cast(*options.mask, adds ? scores.dtype() : DType::boolean), given));
+      scores = adds ? scores + mask : where(mask, scores, never);
+    }
+    const Value key = positions(shape, 3, DType::i32);
+    Value keys = shape[3];
+    if (options.lengths) {
+      const Value within = within_lengths("attention", *options.lengths, shape[0], shape[3]);
+      scores = where(reshape(within, {shape[0], 1, 1, -1}), scores, never);
+      keys = reshape(
+          operands.emplace_back(cast(clamp(cast(*options.lengths, DType::i64), 0, shape[3]), DType::i32)),
+          {-1, 1, 1, 1});
+    }
+    const Value query = positions(shape, 2, DType::i32);
+    return pass.causal ? where(key <= (pass.from_end ? query + (keys - shape[2]) : query), scores, never)
+                       : scores;
+  }
+
+  Value by_score(Value g) const {
+    const Value by_weight = dropped(widened(matmul(g, transpose(value_, 2, 3))));
+    return weights_ * (by_weight - sum(weights_ * by_weight, 3, true));
+  }
+
   Value dropped(Value x) const {
+    const double rate = pass.dropout;
     return random_key_
-               ? where(uniform(*random_key_, x.shape()) >= rate_, x * (rate_ < 1 ? 1 / (1 - rate_) : 0), 0)
+               ? where(uniform(*random_key_, x.shape()) >= rate, x * (rate < 1 ? 1 / (1 - rate) : 0), 0)
                : x;
   }
 
+  // These are [batch, heads, length, ...].
   Value query_, key_, value_, weights_, log_sum_exp_;
   double scale_;
-  double rate_;
   std::optional<Value> random_key_;
 };
 
-/// Whether the kernel could do the work: in bf16, with at most a mask of keys.
-bool suits_kernel(DType dtype, const AttentionOptions& options) {
-  if (product_precision(dtype) != Precision::bf16 || options.dropout == 1) return false;
-  if (!options.mask) return true;
-  const Shape mask = options.mask->shape();
-  return !is_real(options.mask->dtype()) && mask.rank() == 4 && mask[1] * mask[2] == 1;
+/// What attention over such operands multiplies.
+DType operand_type(const std::vector<Value>& operands) {
+  DType dtype = DType::boolean;
+  for (const Value x : operands) dtype = std::max(dtype, as_real(x).dtype());
+  return product_precision(dtype) == Precision::bf16 ? DType::bf16 : dtype;
 }
 
-Value general_attention(Value query, Value key, Value value, const AttentionOptions& options) {
-  std::vector operands{query, key, value};
-  if (options.mask) operands.push_back(*options.mask);
-  return composite(Attention{options.causal, options.dropout}, operands,
-                   {Composed(query, key, value, options).output()});
-}
-
-/// `options` with the lengths and the alignment to the end as part of the mask.
-AttentionOptions with_one_mask(AttentionOptions options, const Shape& query, const Shape& key) {
-  if (options.causal && options.causal_from_end)
-    fail("attention: it can't be both `causal` and `causal_from_end`");
-  const bool is_plain_causal = options.causal_from_end && !options.lengths && query[1] == key[1];
-  options.causal |= is_plain_causal;
-  std::optional<Value> seen;
-  if (options.lengths)
-    seen = reshape(within_lengths("attention", *options.lengths, key[0], key[1]), {key[0], 1, 1, key[1]});
-  if (options.causal_from_end && !is_plain_causal) {
-    const Value keys =
-        options.lengths ? reshape(cast(*options.lengths, DType::i64), {-1, 1, 1, 1}) : Value(key[1]);
-    const Value earlier = arange(key[1]) <= unsqueeze(arange(query[1]), 1) + (keys - query[1]);
-    seen = seen ? *seen && earlier : earlier;
-  }
-  if (!seen) return options;
-  if (options.mask && is_real(options.mask->dtype())) check_not_converted(*options.mask);
-  options.mask = !options.mask                    ? *seen
-                 : is_real(options.mask->dtype()) ? where(*seen, *options.mask, never)
-                                                  : *seen && *options.mask;
-  return options;
-}
-
-Value with_heads(Value x, std::int64_t heads) {
-  Shape shape = x.shape();
-  if (shape[2] == heads) return x;
-  const Value repeated = broadcast_to(unsqueeze(x, 3), shape.inserted(3, heads / shape[2]));
-  shape[2] = heads;
-  return reshape(repeated, shape);
+/// Whether a GPU's kernel could read it packed: in bf16, with at most a mask of keys.
+bool suits_packing(const Attention& pass, const std::vector<Value>& operands) {
+  if (operands[0].dtype() != DType::bf16 || pass.dropout == 1 || pass.has_lengths) return false;
+  return !pass.masked ||
+         (!is_real(operands[3].dtype()) && operands[3].shape()[1] * operands[3].shape()[2] == 1);
 }
 
 }  // namespace
 
 Value self_attention(Value packed, const AttentionOptions& options) {
-  const auto part = [&](int which) { return select(packed, 2, which); };
-  if (!suits_kernel(packed.dtype(), options)) return general_attention(part(0), part(1), part(2), options);
-  packed = cast(packed, DType::bf16);
-  const Composed composed(part(0), part(1), part(2), options);
+  packed = cast(packed, operand_type({packed}));
+  const Attending parts(select(packed, 2, 0), select(packed, 2, 1), select(packed, 2, 2), options);
+  const Value unpacked = parts.output();
+  if (!suits_packing(parts.pass, parts.operands)) return unpacked;
 
   const Shape shape = packed.shape();
-  SelfAttention pass{options.causal, options.mask.has_value(), options.dropout};
+  SelfAttention pass{parts.pass.causal, parts.pass.masked, parts.pass.dropout};
   std::vector operands{packed};
-  if (options.mask) {
-    const Value seen = broadcast_to(cast(*options.mask, DType::boolean), {shape[0], 1, 1, shape[1]});
-    operands.push_back(reshape(seen, {shape[0], shape[1]}));
-  }
-  if (composed.random_key())
-    operands.insert(operands.end(), {*composed.random_key(), arange(shape[0], DType::i64)});
-
+  operands.insert(operands.end(), parts.operands.begin() + 3, parts.operands.end());
+  if (pass.masked)
+    operands[1] = reshape(broadcast_to(operands[1], {shape[0], 1, 1, shape[1]}), {shape[0], shape[1]});
   const auto backward = [=](Value g, Value output, int which) mutable {
     if (which != 0) return Value();
     pass.backward = true;
-    const Node second{Op::result, DType::f32, composed.log_sum_exp().shape(), {}, Position{1}};
     std::vector<Value> all = operands;
-    all.insert(all.end(), {Trace::current().add(second, {output}), g, sum(widened(g) * output, 3)});
-    return composite(pass, all, {stack(composed.gradients(g), 2)});
+    all.insert(all.end(), {parts.log_sum_exp(output), g, sum(widened(g) * output, 3)});
+    return composite(pass, all,
+                     {stack({parts.gradient(g, unpacked, 0), parts.gradient(g, unpacked, 1),
+                             parts.gradient(g, unpacked, 2)},
+                            2)});
   };
-  return composite(pass, operands, {composed.output(), composed.log_sum_exp()}, backward);
+  return composite(pass, operands, {unpacked, parts.log_sum_exp(unpacked)}, backward);
 }
 
 }  // namespace detail
@@ -179,13 +205,8 @@ Value attention(Value query, Value key, Value value, const AttentionOptions& opt
     detail::fail("attention: query {}, key {} and value {} don't fit as [batch, length, heads, width]", q, k,
                  v);
   }
-  const AttentionOptions masked = detail::with_one_mask(options, q, k);
-  key = detail::with_heads(key, q[2]);
-  value = detail::with_heads(value, q[2]);
-  const DType dtype = std::max({query.dtype(), key.dtype(), value.dtype()});
-  if (q[1] == k[1] && q[3] == v[3] && is_real(dtype) && detail::suits_kernel(dtype, masked))
-    return detail::self_attention(stack({query, key, value}, 2), masked);
-  return detail::general_attention(query, key, value, masked);
+  const DType dtype = detail::operand_type({query, key, value});
+  return detail::Attending(cast(query, dtype), cast(key, dtype), cast(value, dtype), options).output();
 }
 
 Value rotary_embedding(Value x, Value positions, const RotaryOptions& options) {

@@ -23,10 +23,19 @@ struct SelfAttention {
   bool operator==(const SelfAttention&) const = default;
 };
 
-/// Any other attention. The operands are the query, the key, the value and any mask.
+/// Any attention. The operands are the query, the key and the value [batch, length, heads, width]; if
+/// `masked`, a mask with four axes; if `has_lengths`, each sample's keys as i32; and with dropout, the same
+/// two as above. So are the results.
 struct Attention {
   bool causal;
+  /// The last query sees all of its sample's keys.
+  bool from_end;
+  bool masked;
+  bool has_lengths;
   double dropout;
+  /// The gradients of the query, the key and the value instead, each with the query's heads. It has the same
+  /// three more operands as above.
+  bool backward = false;
   bool operator==(const Attention&) const = default;
 };
 
@@ -55,7 +64,7 @@ struct Normalization {
 };
 
 /// Its node's inputs are the operands, and then the decomposition of each result. One that has a kernel
-/// treats the entries of axis 0 apart, in its results and in every operand that has an axis.
+/// treats the entries of axis 0 apart, in its results and in every operand that has them all.
 struct Composite {
   using Name = std::variant<SelfAttention, Attention, SoftmaxOverAxis, Pooling, Normalization>;
   Name name;

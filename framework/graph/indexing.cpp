@@ -106,6 +106,10 @@ Value take(Value x, int axis, Value indices) {
   return Trace::current().add({Op::gather, x.dtype(), shape, {}, Position{axis}, backward}, {x, indices});
 }
 
+Value put(Value x, int axis, Value keys, Value values) {
+  return scatter_into(x, x.shape()[axis], {axis, false}, keys, values);
+}
+
 Value within_lengths(const char* op, Value lengths, std::int64_t batch, std::int64_t steps) {
   if (lengths.shape() != Shape{batch} || lengths.dtype() == DType::boolean)
     fail("{}: the lengths must be integers {}, but are {} {}", op, Shape{batch}, lengths.dtype(),

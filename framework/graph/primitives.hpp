@@ -40,6 +40,8 @@ Value within_lengths(const char* op, Value lengths, std::int64_t batch, std::int
 Value unfold(Value x, const Window& window, std::int64_t count);
 /// `index_select` or `gather`, by the rank of `indices`, which are known to be in range. They may broadcast.
 Value take(Value x, int axis, Value indices);
+/// `scatter` at `keys`, which are known to be in range. They may broadcast.
+Value put(Value x, int axis, Value keys, Value values);
 /// `where(kept, next, old)` for a scalar `kept`. What scatters wrote into `old` is put back instead, which
 /// costs only those elements.
 Value undone_unless(Value kept, Value next, Value old);
@@ -48,6 +50,9 @@ Value undone_unless(Value kept, Value next, Value old);
 /// Without `backward`, gradients flow through the decomposition.
 Value composite(const Composite::Name& name, std::vector<Value> operands,
                 const std::vector<Value>& decomposition, Backward backward = {});
+
+/// A later result of a composite. Gradients flow from it through its decomposition.
+Value later_result(Value composite, int which);
 
 /// `size` as an axis of a contraction, or an error if it is too long.
 int narrow(std::int64_t size);

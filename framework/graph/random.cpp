@@ -1,5 +1,6 @@
 #include <lamina/graph/random.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -47,6 +48,28 @@ Value Random::categorical(Value logits) const {
       !(abs(largest) < HUGE_VAL),
       "categorical: a row of logits holds NaN or plus infinity, or is all minus infinity");
   return argmax(wide - largest - log(-log(maximum(uniform(logits.shape()), 0x1p-25))), -1);
+}
+
+Value Random::categorical(Value logits, const SamplingOptions& options) const {
+  const auto& [temperature, top_k, top_p] = options;
+  const bool is_valid =
+      temperature >= 0 && temperature < HUGE_VAL && top_k.value_or(1) > 0 && top_p > 0 && top_p <= 1;
+  if (!is_valid)
+    detail::fail(
+        "categorical: the temperature must be 0 or more, top_k positive, and top_p above 0 and at most 1");
+  logits = detail::widened(detail::as_real(logits));
+  if (temperature > 0) logits = logits / temperature;
+  const std::int64_t kept =
+      temperature == 0 ? 1 : std::min(top_k.value_or(Shape::max_size), logits.shape()[-1]);
+  if (kept == logits.shape()[-1] && top_p == 1) return categorical(logits);
+  auto [best, indices] = topk(logits, kept);
+  if (top_p < 1) {
+    // The sum of the probabilities before each, in doubling steps.
+    Value before = pad(softmax(best, -1), -1, 1, -1);
+    for (std::int64_t step = 1; step < kept; step *= 2) before = before + pad(before, -1, step, -step);
+    best = where(before >= top_p, -HUGE_VAL, best);
+  }
+  return squeeze(sum(where(arange(kept) == unsqueeze(categorical(best), -1), indices, 0), -1, true), -1);
 }
 
 }  // namespace lamina

@@ -42,6 +42,8 @@ struct Infeed {
   std::function<void()> take_back;
 };
 
+struct CachePass;
+
 struct StepContext {
   /// That of the step's models, and the widest type of their weights.
   std::optional<Device> device;
@@ -55,6 +57,8 @@ struct StepContext {
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;
+  /// Set while a model runs through a key-value cache.
+  CachePass* cache = nullptr;
   std::vector<Outfeed> outfeeds;
   std::vector<Infeed> infeeds;
 

@@ -206,6 +206,15 @@ Value composite(const Composite::Name& name, std::vector<Value> operands,
       {Op::composite, first.dtype(), first.shape(), {}, Composite{name, count}, backward}, operands);
 }
 
+Value later_result(Value composite, int which) {
+  Trace& trace = Trace::current();
+  const Node& node = node_of(composite);
+  const Value equal = trace.value(node.inputs[node.as<Composite>().operands + which]);
+  const auto backward = [](Value g, Value, int input) { return input == 1 ? g : Value(); };
+  return trace.add({Op::result, equal.dtype(), equal.shape(), {}, Position{which}, backward},
+                   {composite, equal});
+}
+
 void check_arity(std::size_t expected, std::size_t given) {
   if (expected != given) fail("the function takes {} values, but was given {}", expected, given);
 }

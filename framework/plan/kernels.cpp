@@ -125,16 +125,14 @@ class KernelWriter {
     for (const NodeId operand : node.inputs) call.operands.push_back(memory_.places.at(operand).slot);
     if (call.config->workspace_bytes > 0) call.workspace = new_slot(DType::u8, call.config->workspace_bytes);
     if (call.config->epilogue) return call;
-    const ScanPlan* const scan = call.config->scan.get();
-    if (scan != nullptr) call.results.resize(1 + scan->results.size(), none);
+    const std::vector<Slot>& later = call.config->later_results;
+    call.results.resize(std::max(call.results.size(), 1 + later.size()), none);
     for (const NodeId id : group.members) {
       const int which = graph_[id].op == Op::result ? graph_[id].as<Position>().index : 0;
       call.results.at(which) = place(id, lowered_.layouts.at(id)).slot;
     }
-    // A carry needs memory even if its last value isn't used.
-    for (std::size_t at = 0; scan != nullptr && at < scan->results.size(); ++at) {
-      if (call.results[1 + at] == none)
-        call.results[1 + at] = new_slot(scan->results[at].dtype, scan->results[at].elements);
+    for (std::size_t at = 0; at < later.size(); ++at) {
+      if (call.results[1 + at] == none) call.results[1 + at] = new_slot(later[at].dtype, later[at].elements);
     }
     return call;
   }

@@ -60,6 +60,8 @@ struct KernelConfig {
   double flops = 0;
   /// Whether the result must lie where the last operand does.
   bool in_place = false;
+  /// Later results that are written whether they are used or not.
+  std::vector<Slot> later_results = {};
   /// Instead of a launcher.
   std::shared_ptr<const ScanPlan> scan = nullptr;
 };

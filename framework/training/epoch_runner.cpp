@@ -6,6 +6,7 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
+#include "framework/training/feeding/ragged_source.hpp"
 #include "framework/training/optimizers/optimizer_state.hpp"
 
 namespace lamina::detail {
@@ -20,9 +21,16 @@ EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& lo
       ranks_(step.distributed ? Ranks::current.load() : nullptr),
       samples_(data.size()),
       batch_(std::min(options.batch, samples_)),
-      full_([this] { trace(batch_); }, step),
-      short_([this] { trace(samples_ % batch_); }, step) {
+      full_([this] { trace(batches.next(batch_)); }, step),
+      short_([this] { trace(batches.next(samples_ % batch_)); }, step) {
   share_arena(full_, short_);
+  if (RaggedSource::of(data) == nullptr) return;
+  const auto given = [this](const std::vector<Value>& fields) {
+    for (const Value field : fields) Trace::current().step.batches.push_back({field});
+    Trace::current().step.wants_ranks = true;
+    trace(fields);
+  };
+  ragged_.emplace(given, step);
 }
 
 EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
@@ -32,6 +40,8 @@ EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& lo
 
 void EpochRunner::run(std::int64_t done, std::int64_t count) {
   if (done == 0) tally.reset();
+  for (std::int64_t at = 0; ragged_ && at < count; ++at) (*ragged_)(*batches.begin());
+  if (ragged_) return;
   const std::int64_t full = std::min(count, samples_ / batch_ - done);
   if (full > 0) full_.repeat(full);
   if (full < count) short_();
@@ -52,9 +62,9 @@ Metrics EpochRunner::metrics(std::int64_t done) const {
   return tally.metrics(std::min(done * batch_, samples_));
 }
 
-void EpochRunner::trace(std::int64_t count) {
+void EpochRunner::trace(const std::vector<Value>& fields) {
   const Mode mode = optimizer_ != nullptr ? Mode::train : Mode::eval;
-  const Tally::Counted batch = tally.add(*model_, mode, *loss_, augment(batches.next(count)));
+  const Tally::Counted batch = tally.add(*model_, mode, *loss_, augment(fields));
   const Origin origin("loss");
   if (optimizer_ != nullptr) update(batch);
 }

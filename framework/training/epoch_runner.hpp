@@ -34,7 +34,7 @@ class EpochRunner {
   Tally tally;
 
  private:
-  void trace(std::int64_t count);
+  void trace(const std::vector<Value>& fields);
   void update(const Tally::Counted& batch);
 
   const Model* model_;
@@ -46,6 +46,8 @@ class EpochRunner {
   std::int64_t brief_steps_ = 1;
   Step full_;
   Step short_;
+  /// Instead of those two. It is given each batch.
+  std::optional<Step> ragged_;
 };
 
 }  // namespace lamina::detail

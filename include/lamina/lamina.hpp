@@ -36,5 +36,7 @@
 #include <lamina/training/fit.hpp>
 #include <lamina/training/gradient_check.hpp>
 #include <lamina/training/incremental.hpp>
+#include <lamina/training/key_value_cache.hpp>
+#include <lamina/training/ragged.hpp>
 #include <lamina/training/report.hpp>
 #include <lamina/training/summary.hpp>

@@ -18,7 +18,7 @@ const bool added = [] {
       {"mlp", 14, 9.45, 0.73},       {"lenet", 23, 25.51, 6},         {"mnist-cnn", 18, 246.4, 55.2},
       {"resnet20", 192, 1531, 204},  {"resnet9", 92, 9025, 1263},     {"resnet18", 193, 8767, 1193},
       {"odd-cnn", 40, 157.8, 28.2},  {"vgg", 36, 1605, 273},          {"wide-mlp", 20, 450, 46.2},
-      {"mobilenet", 258, 3024, 427}, {"transformer", 131, 3101, 426}, {"wide-transformer", 191, 27568, 3759}};
+      {"mobilenet", 258, 3024, 427}, {"transformer", 115, 2056, 291}, {"wide-transformer", 167, 18189, 2549}};
   for (const Budget& budget : budgets) {
     add_test("CpuBudget", budget.workload, [=] {
       const Threads two(2);

@@ -1,4 +1,4 @@
-"""The variational autoencoder, the GAN and the transformer."""
+"""The variational autoencoder, the GAN, the transformer and the reader of digit strings."""
 
 import math
 import os
@@ -104,6 +104,12 @@ class TransformerTest(ProgramTest):
         self.assert_one_line_error(self.run_on(b""), path, "0 characters")
         self.assert_one_line_error(self.run_on(b"short"), path, "5 characters")
         self.assert_one_line_error(self.run_on((VERSE * 40).encode("utf-16")), path, "UTF-16")
+
+
+class CtcTest(ProgramTest):
+    def test_it_learns_to_read_strings(self):
+        output = self.output_of(run(os.environ["CTC"], *DIGITS, "--epochs", 3))
+        self.assertGreater(float(re.findall(r"right: (\S+)%", output)[-1]), 50)  # guessing reads 2%
 
 
 if __name__ == "__main__":

@@ -20,6 +20,6 @@ if(LAMINA_EXAMPLES)
   lamina_program_test(gradcheck GRADCHECK=$<TARGET_FILE:gradcheck>)
   lamina_program_test(images IMAGES=$<TARGET_FILE:images>)
   lamina_program_test(generative
-    VAE=$<TARGET_FILE:vae> GAN=$<TARGET_FILE:gan> TRANSFORMER=$<TARGET_FILE:transformer>)
+    CTC=$<TARGET_FILE:ctc> VAE=$<TARGET_FILE:vae> GAN=$<TARGET_FILE:gan> TRANSFORMER=$<TARGET_FILE:transformer>)
   lamina_program_test(bench BENCH=$<TARGET_FILE:bench> OPS=$<TARGET_FILE:ops>)
 endif()

@@ -18,8 +18,8 @@ void decompose(Graph& graph, const Target& target, const StepOptions& options) {
               .shape = node.shape,
               .inputs = {*equal},
               .origin = node.origin};
-    } else if (node.op == Op::composite) {
-      node.inputs.resize(node.as<Composite>().operands);
+    } else {
+      node.inputs.resize(node.op == Op::composite ? node.as<Composite>().operands : 1);
     }
   }
   close_scans(graph);
@@ -48,6 +48,12 @@ Lowered Lowering::run(const Graph& traced) {
 }
 
 NodeId Lowering::lower(Node node) {
+  // A call that computes in a wider type than its node's gives all its results in that.
+  if (node.op == Op::result && graph[node.inputs[0]].is(Fn::cast)) {
+    node.inputs = graph[node.inputs[0]].inputs;
+    const DType narrow = std::exchange(node.dtype, graph[node.inputs[0]].dtype);
+    return cast(lower(std::move(node)), narrow);
+  }
   const NodeId id = add(std::move(node));
   const Node& added = graph[id];
   if (added.op == Op::argument || added.op == Op::variable || added.op == Op::result)

@@ -59,6 +59,7 @@ NodeId Lowering::scan(const Node& node) {
   return call({.name = "scan",
                .workspace_bytes = std::max<std::int64_t>(1, plan->body.arena_bytes),
                .flops = graph.flops(node),
+               .later_results = plan->results,
                .scan = plan},
               operands, node.dtype, node.shape);
 }

@@ -10,6 +10,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 #include "framework/training/feeding/loader.hpp"
+#include "framework/training/feeding/ragged_source.hpp"
 #include "framework/training/feeding/samples.hpp"
 
 namespace lamina {
@@ -57,14 +58,17 @@ struct Batches::State {
   Variable seed;
   /// Samples handed out since the start.
   Variable cursor;
-  /// A set is either here, on the device, or streams through `loader`.
+  /// A set is here, on the device, or streams through `loader`, or is `ragged`.
   std::vector<Variable> fields = {};
   std::shared_ptr<detail::LoaderOfProcess> loader = nullptr;
+  std::optional<detail::RaggedBatches> ragged = std::nullopt;
   /// For the host's iteration, by batch size.
   std::map<std::int64_t, Step> fetches = {};
 
   std::vector<Value> next(std::int64_t count) const {
     if (count < 1) fail("next: the count must be positive, not {}", count);
+    if (ragged)
+      fail("next: a ragged data set's batches differ in shape, so loop over them and pass each to the step");
     const detail::Origin origin("data");
     const std::vector<Value> values = loader ? stream(count) : gather(count);
     for (const Value value : values)
@@ -115,7 +119,9 @@ Batches::Batches(const Dataset& data, const BatchOptions& options) {
   };
   state_ = std::make_shared<State>(State{data.size(), std::min(options.batch, data.size()), options.shuffle,
                                          number(static_cast<std::int64_t>(options.seed)), number(0)});
-  if (streams) {
+  if (detail::RaggedSource::of(data) != nullptr) {
+    self().ragged.emplace(data, self().batch, options.shuffle);
+  } else if (streams) {
     self().loader =
         std::make_shared<detail::LoaderOfProcess>([=, samples = on_host(data), batch = self().batch] {
           return new detail::Loader(samples, batch, options.shuffle, device);
@@ -154,6 +160,11 @@ Batches::Iterator& Batches::Iterator::operator++() {
   fields_.clear();
   if (count == 0) return *this;
   remaining_ -= count;
+  if (state.ragged) {
+    fields_ = state.ragged->take(state.seed.to_vector<std::int64_t>()[0], position_of(state.cursor), count);
+    *state.cursor.buffer<std::int64_t>().data() += count;
+    return *this;
+  }
   const Results fetched =
       state.fetches
           .try_emplace(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <lamina/graph/variable.hpp>
 
@@ -8,6 +9,16 @@ namespace lamina {
 namespace detail {
 struct RandomState;
 }
+
+/// For `Random::categorical`. They apply in this order, as in transformers.
+struct SamplingOptions {
+  /// Divides the logits. With 0 the largest wins.
+  double temperature = 1;
+  /// Keeps only so many of the likeliest.
+  std::optional<std::int64_t> top_k = std::nullopt;
+  /// Keeps the fewest of the likeliest that together have this probability.
+  double top_p = 1;
+};
 
 /// Draws random numbers inside a step: new ones at every call and replay, fixed by the seed, and the same
 /// on every device. Copies share their sequence.
@@ -23,6 +34,7 @@ class Random {
   Value integers(const Shape& shape, std::int64_t low, std::int64_t high) const;
   /// Positions along the last axis of `logits`, each as likely as its softmax.
   Value categorical(Value logits) const;
+  Value categorical(Value logits, const SamplingOptions& options) const;
 
  private:
   friend class Scope;

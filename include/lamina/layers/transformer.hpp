@@ -21,6 +21,13 @@ constexpr Shape attended(const char* layer, const Shape& in, int heads) {
 }
 }  // namespace detail
 
+/// Causal `attention` for a layer of your own. Under a `KeyValueCache` it adds the keys and the values to the
+/// layer's part of that, and attends to all that it holds.
+Value causal_attention(Scope& self, Value query, Value key, Value value);
+/// The position of each step of `x` [batch, steps, ...], as integers [batch, steps]. They follow those in any
+/// cache.
+Value token_positions(Value x);
+
 /// For `multi_head_attention`.
 struct MultiHeadAttentionOptions {
   /// Of the attention weights.

@@ -40,6 +40,18 @@ void record_after(Capture& capture, Ends needs, Ends& ends,
   for (cudaGraphNode_t node : capture.latest()) ends.push_back({node});
 }
 
+/// Those of a scan's body, with the entries where they lie.
+std::vector<std::byte*> addresses_at(const Call& call, Recorder::Addresses outer, std::int64_t position) {
+  const ScanPlan& scan = *call.config->scan;
+  std::vector<std::byte*> inner = scan.addresses(call, outer);
+  for (const auto& [entry, all, bytes, is_input] : scan.moves(call))
+    inner[entry] = outer[all] + position * bytes;
+  for (SlotId slot = 0; slot < std::ssize(inner); ++slot) {
+    if (const SlotId alias = scan.body.slots[slot].alias; alias != none) inner[slot] = inner[alias];
+  }
+  return inner;
+}
+
 /// As in cuda/kernels/scan.cuh.
 struct Progress {
   const void* turn;
@@ -93,10 +105,14 @@ Ends Recorder::record(Recording& out, const Launch& launch, const Job& job, bool
                       Addresses addresses, Ends needs) const {
   const Task& first = launch.tasks[0];
   if (first.is_join()) return needs;
+  std::vector<std::byte*> inner;
   if (first.call && first.call->config->scan) {
-    needs = start_scan(out.capture, *first.call, addresses, needs);
-    return is_unrolled(*first.call) ? record_turns(out, *first.call, job, addresses, needs)
-                                    : record_while(out.capture, *first.call, job, addresses, needs);
+    const Call& call = *first.call;
+    needs = start_scan(out.capture, call, addresses, needs);
+    if (!job.enqueue)
+      return is_unrolled(call) ? record_turns(out, call, job, addresses, needs)
+                               : record_while(out.capture, call, job, addresses, needs);
+    addresses = inner = addresses_at(call, addresses, 0);
   }
   const bool programmatic = job.programmatic && gpu_.hardware().architecture >= 90 && !under_initcheck();
   // Off the critical path, starting early only takes room from the kernels that are on it.
@@ -134,16 +150,9 @@ Ends Recorder::start_scan(Capture& capture, const Call& call, Addresses addresse
 Ends Recorder::record_turns(Recording& out, const Call& call, const Job& job, Addresses addresses,
                             Ends needs) const {
   const ScanPlan& scan = *call.config->scan;
-  const std::vector<ScanPlan::Move> moves = scan.moves(call);
-  std::vector<std::byte*> inner = scan.addresses(call, addresses);
-  for (std::int64_t turn = 0; turn < scan.turns; ++turn) {
-    for (const auto& [entry, all, bytes, is_input] : moves)
-      inner[entry] = addresses[all] + (scan.reverse ? scan.turns - 1 - turn : turn) * bytes;
-    for (SlotId slot = 0; slot < std::ssize(inner); ++slot) {
-      if (const SlotId alias = scan.body.slots[slot].alias; alias != none) inner[slot] = inner[alias];
-    }
-    needs = record(out, scan.body, job.body, inner, needs);
-  }
+  for (std::int64_t turn = 0; turn < scan.turns; ++turn)
+    needs = record(out, scan.body, job.body,
+                   addresses_at(call, addresses, scan.reverse ? scan.turns - 1 - turn : turn), needs);
   return needs;
 }
 

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "cuda/codegen/loops.hpp"
+#include "cuda/engines/engines.hpp"
 #include "cuda/runtime/compiler.hpp"
 #include "framework/core/fail.hpp"
 
@@ -33,6 +34,13 @@ void dump(const Plan& plan, const std::vector<Job>& jobs, const std::filesystem:
   }
 }
 
+Job scan_job(const Call& call, const Hardware& hardware) {
+  if (std::optional<Job> resident = resident_job(call, hardware)) return *std::move(resident);
+  return {.source = is_unrolled(call) ? "" : "#include \"cuda/kernels/scan.cuh\"\n",
+          .enqueue = nullptr,
+          .body = make_jobs(call.config->scan->body, hardware)};
+}
+
 }  // namespace
 
 bool is_unrolled(const Call& scan) {
@@ -53,9 +61,7 @@ std::vector<Job> make_jobs(const Plan& plan, const Hardware& hardware) {
   for (const Launch& launch : plan.launches) {
     const Task& first = launch.tasks.front();
     if (first.call && first.call->config->scan) {
-      jobs.push_back({.source = is_unrolled(*first.call) ? "" : "#include \"cuda/kernels/scan.cuh\"\n",
-                      .enqueue = nullptr,
-                      .body = make_jobs(first.call->config->scan->body, hardware)});
+      jobs.push_back(scan_job(*first.call, hardware));
       continue;
     }
     jobs.push_back(first.call        ? std::any_cast<const Launcher&>(first.call->config->launcher)(first)
@@ -71,10 +77,11 @@ Job kernel_job(KernelText kernel) {
   if (!std::in_range<int>(kernel.grid[0])) fail("{} blocks are too many for one GPU launch", kernel.grid[0]);
   std::string source = fmt::format(
       "#include \"cuda/kernels/{}.cuh\"\nusing namespace lamina;\n{}"
-      "extern \"C\" __global__ void __launch_bounds__({}{}) run(const __grid_constant__ Slots<{}> slots{}) "
+      "extern \"C\" __global__ void {}__launch_bounds__({}{}) run(const __grid_constant__ Slots<{}> slots{}) "
       "{{\n{}\n}}\n",
-      kernel.header, std::exchange(kernel.definitions, {}), kernel.threads, kernel.maps ? ", 1" : "",
-      kernel.slots.entries.size(),
+      kernel.header, std::exchange(kernel.definitions, {}),
+      kernel.cluster > 0 ? fmt::format("__cluster_dims__({}) ", kernel.cluster) : "", kernel.threads,
+      kernel.maps ? ", 1" : "", kernel.slots.entries.size(),
       kernel.maps ? ", const __grid_constant__ TensorMap first, const __grid_constant__ TensorMap second"
                   : "",
       kernel.statements);

@@ -30,7 +30,8 @@ struct Job {
   /// it may start before its predecessors end.
   bool programmatic = false;
   bool uses_blas = false;
-  /// Those of a scan's body. The scan's own job is recorded around them, and has no `enqueue`.
+  /// Those of a scan's body. The scan's own job is recorded around them, unless it has an `enqueue` for all
+  /// turns.
   std::vector<Job> body = {};
 };
 /// What a call's `KernelConfig::launcher` holds.
@@ -55,6 +56,8 @@ struct KernelText {
   std::size_t shared_bytes;
   /// If set, the statements also see these as `first` and `second`.
   std::function<std::array<TensorMap, 2>(std::span<std::byte* const> addresses)> maps = {};
+  /// If set, so many blocks form a cluster.
+  int cluster = 0;
 };
 Job kernel_job(KernelText kernel);
 

@@ -35,6 +35,10 @@ inline const char* tensor_core_obstacle(Precision precision, const Hardware& har
 inline DType operand_type(Precision precision, const Hardware& hardware) {
   return precision == Precision::bf16 && hardware.architecture >= 80 ? DType::bf16 : sum_type(precision);
 }
+/// One kernel for all turns, which takes the addresses of the body's slots at entry 0, if the scan suits
+/// that.
+std::optional<Job> resident_job(const Call& scan, const Hardware& hardware);
+
 /// The operands of a forward pass or a data gradient.
 inline std::vector<SlotId> source_and_filter(const Contraction& op, const Call& call) {
   return op.result == Role::input ? std::vector{call.operands[1], call.operands[0]} : call.operands;

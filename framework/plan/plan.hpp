@@ -62,6 +62,7 @@ struct KernelConfig {
   bool in_place = false;
   /// Later results that are written whether they are used or not.
   std::vector<Slot> later_results = {};
+  std::optional<Contraction> contraction = std::nullopt;
   /// Instead of a launcher.
   std::shared_ptr<const ScanPlan> scan = nullptr;
 };

@@ -79,6 +79,7 @@ NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kerne
   const int channel_axis = kernel.splits > 1 ? 2 : 1;
   kernel.config.name += std::string(" ") + pass_name(op);
   kernel.config.flops = op.flops();
+  kernel.config.contraction = op;
   if (kernel.config.epilogue) kernel.config.epilogue->column_axis = channel_axis;
   return out.call(std::move(kernel.config), operands, kernel.result, shape,
                   Layout::channels_last(shape, channel_axis));

@@ -60,7 +60,9 @@ class TableTest(ProgramTest):
 
     def test_an_overfitted_run_keeps_its_best_epoch(self):
         draw = random.Random(2)
-        rows = [",".join(f"{draw.random():.3f}" for _ in range(20)) + "," + draw.choice("pq") for _ in range(100)]
+        rows = [
+            ",".join([*(f"{draw.random():.3f}" for _ in range(20)), draw.choice("pq")]) for _ in range(100)
+        ]
         self.write("noise.csv", "\n".join(rows))
         flags = ["noise.csv", "--target", "21", "--predict", "noise.csv"]
         output = self.output_of(run(TABLE, "--device", "cpu", "--epochs", 100, *flags, cwd=self.folder))

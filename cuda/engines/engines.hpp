@@ -37,7 +37,7 @@ inline DType operand_type(Precision precision, const Hardware& hardware) {
 }
 /// One kernel for all turns, which takes the addresses of the body's slots at entry 0, if the scan suits
 /// that.
-std::optional<Job> resident_job(const Call& scan, const Hardware& hardware);
+std::optional<Job> resident_job(const Call& call, const Hardware& hardware);
 
 /// The operands of a forward pass or a data gradient.
 inline std::vector<SlotId> source_and_filter(const Contraction& op, const Call& call) {

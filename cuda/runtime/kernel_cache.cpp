@@ -69,11 +69,12 @@ std::vector<CacheFile> files_in(const fs::path& folder) {
 void evict(const fs::path& folder, std::uintmax_t written) {
   static std::atomic<std::uintmax_t> unchecked = std::uintmax_t{1} << 60;
   const std::uintmax_t limit = cache_limit();
-  if ((unchecked += written) < limit / 16) return;
+  if (unchecked.fetch_add(written) + written < limit / 16) return;
   unchecked = 0;
   std::error_code ignored;
   for (std::uintmax_t total = limit / 16; const CacheFile& file : files_in(folder)) {
-    if ((total += file.bytes) > limit) fs::remove(file.path, ignored);
+    total += file.bytes;
+    if (total > limit) fs::remove(file.path, ignored);
   }
 }
 

@@ -38,9 +38,10 @@ std::optional<double> time_in(const char* text) {
     if (rest == nullptr) continue;
     double fraction = 0;
     if (*rest == '.') rest = std::from_chars(rest, rest + 1 + leading_digits(rest + 1), fraction).ptr;
-    if (*rest != '\0' && std::string_view(rest) != " UTC" &&
-        ((rest = strptime(rest, " %z", &time)) == nullptr || *rest != '\0'))
-      break;
+    if (*rest != '\0' && std::string_view(rest) != " UTC") {
+      rest = strptime(rest, " %z", &time);
+      if (rest == nullptr || *rest != '\0') break;
+    }
     return (time.tm_hour * 60 + time.tm_min) * 60 + time.tm_sec - time.tm_gmtoff + fraction;
   }
   return std::nullopt;

@@ -25,8 +25,8 @@ struct SmallFloat {
     constexpr int digits = 8 * sizeof(Bits) - 1 - Exponent;
     constexpr unsigned sign = 1U << (digits + Exponent), top = (1U << Exponent) - 1;
     constexpr unsigned bias = top / 2 + (Kind == Specials::nan_for_minus_zero ? 1 : 0);
-    if (Kind == Specials::one_nan ? (bits | sign) == 0xff : Kind != Specials::ieee && bits == sign)
-      return NAN;
+    if (Kind == Specials::one_nan && (bits & (sign - 1)) == sign - 1) return NAN;
+    if (Kind == Specials::nan_for_minus_zero && bits == sign) return NAN;
     const unsigned exponent = bits >> digits & top, fraction = bits & ((1U << digits) - 1);
     const unsigned wide_exponent = Kind == Specials::ieee && exponent == top ? 0xff : exponent + 127 - bias;
     const float magnitude = exponent == 0

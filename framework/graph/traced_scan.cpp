@@ -1,6 +1,7 @@
 #include "framework/graph/traced_scan.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "framework/graph/primitives.hpp"
@@ -81,10 +82,10 @@ std::set<NodeId> ScanBuilder::find_body() {
   }
   std::set<NodeId> invariants(wanted_.begin(), wanted_.end());
   const auto varies = [&](NodeId id) { return scan_.has(id); };
-  for (auto id = reached.rbegin(); id != reached.rend(); ++id) {
-    if (varies(*id) || std::ranges::none_of(graph[*id].inputs, varies)) continue;
-    scan_.body.insert(*id);
-    invariants.insert(graph[*id].inputs.begin(), graph[*id].inputs.end());
+  for (const NodeId id : std::views::reverse(reached)) {
+    if (varies(id) || std::ranges::none_of(graph[id].inputs, varies)) continue;
+    scan_.body.insert(id);
+    invariants.insert(graph[id].inputs.begin(), graph[id].inputs.end());
   }
   std::erase_if(invariants, varies);
   return invariants;

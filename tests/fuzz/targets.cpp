@@ -122,12 +122,12 @@ void ignore(const std::string& /*notice*/) {}
 
 FuzzTarget table() {
   return {[] {
-            return Seeds{
-                good_table, "\ufeffsep=;\r\nA title\r\nx;y\r\n1,5;1.000,5\r\n2;3,25\r\n;4\r\n3;1\r\n",
-                "1\tyes\n2\tno\n5\t\xe9\n3\tno\n",
-                "a,a,,y\n5%,$1,13/02/24 1:05 PM,3\" "
-                "b\n6%,($2),14/02/24,1-2\n7%,$4,2024-02-01T10:00+01,1-2\nNone,$1,,1-2\n18%,$4,,Total\n",
-                " a b   y\n 1     \"p  q\"\n 2     r\n 3     r\n 4     r\n"};
+            return Seeds{good_table,
+                         "\ufeffsep=;\r\nA title\r\nx;y\r\n1,5;1.000,5\r\n2;3,25\r\n;4\r\n3;1\r\n",
+                         "1\tyes\n2\tno\n5\t\xe9\n3\tno\n",
+                         ("a,a,,y\n5%,$1,13/02/24 1:05 PM,3\" b\n6%,($2),14/02/24,1-2\n"
+                          "7%,$4,2024-02-01T10:00+01,1-2\nNone,$1,,1-2\n18%,$4,,Total\n"),
+                         " a b   y\n 1     \"p  q\"\n 2     r\n 3     r\n 4     r\n"};
           },
           [](const std::string& bytes) {
             const Table read = read_table(file_of(bytes));

@@ -1,6 +1,7 @@
 #include "framework/plan/lowering/closing.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/traced_scan.hpp"
@@ -60,12 +61,11 @@ class Closer {
       if (nodes.contains(entry)) add_input(entry, Op::argument, all), ++closed.sliced;
     }
     if (scan_.count) inputs_.push_back(*scan_.count);
-    for (auto entry = nodes.rbegin(); entry != nodes.rend(); ++entry) {
-      if (renamed_.contains(entry->first)) continue;
-      Node node = entry->second;
+    for (auto [id, node] : std::views::reverse(nodes)) {
+      if (renamed_.contains(id)) continue;
       for (NodeId& input : node.inputs) input = renamed_.at(input);
       body_.origin = node.origin;
-      renamed_[entry->first] = body_.add(std::move(node));
+      renamed_[id] = body_.add(std::move(node));
     }
     add_outputs(closed, results);
     body_.graph.origins = graph_.origins;
@@ -84,6 +84,7 @@ class Closer {
 
   Nodes find_needed(const std::map<ScanResult, int>& results) const {
     std::vector<NodeId> roots;
+    roots.reserve(results.size() + 1);
     for (const auto& [result, position] : results) roots.push_back(result.node);
     if (scan_.stop) roots.push_back(*scan_.stop);
     while (true) {

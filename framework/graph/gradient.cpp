@@ -5,7 +5,7 @@
 #include <lamina/graph/ops.hpp>
 
 #include "framework/core/fail.hpp"
-#include "framework/graph/trace.hpp"
+#include "framework/graph/traced_scan.hpp"
 
 namespace lamina {
 
@@ -55,6 +55,7 @@ std::vector<std::optional<Value>> detail::backpropagate(Value y, const std::vect
   if (y.shape().size() != 1 || !is_real(y.dtype())) {
     fail("gradient: needs one real element to start from, but got {} of shape {}", y.dtype(), y.shape());
   }
+  refuse_escaped({y});
 
   std::vector<bool> varies(graph.size());
   NodeId first = trace.id(y);
@@ -81,6 +82,7 @@ bool detail::is_frozen(const Variable& variable) {
 }
 
 std::vector<Value> gradients(Value y, const std::vector<Value>& xs) {
+  detail::refuse_escaped(xs);
   std::vector<Value> result;
   for (const std::optional<Value>& found : detail::backpropagate(y, xs)) {
     const Value x = xs[result.size()];

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <span>
 
+#include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
 
 namespace lamina::detail {
@@ -156,5 +157,27 @@ Value stacked(Value scan, Value x) {
 }
 
 Value last_of(Value scan, Value state) { return result_of(scan, state, false, state.shape()); }
+
+void refuse_escaped(const std::vector<Value>& values) {
+  const Trace& trace = Trace::current();
+  const Graph& graph = trace.graph();
+  // A gradient's rule may use the values of the scan that it goes back through.
+  if (graph.origins[trace.origin()].phase == Phase::backward) return;
+  std::vector<bool> escaped(graph.size());
+  NodeId first = graph.size();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::scan) continue;
+    const TracedScan& scan = scan_of(graph[id]);
+    for (const auto& [state, carry] : scan.carries) escaped[state] = true, first = std::min(first, state);
+    for (const auto& [entry, all] : scan.slices) escaped[entry] = true, first = std::min(first, entry);
+  }
+  const auto is_escaped = [&](NodeId id) -> bool { return escaped[id]; };
+  for (NodeId id = first; id < graph.size(); ++id) {
+    if (graph[id].op != Op::scan && std::ranges::any_of(graph[id].inputs, is_escaped)) escaped[id] = true;
+  }
+  for (const Value value : values) {
+    if (escaped[trace.id(value)]) fail("{}", escaped_value);
+  }
+}
 
 }  // namespace lamina::detail

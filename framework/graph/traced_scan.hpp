@@ -34,6 +34,9 @@ struct TracedScan {
   bool is_dynamic() const { return count || stop; }
 };
 
+inline constexpr std::string_view escaped_value =
+    "scan: a value from inside its body was used outside; return it among the outputs";
+
 inline const TracedScan& scan_of(const Node& node) { return *node.as<std::shared_ptr<const TracedScan>>(); }
 
 /// Makes a scan around a body that is traced while it lives.
@@ -67,6 +70,8 @@ class ScanBuilder {
 Value stacked(Value scan, Value x);
 /// The value that a carry's `state` has after the last turn.
 Value last_of(Value scan, Value state);
+/// Throws if a value belongs to the body of a scan that has ended. Its gradient would pass for zero.
+void refuse_escaped(const std::vector<Value>& values);
 /// The scan that has `x`: the one whose gradient `scan` is, or an earlier one of that chain.
 std::optional<Value> forward_owner(const TracedScan& scan, NodeId x);
 

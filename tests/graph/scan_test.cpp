@@ -285,6 +285,8 @@ TEST(Scan, NamesWhatDoesNotFit) {
     return inner;
   };
   EXPECT_TRUE(refuses(leak, "used outside"));
+  EXPECT_TRUE(refuses([&](Value x) { return gradient(sum(leak(x)), x); }, "used outside"));
+  EXPECT_TRUE(refuses([&](Value x) { return gradient(sum(x), leak(x)); }, "used outside"));
 }
 
 TEST(Scan, IsPlannedOnceAndTakesItsWeightsGradientsAsWholeProducts) {

@@ -28,8 +28,7 @@ Nodes needed_by(const Graph& graph, const std::vector<NodeId>& roots,
   std::map<NodeId, std::vector<NodeId>> results;
   for (const auto& [id, node] : nodes) {
     if (is_leaf(id)) continue;
-    if (node.op == Op::turn)
-      fail("scan: a value from inside its body was used outside; return it among the outputs");
+    if (node.op == Op::turn) fail("{}", escaped_value);
     if (std::holds_alternative<ScanResult>(node.attribute)) results[node.inputs[0]].push_back(id);
     if (node.op == Op::scan) close_scan(graph, id, results[id], nodes);
     std::ranges::for_each(node.inputs, reach);

@@ -32,7 +32,9 @@ foreach(level IN LISTS lamina_levels)
   set(sealed ${PROJECT_BINARY_DIR}/generated/${table}$<CONFIG>.o)
   add_custom_command(OUTPUT ${sealed}
     COMMAND ${CMAKE_LINKER} -r $<TARGET_OBJECTS:${table}> -o ${sealed}
-    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${table} ${sealed}
+    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${table}
+      # With a flag of its own, AddressSanitizer would register the program's globals again.
+      --keep-global-symbol=___asan_globals_registered ${sealed}
     DEPENDS ${table} $<TARGET_OBJECTS:${table}>
     COMMAND_EXPAND_LISTS VERBATIM)
   target_sources(lamina PRIVATE ${sealed})

@@ -1,6 +1,8 @@
 #include <Eigen/Core>
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 #include <unsupported/Eigen/SpecialFunctions>
 
@@ -19,7 +21,14 @@ auto with_tile_type(DType dtype, Function function) {
 /// The value of type `To` nearest to `x`, as a tile holds it.
 template <class To, class From>
 Held<To> narrowed(From x) {
-  return static_cast<Held<To>>(static_cast<To>(x));
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+    // C++ leaves NaN and huge reals undefined. They give the lowest integer, which no index check passes.
+    using Wide = std::conditional_t<sizeof(To) == 8, std::int64_t, std::int32_t>;
+    constexpr auto lowest = static_cast<From>(std::numeric_limits<Wide>::min());
+    return static_cast<Held<To>>(static_cast<To>(static_cast<Wide>(std::abs(x) < -lowest ? x : lowest)));
+  } else {
+    return static_cast<Held<To>>(static_cast<To>(x));
+  }
 }
 
 template <Fn function>

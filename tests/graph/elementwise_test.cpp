@@ -132,6 +132,14 @@ DEVICE_TEST(Elementwise, ExtremeArgumentsSaturate) {
   }
 }
 
+TEST(Elementwise, TheCpuCastsRealsThatNoIntegerHoldsToTheLowest) {
+  const auto as_integers = [](Value x) { return cast(x, DType::i32); };
+  const Tensor reals = list_of({std::nan(""), 3e9, -infinity, -2.5});
+  constexpr int lowest = std::numeric_limits<int>::min();
+  EXPECT_EQ(run_once(Device::cpu(), as_integers, reals).to_vector<int>(),
+            (std::vector{lowest, lowest, lowest, -2}));
+}
+
 DEVICE_TEST(Elementwise, TinyArgumentsKeepTheirDigits) {
   const auto all = [](Value x) { return cat({log1p(x), tanh(x), sin(x)}, 0); };
   EXPECT_TRUE(near(run_once(device, all, list_of({1e-20})), list_of({1e-20, 1e-20, 1e-20})));

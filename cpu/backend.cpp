@@ -21,16 +21,22 @@ class HostTarget final : public Target {
             .instructions_per_byte = 5,
             .most_shared_bytes = 1 << 20,
             .unroll = 9,
-            .overlap = 0};
+            .overlap = 0,
+            // Its guards make the interpreter load elements one by one.
+            .fused_parts = 1};
   }
 
   bool has_kernel(const Graph& /*graph*/, const Node& composite) const override {
-    return std::holds_alternative<Attention>(composite.as<Composite>().name);
+    const Composite::Name& name = composite.as<Composite>().name;
+    return std::holds_alternative<Attention>(name) || std::holds_alternative<IntegerLinear>(name);
   }
 
   NodeId lower(Lowering& out, const Node& node) const override {
     switch (node.op) {
-      case Op::composite: return kernels().lower_attention(out, node);
+      case Op::composite:
+        return std::holds_alternative<Attention>(node.as<Composite>().name)
+                   ? kernels().lower_attention(out, node)
+                   : kernels().lower_integer_linear(out, node);
       case Op::contract: return kernels().lower_contraction(out, node);
       case Op::matmul: return kernels().lower_matmul(out, node);
       case Op::scatter: return lower_scatter(out, node, kernels().scatter_launcher);

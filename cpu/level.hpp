@@ -21,6 +21,7 @@ struct Kernels {
   decltype(&cpu::lower_contraction) lower_contraction;
   decltype(&cpu::lower_matmul) lower_matmul;
   decltype(&cpu::lower_attention) lower_attention;
+  decltype(&cpu::lower_integer_linear) lower_integer_linear;
   decltype(&cpu::sort_launcher) sort_launcher;
   decltype(&cpu::scatter_launcher) scatter_launcher;
 };

@@ -40,8 +40,10 @@ class Translator {
  private:
   Register end() const { return static_cast<Register>(program_.code.size()); }
   DType dtype(Register x) const { return program_.code[x].dtype; }
+  /// With one tile there is nothing to share, and an invariant would be copied rather than borrowed.
   bool is_invariant(Register x) const {
-    return x == none || loops_[x] % (std::uint64_t{2} << code_.tiling.cut()) == 0;
+    if (x == none || loops_[x] == 0) return true;
+    return code_.tiling.tile_count() > 1 && loops_[x] % (std::uint64_t{2} << code_.tiling.cut()) == 0;
   }
   bool is_uniform(Register x) const { return x == none || uniform_[x]; }
 

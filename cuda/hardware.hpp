@@ -2,6 +2,9 @@
 
 namespace lamina::detail::cuda {
 
+/// So many launches in a row may overlap, and so their tensors share no memory.
+inline constexpr int overlapping_launches = 8;
+
 /// What kernels are specialised for.
 struct Hardware {
   /// 90 for compute capability 9.0.

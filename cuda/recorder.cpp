@@ -40,16 +40,14 @@ void record_after(Capture& capture, Ends needs, Ends& ends,
   for (cudaGraphNode_t node : capture.latest()) ends.push_back({node});
 }
 
-/// Those of a scan's body, with the entries where they lie.
-std::vector<std::byte*> addresses_at(const Call& call, Recorder::Addresses outer, std::int64_t position) {
-  const ScanPlan& scan = *call.config->scan;
-  std::vector<std::byte*> inner = scan.addresses(call, outer);
-  for (const auto& [entry, all, bytes, is_input] : scan.moves(call))
-    inner[entry] = outer[all] + position * bytes;
+/// Points the entries among a body's `inner` addresses to where they lie at `position`.
+void point_entries(std::vector<std::byte*>& inner, const ScanPlan& scan,
+                   const std::vector<ScanPlan::Move>& moves, Recorder::Addresses outer,
+                   std::int64_t position) {
+  for (const auto& [entry, all, bytes, is_input] : moves) inner[entry] = outer[all] + position * bytes;
   for (SlotId slot = 0; slot < std::ssize(inner); ++slot) {
     if (const SlotId alias = scan.body.slots[slot].alias; alias != none) inner[slot] = inner[alias];
   }
-  return inner;
 }
 
 /// As in cuda/kernels/scan.cuh.
@@ -112,7 +110,10 @@ Ends Recorder::record(Recording& out, const Launch& launch, const Job& job, bool
     if (!job.enqueue)
       return is_unrolled(call) ? record_turns(out, call, job, addresses, needs)
                                : record_while(out.capture, call, job, addresses, needs);
-    addresses = inner = addresses_at(call, addresses, 0);
+    const ScanPlan& scan = *call.config->scan;
+    inner = scan.addresses(call, addresses);
+    point_entries(inner, scan, scan.moves(call), addresses, 0);
+    addresses = inner;
   }
   const bool programmatic = job.programmatic && gpu_.hardware().architecture >= 90 && !under_initcheck();
   // Off the critical path, starting early only takes room from the kernels that are on it.
@@ -150,9 +151,12 @@ Ends Recorder::start_scan(Capture& capture, const Call& call, Addresses addresse
 Ends Recorder::record_turns(Recording& out, const Call& call, const Job& job, Addresses addresses,
                             Ends needs) const {
   const ScanPlan& scan = *call.config->scan;
-  for (std::int64_t turn = 0; turn < scan.turns; ++turn)
-    needs = record(out, scan.body, job.body,
-                   addresses_at(call, addresses, scan.reverse ? scan.turns - 1 - turn : turn), needs);
+  const std::vector<ScanPlan::Move> moves = scan.moves(call);
+  std::vector<std::byte*> inner = scan.addresses(call, addresses);
+  for (std::int64_t turn = 0; turn < scan.turns; ++turn) {
+    point_entries(inner, scan, moves, addresses, scan.reverse ? scan.turns - 1 - turn : turn);
+    needs = record(out, scan.body, job.body, inner, needs);
+  }
   return needs;
 }
 

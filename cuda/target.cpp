@@ -11,7 +11,8 @@ Target::Costs GpuTarget::costs() const {
           .instructions_per_byte = 5,
           .most_shared_bytes = 32 << 20,
           .unroll = 16,
-          .overlap = 8};
+          .overlap = overlapping_launches,
+          .fused_parts = 4};
 }
 
 bool GpuTarget::has_kernel(const Graph& graph, const Node& composite) const {

@@ -39,7 +39,7 @@ add_test(NAME tests COMMAND tests --gtest_filter=-Ranks.* WORKING_DIRECTORY ${la
 # The kernels' tests again at each level. One that the processor lacks is skipped.
 list(LENGTH lamina_levels level_count)
 if(level_count GREATER 1)
-  set(suites Cpu Convolution Depthwise Elementwise Indexing Matmul RandomConvolution Reductions Scatter Sort Types)
+  set(suites Cpu Convolution Depthwise Elementwise Indexing Matmul Quantized RandomConvolution Reductions Scatter Sort Types)
   list(JOIN suites "*:" filter)
   foreach(level IN LISTS lamina_levels)
     add_test(NAME level.${level} COMMAND tests --gtest_filter=${filter}*-*/cuda WORKING_DIRECTORY ${lamina_SOURCE_DIR})

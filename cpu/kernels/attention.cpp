@@ -21,6 +21,8 @@ struct AttentionCall {
   AttentionProblem problem;
   /// Of the mask, which is added to the scores.
   Strides mask_strides;
+  /// The keys and the values are bf16, of which each head widens those that it sees.
+  bool is_narrow;
   std::vector<std::byte*> operands = {};
   std::array<T*, 3> results = {};
   /// As the rows of a product or its terms, in steps of the first operand and of the other or the result.
@@ -59,8 +61,18 @@ class Head {
         keys_(problem_.lengths == none ? problem_.keys
                                        : call.template operand<std::int32_t>(problem_.lengths)[sample_]),
         free_(workspace<T>(2 * block_queries * call.scores_pitch() +
-                           (5 * round_up(problem_.keys, 64) + 2 * block_queries + 64) *
-                               (round_up(call.widest(), 64)))) {}
+                           (7 * round_up(problem_.keys, 64) + 2 * block_queries + 64) *
+                               (round_up(call.widest(), 64)))) {
+    for (int which = 1; which <= 2 && call.is_narrow; ++which) {
+      const Matrix<const BFloat16> from = in_memory<BFloat16>(which);
+      const Matrix<T> to{take(keys_ * width_of(which)), width_of(which)};
+      for (std::int64_t key = 0; key < keys_; ++key) {
+        for (std::int64_t at = 0; at < to.pitch; at += 32) __builtin_prefetch(from.from(key + 16, at).data);
+        std::copy_n(from.from(key, 0).data, to.pitch, to.from(key, 0).data);
+      }
+      widened_.at(which - 1) = to;
+    }
+  }
 
   void forward() {
     // For a lone query, packing would take longer than the products.
@@ -129,11 +141,15 @@ class Head {
   std::int64_t width_of(int which) const { return which < 2 ? problem_.width : problem_.value_width; }
   /// This head's rows of the query, the key, the value or the upstream.
   Matrix<const T> operand(int which) const {
+    return call_.is_narrow && (which == 1 || which == 2) ? widened_.at(which - 1) : in_memory<T>(which);
+  }
+  template <class Element>
+  Matrix<const Element> in_memory(int which) const {
     const bool by_key = which == 1 || which == 2;
     const std::int64_t heads = by_key ? problem_.key_heads : problem_.heads;
     const std::int64_t first =
         sample_ * (by_key ? problem_.keys : problem_.queries) * heads + head_ / (problem_.heads / heads);
-    return {call_.operand(which) + first * width_of(which), heads * width_of(which)};
+    return {call_.template operand<Element>(which) + first * width_of(which), heads * width_of(which)};
   }
   Matrix<T> result(int which, std::int64_t length, std::int64_t width) const {
     return {call_.results.at(which) + (sample_ * length * problem_.heads + head_) * width,
@@ -244,14 +260,15 @@ class Head {
   std::int64_t keys_;
   /// The rest of the thread's workspace.
   T* free_;
+  std::array<Matrix<const T>, 2> widened_ = {};
   T* scores_ = take(block_queries * call_.scores_pitch());
   T scale_ = 1 / std::sqrt(static_cast<double>(problem_.width));
 };
 
 template <class T>
-Launcher attention_launcher(const AttentionProblem& problem, const Strides& mask_strides) {
+Launcher attention_launcher(const AttentionProblem& problem, const Strides& mask_strides, bool is_narrow) {
   return [=](const Task& task, Addresses addresses) -> std::function<void()> {
-    AttentionCall<T> call{problem, mask_strides};
+    AttentionCall<T> call{problem, mask_strides, is_narrow};
     for (const SlotId slot : task.call->operands) call.operands.push_back(addresses[slot]);
     for (std::size_t at = 0; const SlotId slot : task.call->results)
       call.results.at(at++) = slot == none ? nullptr : reinterpret_cast<T*>(addresses[slot]);
@@ -283,9 +300,17 @@ NodeId lower_attention(Lowering& out, const Node& node) {
       mask = out.apply(Fn::where, dtype, {mask, constant(0), constant(-HUGE_VAL)});
     mask_strides = Layout::row_major(shape).strides;
   }
-  for (NodeId& x : operands) x = out.in_memory(is_real(out.graph[x].dtype) ? out.cast(x, dtype) : x);
+  // Widening all of a key-value cache would cost its capacity in each call.
+  const bool is_narrow =
+      out.graph[operands[1]].dtype == DType::bf16 && out.graph[operands[2]].dtype == DType::bf16;
+  for (int which = 0; NodeId & x : operands) {
+    const bool stays = !is_real(out.graph[x].dtype) || (is_narrow && (which == 1 || which == 2));
+    x = out.in_memory(stays ? x : out.cast(x, dtype));
+    ++which;
+  }
   const Launcher launcher =
-      (dtype == DType::f64 ? attention_launcher<double> : attention_launcher<float>)(problem, mask_strides);
+      (dtype == DType::f64 ? attention_launcher<double> : attention_launcher<float>)(problem, mask_strides,
+                                                                                     is_narrow);
   return out.cast(
       out.call({.name = "attention", .launcher = launcher, .later_results = problem.later_results(dtype)},
                operands, dtype, node.shape),

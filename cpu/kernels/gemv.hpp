@@ -1,49 +1,108 @@
 #pragma once
 
-#include <Eigen/Core>
-
 #include "cpu/kernels/product_parts.hpp"
 
 namespace lamina::detail::cpu {
 
 /// Products with so few rows that packing the right operand would take longer than using it. Each row reads
-/// that in the order of memory.
-template <class T>
+/// that in the order of memory, and if it `Rounds`, takes it to bf16 on the way.
+template <class T, bool Rounds = false>
 class Gemv {
  public:
-  static bool suits(const MatmulProblem& problem) { return problem.rows <= 3 && !problem.left.transposed; }
+  static bool suits(const MatmulProblem& problem) {
+    return problem.rows <= 3 && !problem.left.transposed &&
+           (!problem.right.transposed || problem.depth >= lanes<T>);
+  }
 
   explicit Gemv(const GemmSetup& setup)
       : setup_(setup),
         bands_(std::min(divide_up(setup.threads, setup.problem.batches()),
                         divide_up(setup.problem.columns, unit))) {}
 
-  ContractionKernel kernel() const { return {{"gemv", {}, Epilogue{}}}; }
+  ContractionKernel kernel() const { return {.config = {"gemv", {}, Epilogue{}}, .rounds_filter = Rounds}; }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = Bound<T>(task, addresses, setup_.left)] {
-      parallel_for(setup_.threads, [&](std::int64_t item) { run(bound, item); });
+    // The weights that one run reads last are still in the cache, so the next starts there.
+    return [*this, bound = Bound<T>(task, addresses, setup_.left), backward = false]() mutable {
+      backward = !backward;
+      parallel_for(setup_.threads, [&](std::int64_t item) { run(bound, item, backward); });
     };
   }
 
  private:
-  using Column = Eigen::Matrix<T, Eigen::Dynamic, 1>;
-  using Weights = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>, 0,
-                             Eigen::OuterStride<>>;
   static constexpr std::int64_t unit = 16;
 
-  /// y = x' W, a few whole rows at a time. Eigen takes short pieces of many, which prefetch poorly.
-  static void add_up_rows(Eigen::Map<Column> y, const Eigen::Map<const Column>& x, Matrix<const T> weights) {
-    const auto term = [&](std::int64_t k) {
-      return x[k] * Eigen::Map<const Column>(weights.from(k, 0).data, y.size());
-    };
-    y.setZero();
-    std::int64_t k = 0;
-    for (; k + 4 <= x.size(); k += 4) y += (term(k) + term(k + 1)) + (term(k + 2) + term(k + 3));
-    for (; k < x.size(); ++k) y += term(k);
+  /// Adding 2^16 times a float leaves just bf16's digits of it, rounded to even. From 2^111 on that
+  /// overflows.
+  [[gnu::always_inline]] static T weight(T x) { return Rounds ? x + x * 0x1p16F - x * 0x1p16F : x; }
+  [[gnu::always_inline]] static Vector<T> weights_at(const T* from) {
+    const Vector<T> x = simd::load(from), shift = simd::broadcast<T>(0x1p16F);
+    return Rounds ? simd::multiply_add(x, -shift, simd::multiply_add(x, shift, x)) : x;
   }
 
-  void run(const Bound<T>& bound, std::int64_t item) const {
+  /// y = x' W, a few whole rows at a time, since short pieces of many prefetch poorly.
+  static void add_up_rows(T* __restrict y, const T* x, Matrix<const T> weights, std::int64_t depth,
+                          std::int64_t count) {
+    const auto term = [=](std::int64_t k, std::int64_t at) {
+      return x[k] * weight(*weights.from(k, at).data);
+    };
+    std::fill_n(y, count, 0);
+    std::int64_t k = 0;
+    for (; k + 4 <= depth; k += 4) {
+      for (std::int64_t at = 0; at < count; ++at)
+        y[at] += (term(k, at) + term(k + 1, at)) + (term(k + 2, at) + term(k + 3, at));
+    }
+    for (; k < depth; ++k) {
+      for (std::int64_t at = 0; at < count; ++at) y[at] += term(k, at);
+    }
+  }
+
+  /// A vector of y = W x, from `count` rows of W. Its other lanes repeat the last.
+  [[gnu::always_inline]] static Vector<T> dot_rows(const T* x, Matrix<const T> weights, std::int64_t depth,
+                                                   std::int64_t count) {
+    constexpr int together = std::min(lanes<T>, 8);
+    const std::int64_t rest = depth % lanes<T>;
+    std::array<Vector<T>, lanes<T>> sums;
+#pragma GCC unroll 2
+    for (int first = 0; first < lanes<T>; first += together) {
+      std::array<const T*, together> rows;
+#pragma GCC unroll 8
+      for (int i = 0; i < together; ++i) {
+        rows[i] = weights.data;
+        weights.data += first + i + 1 < count ? weights.pitch : 0;
+        sums[first + i] = Vector<T>{};
+      }
+      for (std::int64_t k = 0; k < depth - rest; k += lanes<T>) {
+#pragma GCC unroll 8
+        for (int i = 0; i < together; ++i)
+          sums[first + i] = simd::multiply_add(weights_at(rows[i] + k), simd::load(x + k), sums[first + i]);
+      }
+      if (rest == 0) continue;
+      // The last vector overlaps the one before.
+      Vector<T> place;
+      for (int lane = 0; lane < lanes<T>; ++lane) place[lane] = static_cast<T>(lanes<T> - lane);
+#pragma GCC unroll 8
+      for (int i = 0; i < together; ++i) {
+        const Vector<T> terms = weights_at(rows[i] + depth - lanes<T>) * simd::load(x + depth - lanes<T>);
+        sums[first + i] += place <= static_cast<T>(rest) ? terms : Vector<T>{};
+      }
+    }
+    return simd::sum_each<T>(sums);
+  }
+
+  /// y = W x, in whole vectors.
+  [[gnu::noinline]] static void dot_all_rows(T* y, const T* x, Matrix<const T> weights, std::int64_t depth,
+                                             std::int64_t count, bool backward) {
+    // A matrix that is far larger than the caches is better read in one direction.
+    const std::int64_t step = backward && bytes_of<T>(count * depth) <= 2 << 20 ? -lanes<T> : lanes<T>;
+    for (std::int64_t at = step > 0 ? 0 : round_up(count, lanes<T>) + step; at >= 0 && at < count;
+         at += step) {
+      simd::store(y + at, at + lanes<T> <= count ? dot_rows(x, weights.from(at, 0), depth, lanes<T>)
+                                                 : dot_rows(x, weights.from(at, 0), depth, count - at));
+    }
+  }
+
+  void run(const Bound<T>& bound, std::int64_t item, bool backward) const {
     const MatmulProblem& problem = setup_.problem;
     const auto& [rows, columns, depth, left, right, batch_sizes] = problem;
     const auto program = bound.start_program();
@@ -51,19 +110,19 @@ class Gemv {
     for (std::int64_t at = own.first; at < own.end(); ++at) {
       const std::int64_t batch = at / bands_;
       const Range band = Range::piece(at % bands_, bands_, columns, unit);
-      const T* const weights =
-          bound.other + problem.start(right, batch) + band.first * (right.transposed ? right.pitch : 1);
-      const Matrix<T> sums{workspace<T>(rows * band.count), band.count};
+      const Matrix<const T> weights{
+          bound.other + problem.start(right, batch) + band.first * (right.transposed ? right.pitch : 1),
+          right.pitch};
+      const Matrix<const T> source{bound.source + problem.start(left, batch), left.pitch};
+      const std::int64_t pitch = round_up(band.count, lanes<T>);
+      const Matrix<T> sums{workspace<T>(2 * rows * pitch), pitch};
       for (std::int64_t row = 0; row < rows; ++row) {
-        const Eigen::Map<const Column> x(bound.source + problem.start(left, batch) + row * left.pitch, depth);
-        Eigen::Map<Column> y(sums.from(row, 0).data, band.count);
-        if (right.transposed) {
-          y.noalias() = Weights(weights, band.count, depth, right.pitch) * x;
-        } else {
-          add_up_rows(y, x, {weights, right.pitch});
-        }
+        T* const y = sums.from(row, 0).data;
+        const T* const x = source.from(row, 0).data;
+        right.transposed ? dot_all_rows(y, x, weights, depth, band.count, backward != (row % 2 == 1))
+                         : add_up_rows(y, x, weights, depth, band.count);
       }
-      bound.hand_on(program, sums, nullptr, {batch * rows, rows}, band, columns);
+      bound.hand_on(program, sums, sums.from(rows, 0).data, {batch * rows, rows}, band, columns);
     }
   }
 

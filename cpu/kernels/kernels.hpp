@@ -17,6 +17,7 @@ using Launcher = std::function<std::function<void()>(const Task&, Addresses)>;
 NodeId lower_contraction(Lowering& out, const Node& node);
 NodeId lower_matmul(Lowering& out, const Node& node);
 NodeId lower_attention(Lowering& out, const Node& node);
+NodeId lower_integer_linear(Lowering& out, const Node& node);
 Launcher sort_launcher(const Sort& op, const Shape& keys, DType dtype);
 Launcher scatter_launcher(const ScatterProblem& problem);
 

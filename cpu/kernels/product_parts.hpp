@@ -5,12 +5,18 @@
 #include <optional>
 #include <vector>
 
+#include <lamina/core/threads.hpp>
+
 #include "cpu/kernels/multiply.hpp"
 #include "cpu/loop_kernel.hpp"
 #include "cpu/thread_pool.hpp"
 #include "framework/plan/lowering/products.hpp"
 
 namespace lamina::detail::cpu {
+
+inline std::int64_t threads_for(double flops) {
+  return static_cast<int>(std::clamp<double>(flops / 4e5, 1, cpu_threads()));
+}
 
 /// Several such buffers share the second-level cache.
 inline constexpr std::int64_t buffer_elements = 1 << 14;

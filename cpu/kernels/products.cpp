@@ -1,7 +1,5 @@
 // Chooses the kernel for a contraction or a matmul.
 
-#include <lamina/core/threads.hpp>
-
 #include "cpu/kernels/conv.hpp"
 #include "cpu/kernels/depthwise_pass.hpp"
 #include "cpu/kernels/gemm.hpp"
@@ -15,10 +13,6 @@
 
 namespace lamina::detail::cpu {
 namespace {
-
-std::int64_t threads_for(double flops) {
-  return static_cast<int>(std::clamp<double>(flops / 4e5, 1, cpu_threads()));
-}
 
 template <class Pass>
 ContractionKernel kernel_of(const Pass& pass) {
@@ -83,7 +77,10 @@ ContractionKernel contraction_kernel(const Contraction& op, bool plain) {
     return is_wgrad ? kernel_of(WinogradWgrad<T>(op, threads)) : kernel_of(WinogradConv<T>(op, threads));
   if (!plain && suits_taps(op.layout)) return kernel_of(DepthwisePass<T>(op, threads));
   if (!plain && ThinConv<T>::suits(op)) return kernel_of(ThinConv<T>(op, threads));
-  if (const std::optional<GemmSetup> gemm = as_gemm(op, threads)) return matrix_kernel<T>(*gemm);
+  if (const std::optional<GemmSetup> gemm = as_gemm(op, threads)) {
+    const bool rounds = !plain && op.precision == Precision::bf16 && Gemv<T>::suits(gemm->problem);
+    return rounds ? kernel_of(Gemv<float, true>(*gemm)) : matrix_kernel<T>(*gemm);
+  }
   return is_wgrad ? kernel_of(Wgrad<T>(op, threads)) : kernel_of(Conv<T>(op, threads));
 }
 

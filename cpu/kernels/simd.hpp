@@ -79,18 +79,37 @@ template <int... Lanes, class V>
 #endif
 }
 
+/// Of two vectors, in each group of `2 * Half` lanes: the first halves of both, and the second halves.
+template <class T, int Half>
+[[gnu::always_inline]] inline std::array<Vector<T>, 2> exchange_halves(Vector<T> a, Vector<T> b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+    return std::array{shuffle<((I & Half) != 0 ? lanes<T> + I - Half : I)...>(a, b),
+                      shuffle<((I & Half) != 0 ? lanes<T> + I : I + Half)...>(a, b)};
+  }(std::make_integer_sequence<int, lanes<T>>());
+}
+
+/// Lane `i` is the sum of all lanes of `rows[i]`.
+template <class T, int Half = lanes<T> / 2>
+[[gnu::always_inline]] inline Vector<T> sum_each(std::array<Vector<T>, lanes<T>>& rows) {
+#pragma GCC unroll 8
+  for (int row = 0; row < Half; ++row) {
+    const auto [first, second] = exchange_halves<T, Half>(rows[row], rows[row + Half]);
+    rows[row] = first + second;
+  }
+  if constexpr (Half > 1) return sum_each<T, Half / 2>(rows);
+  return rows[0];
+}
+
 /// Transposes a square by exchanging the corners of ever smaller squares.
 template <class T, int Half = lanes<T> / 2>
 [[gnu::always_inline]] inline void transpose(std::array<Vector<T>, lanes<T>>& rows) {
-  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
 #pragma GCC unroll 16
-    for (int row = 0; row < lanes<T>; ++row) {
-      if ((row & Half) != 0) continue;
-      const Vector<T> upper = rows[row], lower = rows[row + Half];
-      rows[row] = shuffle<((I & Half) != 0 ? lanes<T> + I - Half : I)...>(upper, lower);
-      rows[row + Half] = shuffle<((I & Half) != 0 ? lanes<T> + I : I + Half)...>(upper, lower);
-    }
-  }(std::make_integer_sequence<int, lanes<T>>());
+  for (int row = 0; row < lanes<T>; ++row) {
+    if ((row & Half) != 0) continue;
+    const auto [upper, lower] = exchange_halves<T, Half>(rows[row], rows[row + Half]);
+    rows[row] = upper;
+    rows[row + Half] = lower;
+  }
   if constexpr (Half > 1) transpose<T, Half / 2>(rows);
 }
 

@@ -1,8 +1,10 @@
 #include <Eigen/Core>
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
 #include <type_traits>
 #include <unsupported/Eigen/SpecialFunctions>
 
@@ -54,12 +56,30 @@ constexpr bool by_vectors =
     function == Fn::exp || (std::is_same_v<T, float> && (function == Fn::sigmoid || function == Fn::tanh ||
                                                          function == Fn::erf || function == Fn::log));
 
+/// It needs no exponential that overflows or underflows, so it takes half of the instructions of Eigen's.
+[[gnu::always_inline]] inline Vector<float> sigmoid_of(Vector<float> x) {
+  const auto all = [](float number) { return simd::broadcast(number); };
+  const Vector<float> power = x < -88 ? all(88) : x > 30 ? all(-30) : -x;
+  // e^power = 2^n e^rest. Adding this rounds n, and leaves the exponent of 2^n in the lowest bits.
+  constexpr float shift = 0x1.8p23F + 127;
+  const Vector<float> shifted = simd::multiply_add(power, all(std::numbers::log2e_v<float>), all(shift));
+  const Vector<float> n = shifted - shift;
+  const Vector<float> rest =
+      simd::multiply_add(n, all(2.12194440e-4F), simd::multiply_add(n, all(-0.693359375F), power));
+  // Interpolated at Chebyshev's points, to within 1e-08.
+  Vector<float> series = all(0.0013926375F);
+  for (const float factor : {0.008363173F, 0.041666552F, 0.16666578F, 0.5F, 1.0F, 1.0F})
+    series = simd::multiply_add(series, rest, all(factor));
+  const auto scale = std::bit_cast<Vector<float>>(std::bit_cast<Vector<std::uint32_t>>(shifted) << 23);
+  return 1 / simd::multiply_add(series, scale, all(1));
+}
+
 template <Fn function, class T>
 [[gnu::always_inline]] inline Vector<T> of_vector(Vector<T> x) {
+  if constexpr (function == Fn::sigmoid) return sigmoid_of(x);
   Eigen::Array<T, lanes<T>, 1> array;
   simd::store(array.data(), x);
   if constexpr (function == Fn::exp) array = array.exp();
-  if constexpr (function == Fn::sigmoid) array = 1 / (1 + (-array).exp());
   if constexpr (function == Fn::tanh) array = array.tanh();
   if constexpr (function == Fn::erf) array = array.erf().min(1).max(-1);
   if constexpr (function == Fn::log) array = array.log();
@@ -82,12 +102,15 @@ template <Fn function, class T, class Result, class First>
 [[gnu::always_inline]] inline void apply_block(Held<Result>* result, const First* x, const T* y, const T* z,
                                                int count) {
   if constexpr (by_vectors<function, T> && std::is_same_v<T, Result>) {
-    // A short block is made whole, so that an element's bits don't depend on its place in the tile.
-    std::array<T, block_size> whole{};
-    std::copy_n(x, count, whole.begin());
-    for (int at = 0; at < count; at += lanes<T>)
-      simd::store(&whole[at], of_vector<function, T>(simd::load(&whole[at])));
-    std::copy_n(whole.begin(), count, result);
+    int at = 0;
+    for (; at + lanes<T> <= count; at += lanes<T>)
+      simd::store(result + at, of_vector<function, T>(simd::load(x + at)));
+    if (at == count) return;
+    // A short vector is made whole, so that an element's bits don't depend on its place in the tile.
+    std::array<T, lanes<T>> whole{};
+    std::copy(x + at, x + count, whole.begin());
+    simd::store(whole.data(), of_vector<function, T>(simd::load(whole.data())));
+    std::copy_n(whole.begin(), count - at, result + at);
   } else {
     each_element(count, [=](int i) { result[i] = narrowed<Result>(value_of<function>(x, y, z, i)); });
   }

@@ -93,11 +93,11 @@ std::optional<Job> resident_job(const Call& call, const Hardware& hardware) {
   const ScanPlan& scan = *call.config->scan;
   const std::vector<ScanPlan::Move> moves = scan.moves(call);
   const Task* const product = only_product(scan.body);
-  // Clusters drift apart, so the body's tensors must share no memory. In so few launches they don't.
+  // Clusters drift apart, so the body's tensors must share no memory.
   if (hardware.architecture < 90 || product == nullptr || scan.is_dynamic() ||
-      scan.body.launches.size() > 8 || std::ranges::any_of(moves, [](const ScanPlan::Move& move) {
-        return move.bytes % 16 != 0 || move.bytes > 1 << 30;
-      }))
+      std::ssize(scan.body.launches) > overlapping_launches ||
+      std::ranges::any_of(
+          moves, [](const ScanPlan::Move& move) { return move.bytes % 16 != 0 || move.bytes > 1 << 30; }))
     return std::nullopt;
   const Contraction& op = *product->call->config->contraction;
   const std::optional<ResidentTiling> tiling = resident_tiling(op);

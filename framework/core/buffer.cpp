@@ -28,7 +28,7 @@ Allocation::Allocation(Device device, Kind kind, std::size_t count, std::size_t 
 }
 
 Allocation::~Allocation() {
-  if (data_ == nullptr) return;
+  if (data_ == nullptr || kind_ == Kind::borrowed) return;
   Runtime& owner = runtime(device_);
   if (kind_ == Kind::pinned) {
     owner.release_pinned(data_);

@@ -30,6 +30,22 @@ Tensor Tensor::full(const Shape& shape, double value, DType dtype, Device device
   return host.to(device);
 }
 
+Tensor Tensor::borrowed(const Shape& shape, DType dtype, const void* elements, Device device,
+                        std::shared_ptr<const void> owner) {
+  if ((elements == nullptr && shape.size() > 0) ||
+      reinterpret_cast<std::uintptr_t>(elements) % size_of(dtype) != 0)
+    fail("borrow: {} isn't an address of {} elements", elements, dtype);
+  Tensor view = empty({0}, dtype, device);
+  view.shape_ = shape;
+  with_type(dtype, [&]<class T>(T) {
+    const auto held = std::make_shared<std::pair<Buffer<T>, std::shared_ptr<const void>>>();
+    held->first.memory_ = {device, const_cast<void*>(elements), bytes_of(view)};
+    held->second = std::move(owner);
+    view.buffer_ = {held, &held->first};
+  });
+  return view;
+}
+
 Device Tensor::device() const {
   return with_type(dtype_, [&]<class T>(T) { return buffer<T>().device(); });
 }

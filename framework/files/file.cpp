@@ -73,7 +73,8 @@ InputFile::InputFile(const fs::path& path) : remaining_(size_of_file(path)) {
   const std::shared_ptr<std::FILE> file =
       std::unique_ptr<std::FILE, CloseFile>(std::fopen(path.c_str(), "rbe"));
   check(file != nullptr, "open");
-  read_ = [file](std::span<std::byte> bytes) {
+  read_ = [file](std::uint64_t position, std::span<std::byte> bytes) {
+    check(fseeko(file.get(), static_cast<off_t>(position), SEEK_SET) == 0, "read");
     if (std::fread(bytes.data(), bytes.size(), 1, file.get()) == 1) return;
     check(std::feof(file.get()), "read");
     fail("truncated while it was being read");
@@ -91,8 +92,16 @@ void InputFile::expect_remaining(std::uint64_t bytes) const {
 
 void InputFile::read(std::span<std::byte> bytes) {
   require(bytes.size());
-  if (!bytes.empty()) read_(bytes);
+  if (!bytes.empty()) read_(position_, bytes);
+  position_ += bytes.size();
   remaining_ -= bytes.size();
+}
+
+InputFile InputFile::after(std::uint64_t bytes) const {
+  require(bytes);
+  InputFile later(remaining_ - bytes, read_);
+  later.position_ = position_ + bytes;
+  return later;
 }
 
 std::string InputFile::read_text(std::uint64_t length) {

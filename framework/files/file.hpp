@@ -41,8 +41,8 @@ struct CloseFile {
 /// A regular file, or one inside an archive, read from front to back.
 class InputFile {
  public:
-  /// It fills the bytes, or throws.
-  using Read = std::function<void(std::span<std::byte>)>;
+  /// It fills the bytes from that position on, or throws.
+  using Read = std::function<void(std::uint64_t position, std::span<std::byte>)>;
 
   explicit InputFile(const std::filesystem::path& path);
   InputFile(std::uint64_t size, Read read) : remaining_(size), read_(std::move(read)) {}
@@ -52,12 +52,15 @@ class InputFile {
   std::string read_text(std::uint64_t length);
   /// A little-endian unsigned number of at most 8 bytes.
   std::uint64_t read_number(int bytes);
+  /// Of a regular file: another reader, which starts so many `bytes` further on.
+  InputFile after(std::uint64_t bytes) const;
   /// Throws unless exactly `bytes` are left.
   void expect_remaining(std::uint64_t bytes) const;
 
  private:
   void require(std::uint64_t bytes) const;
 
+  std::uint64_t position_ = 0;
   std::uint64_t remaining_;
   Read read_;
 };

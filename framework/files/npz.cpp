@@ -27,12 +27,13 @@ Tensor read_member(unzFile archive, const unz_file_info64& member) {
   if ((member.flag & 1U) != 0 || (member.compression_method != 0 && member.compression_method != 8))
     fail("it is encrypted, or neither stored nor deflated");
   check_archive(unzOpenCurrentFile(archive) == UNZ_OK);
-  detail::InputFile file(member.uncompressed_size, [&](std::span<std::byte> bytes) {
-    for (int count = 0; !bytes.empty(); bytes = bytes.subspan(count)) {
-      count = unzReadCurrentFile(archive, bytes.data(), std::min<std::size_t>(bytes.size(), 1 << 30));
-      check_archive(count > 0);
-    }
-  });
+  detail::InputFile file(
+      member.uncompressed_size, [&](std::uint64_t /*position*/, std::span<std::byte> bytes) {
+        for (int count = 0; !bytes.empty(); bytes = bytes.subspan(count)) {
+          count = unzReadCurrentFile(archive, bytes.data(), std::min<std::size_t>(bytes.size(), 1 << 30));
+          check_archive(count > 0);
+        }
+      });
   const Tensor array = detail::read_npy_array(file);
   if (unzCloseCurrentFile(archive) != UNZ_OK) fail("its checksum is wrong, so the archive is damaged");
   return array;

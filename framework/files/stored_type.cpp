@@ -36,6 +36,17 @@ struct SmallFloat {
   }
 };
 
+/// The nearest half. Adding a power of two 2^13 times as large leaves just its digits, rounded.
+std::uint16_t half_bits(float x) {
+  const auto bits = std::bit_cast<std::uint32_t>(x);
+  const std::uint32_t sign = bits >> 16 & 0x8000;
+  if (!(std::abs(x) < 0x1p16F)) return sign | (std::isnan(x) ? 0x7e00 : 0x7c00);
+  const std::uint32_t exponent = std::max(bits >> 23 & 0xff, 113U);
+  const std::uint32_t shift = (exponent + 13) << 23;
+  return sign | (((exponent - 113) << 10) +
+                 std::bit_cast<std::uint32_t>(std::abs(x) + std::bit_cast<float>(shift)) - shift);
+}
+
 /// The scale of a block in the MX formats.
 struct PowerOfTwo {
   std::uint8_t exponent;
@@ -98,6 +109,21 @@ const StoredType& stored_type_named(std::string_view StoredType::* format, std::
          excerpt(name));
   }
   return *found;
+}
+
+Tensor narrowed(const Tensor& reals, const StoredType& type) {
+  const Tensor floats = reals.to(Device::cpu()).to(DType::f32);
+  // It holds 16 bits of either kind.
+  Buffer<BFloat16> bits(Device::cpu(), reals.shape().size());
+  const bool is_half = type.dtype != DType::bf16;
+  const float* const from = floats.buffer<float>().data();
+  std::transform(from, from + bits.size(), bits.data(), [&](float x) {
+    const std::uint16_t rounded = is_half ? half_bits(x) : BFloat16(x).bits;
+    if ((rounded & 0x7fff) == (is_half ? 0x7c00 : 0x7f80) && !std::isinf(x))
+      fail("{} is too large for {}", x, type.safetensors);
+    return std::bit_cast<BFloat16>(rounded);
+  });
+  return {reals.shape(), std::move(bits)};
 }
 
 Tensor read_elements(const Shape& shape, const StoredType& type, std::endian order,

@@ -63,10 +63,19 @@ struct Normalization {
   bool operator==(const Normalization&) const = default;
 };
 
+/// A linear layer's sums in 32-bit integers. The operands are bytes [rows, depth] and [1, features, depth],
+/// each 128 more than the number that it stands for.
+struct IntegerLinear {
+  static constexpr int zero_point = 128;
+  /// No sum of so many terms overflows.
+  static constexpr std::int64_t most_depth = 1 << 17;
+  bool operator==(const IntegerLinear&) const = default;
+};
+
 /// Its node's inputs are the operands, and then the decomposition of each result. One that has a kernel
 /// treats the entries of axis 0 apart, in its results and in every operand that has them all.
 struct Composite {
-  using Name = std::variant<SelfAttention, Attention, SoftmaxOverAxis, Pooling, Normalization>;
+  using Name = std::variant<SelfAttention, Attention, SoftmaxOverAxis, Pooling, Normalization, IntegerLinear>;
   Name name;
   int operands;
   bool operator==(const Composite&) const = default;

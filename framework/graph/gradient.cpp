@@ -23,7 +23,9 @@ void detail::propagate(GradientSums& sums, const std::vector<bool>& varies, cons
   for (auto& [id, sum] : sums) {
     const Node& node = graph[id];
     if (inside != nullptr && !inside->contains(id)) continue;
-    trace.enter({graph.origins[node.origin].layer, Phase::backward});
+    Site site = graph.origins[node.origin];
+    site.phase = Phase::backward;
+    trace.enter(site);
     if (node.op == Op::scan) {
       add_scan_gradients(trace.value(id), of_scans[id], varies, sums);
       continue;

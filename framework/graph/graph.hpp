@@ -183,6 +183,8 @@ struct Site {
   /// A layer's path, "data", "loss", "optimizer", "ranks" or nothing.
   std::string layer;
   Phase phase = Phase::forward;
+  /// Which call of a block that the backward pass computes again, or 0.
+  int recomputed = 0;
   auto operator<=>(const Site&) const = default;
 };
 

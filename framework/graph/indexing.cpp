@@ -143,7 +143,12 @@ using detail::fail;
 Value index_select(Value x, int axis, Value indices) {
   if (indices.shape().rank() != 1)
     fail("index_select: the indices need one axis, but have shape {}", indices.shape());
-  return detail::take(x, x.shape().position(axis), checked(indices, 0, x.shape()[axis]));
+  const Value keys = checked(indices, 0, x.shape()[axis]);
+  // Of a quantised table, only the chosen rows become real.
+  if (const auto table = detail::find_quantized(x); table && x.shape().position(axis) == 0)
+    return detail::dequantize({detail::take(table->codes, 0, keys), detail::take(table->scales, 0, keys)},
+                              x.dtype());
+  return detail::take(x, x.shape().position(axis), keys);
 }
 
 Value gather(Value x, int axis, Value indices) {

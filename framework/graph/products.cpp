@@ -106,8 +106,12 @@ Value linear(Value x, Value weight) {
   const detail::Im2colLayout layout{
       .batch = rows, .channels = narrow(shape[-1]), .filters = narrow(weight.shape()[0])};
   shape[-1] = layout.filters;
-  return reshape(product(layout, Role::output, reshape(x, {rows, -1}), weight, {rows, layout.filters}),
-                 shape);
+  Value matrix = reshape(x, {rows, -1});
+  if (const std::optional<detail::Quantized> integers = detail::find_quantized(weight)) {
+    const DType dtype = detail::promote(matrix, weight);
+    return reshape(cast(detail::integer_linear(matrix, *integers), dtype), shape);
+  }
+  return reshape(product(layout, Role::output, matrix, weight, {rows, layout.filters}), shape);
 }
 
 Value matmul(Value a, Value b) {

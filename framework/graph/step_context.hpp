@@ -3,6 +3,7 @@
 // What layers, losses and data sets tell the step that is being traced, beside its graph.
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <vector>
@@ -11,6 +12,7 @@
 #include <lamina/graph/value.hpp>
 
 #include "framework/core/ranks.hpp"
+#include "framework/graph/quantized.hpp"
 
 namespace lamina::detail {
 
@@ -54,6 +56,8 @@ struct StepContext {
   std::optional<bool> losses_are_sums;
   /// The nodes of models' real inputs that were given booleans or integers.
   std::set<int> made_real;
+  /// For the node of each quantised weight, the integers behind it.
+  std::map<int, Quantized> quantized;
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;

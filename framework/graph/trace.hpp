@@ -97,6 +97,7 @@ class Trace {
   int enter(const Site& site);
   void set_origin(int origin) { origin_ = origin; }
   int origin() const { return origin_; }
+  const Site& site() const { return graph_.origins[origin_]; }
 
   /// That of the model being traced.
   Precision precision = Precision::f32;

@@ -27,7 +27,8 @@ Value for_all_turns(const Node& node, Value all) {
 }
 
 /// A backward pass keeps these from the forward pass, and computes the rest again.
-bool is_worth_keeping(const Node& node) {
+bool is_worth_keeping(const Node& node, const Site& site, const Site& scan) {
+  if (site.recomputed != scan.recomputed) return node.op == Op::custom;
   return node.op == Op::contract || node.op == Op::matmul || node.op == Op::sort || node.op == Op::custom;
 }
 
@@ -75,7 +76,8 @@ std::set<NodeId> ScanBuilder::find_body() {
   for (const NodeId id : reached) {
     if (id < first_ || scan_.has(id)) continue;
     const std::optional<Value> owner = forward_owner(scan_, id);
-    if (owner && (is_worth_keeping(graph[id]) || !scan_of(node_of(*owner)).body.contains(id))) {
+    if (owner && (is_worth_keeping(graph[id], graph.origins[graph[id].origin], trace.site()) ||
+                  !scan_of(node_of(*owner)).body.contains(id))) {
       scan_.slices[id] = trace.id(stacked(*owner, trace.value(id)));
     } else {
       reached.insert(graph[id].inputs.begin(), graph[id].inputs.end());
@@ -162,7 +164,7 @@ void refuse_escaped(const std::vector<Value>& values) {
   const Trace& trace = Trace::current();
   const Graph& graph = trace.graph();
   // A gradient's rule may use the values of the scan that it goes back through.
-  if (graph.origins[trace.origin()].phase == Phase::backward) return;
+  if (trace.site().phase == Phase::backward) return;
   std::vector<bool> escaped(graph.size());
   NodeId first = graph.size();
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -25,6 +25,8 @@ class Target {
     int unroll;
     /// Launches that may overlap, and so shouldn't share memory.
     int overlap;
+    /// A concatenation of so few parts fuses, however large it is.
+    int fused_parts;
 
     /// Whether so many instructions are cheaper than another launch.
     bool is_small(std::int64_t instructions) const {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "framework/plan/lowering/recomputation.hpp"
 #include "framework/plan/passes.hpp"
 
 namespace lamina::detail {
@@ -57,8 +58,7 @@ std::int64_t bytes_moved(const Task& task, const std::vector<Slot>& slots) {
 
 Plan make_plan(Graph graph, const Target& target, const StepOptions& options) {
   decompose(graph, target, options);
-  const Lowered lowered = Lowering(target, options).run(graph);
-  graph = {};
+  const Lowered lowered = Lowering(target, options).run(with_replicas(std::move(graph)));
   return plan_of(lowered, target, options);
 }
 

@@ -37,12 +37,8 @@ void check_between_steps(const char* what) {
     fail("{}: call it between steps; a step's function runs only while it is traced", what);
 }
 
-void set_frozen(ModelState& model, std::string_view path, bool frozen) {
-  check_between_steps(frozen ? "freeze" : "unfreeze");
-  check_path(model, path);
-  for (const NamedVariable& named : model.entries(false)) {
-    if (is_within(named.path, path)) VariableState::of(named.variable).frozen = frozen;
-  }
+auto within(std::string_view path) {
+  return [path](const NamedVariable& named) { return is_within(named.path, path); };
 }
 
 /// Sets the trace's precision for the length of one model's pass.
@@ -73,11 +69,15 @@ ModelState::ModelState(const ModelOptions& options, std::vector<Input> inputs, F
       fail("input: every size must be positive, but the shape is {}", input.shape);
     }
   }
+}
+
+void ModelState::build(const Draws& draws) {
   // Both modes, since a layer may have parameters that only one of them uses.
   for (const Mode mode : {Mode::train, Mode::eval}) {
     const Trace trace;
-    run(placeholders(2), mode, true);
+    run(placeholders(2), mode, &draws);
   }
+  for (const auto& [path, variable] : entries(true)) VariableState::of(variable).model = weak_from_this();
 }
 
 std::vector<Value> ModelState::placeholders(std::int64_t batch) const {
@@ -90,9 +90,13 @@ std::vector<Value> ModelState::placeholders(std::int64_t batch) const {
   return samples;
 }
 
-std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, bool building) {
+std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, const Draws* building) {
   if (values.size() != inputs.size())
     fail("the model takes {} input(s), but was given {}", inputs.size(), values.size());
+  if (quantized && mode == Mode::train)
+    fail(
+        "a quantised model only predicts: call it with Mode::eval, and train the model that it was made "
+        "from");
   const std::scoped_lock lock(tracing);
   StepContext& step = Trace::current().step;
   if (step.device && *step.device != device)
@@ -134,8 +138,9 @@ std::vector<NamedVariable> ModelState::entries(bool trained_only) const {
   std::vector<NamedVariable> list;
   VariableSet seen;
   root.visit([&](const LayerNode& node) {
-    for (const auto& [name, variable, trained, own_seed] : node.entries) {
-      if (!trained_only || (trained && seen.insert(variable))) list.push_back({node.path_of(name), variable});
+    for (const LayerNode::Entry& entry : node.entries) {
+      if (!trained_only || (entry.trained && seen.insert(entry.variable)))
+        list.push_back({node.path_of(entry.name), entry.variable});
     }
   });
   return list;
@@ -151,10 +156,12 @@ std::uint64_t ModelState::draw_seed() const {
 
 using detail::fail;
 
-Model::Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward)
-    : state_(std::make_shared<detail::ModelState>(options, std::move(inputs), std::move(forward))) {
-  for (const auto& [path, variable] : parameters())
-    detail::VariableState::of(variable).model = self().weak_from_this();
+Model::Model(std::shared_ptr<detail::ModelState> state) : state_(std::move(state)) {}
+
+Model::Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward,
+             const std::optional<Pretrained>& weights)
+    : Model(std::make_shared<detail::ModelState>(options, std::move(inputs), std::move(forward))) {
+  weights ? detail::build_pretrained(*this, *weights) : self().build([](const Variable&) { return true; });
 }
 
 void Model::check_one_output(std::size_t count) {
@@ -168,6 +175,11 @@ std::vector<Value> Model::outputs(const std::vector<Value>& inputs, Mode mode) c
 std::vector<Tensor> Model::predict_outputs(const std::vector<Tensor>& inputs) const {
   const Results results = self().prediction(inputs);
   return {results.begin(), results.end()};
+}
+
+void Model::predict_outputs_into(std::span<const Tensor> outputs, std::span<const Tensor> inputs) const {
+  if (outputs.empty()) fail("predict_outputs_into: was given no tensor for the outputs");
+  detail::run_into(self().prediction, outputs, inputs);
 }
 
 Device Model::device() const { return self().device; }
@@ -188,17 +200,27 @@ std::vector<NamedVariable> Model::parameters() const { return self().entries(tru
 
 std::vector<NamedVariable> Model::state() const { return self().entries(false); }
 
-void Model::freeze(std::string_view path) { detail::set_frozen(self(), path, true); }
-void Model::unfreeze(std::string_view path) { detail::set_frozen(self(), path, false); }
+void Model::set_frozen(const std::function<bool(const NamedVariable&)>& chosen, bool frozen) {
+  detail::check_between_steps(frozen ? "freeze" : "unfreeze");
+  std::vector<NamedVariable> found = state();
+  std::erase_if(found, std::not_fn(chosen));
+  for (const auto& [path, variable] : found) detail::VariableState::of(variable).frozen = frozen;
+}
+
+void Model::freeze(std::string_view path) { detail::check_path(self(), path), freeze(detail::within(path)); }
+void Model::unfreeze(std::string_view path) {
+  detail::check_path(self(), path), unfreeze(detail::within(path));
+}
 
 void Model::initialize(std::string_view path, const Initializer& initializer) {
   detail::check_path(self(), path);
-  initialize([&](const NamedVariable& named) { return detail::is_within(named.path, path); }, initializer);
+  initialize(detail::within(path), initializer);
 }
 
 void Model::initialize(const std::function<bool(const NamedVariable&)>& chosen,
                        const Initializer& initializer) {
   detail::check_between_steps("initialize");
+  if (self().quantized) fail("initialize: a quantised model only predicts");
   if (!chosen) fail("initialize: was given an empty function");
   std::vector<std::pair<Variable, Tensor>> drawn;
   for (const NamedVariable& named : state()) {

@@ -14,10 +14,16 @@
 namespace lamina::detail {
 
 struct ModelState : std::enable_shared_from_this<ModelState> {
+  /// It has no parameters until it is built.
   ModelState(const ModelOptions& options, std::vector<Input> inputs, Forward forward);
   static ModelState& of(const Model& model) { return model.self(); }
 
-  std::vector<Value> run(const std::vector<Value>& values, Mode mode, bool building = false);
+  /// Creates the parameters that are missing, and initialises those that `draws` accepts.
+  void build(const Draws& draws);
+  /// Gives the weights of linear layers bytes and scales, still to be filled.
+  void make_quantized();
+
+  std::vector<Value> run(const std::vector<Value>& values, Mode mode, const Draws* building = nullptr);
   /// Inside a trace: arguments that stand for `batch` samples of each input.
   std::vector<Value> placeholders(std::int64_t batch) const;
   /// Parameters and state under all their paths, or else each parameter once.
@@ -33,11 +39,15 @@ struct ModelState : std::enable_shared_from_this<ModelState> {
   LayerNode root;
   Variable random_key;
   std::map<std::string, std::string> metadata;
+  bool quantized = false;
   /// Held while tracing, which may add empty nodes to the tree.
   std::recursive_mutex tracing;
   Step prediction;
   /// Made by the first `blend_from` between steps.
   std::optional<Step> blending;
 };
+
+/// Builds a new `model` around the values in a file.
+void build_pretrained(Model& model, const Pretrained& weights);
 
 }  // namespace lamina::detail

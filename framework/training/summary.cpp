@@ -42,13 +42,14 @@ Summary summary(const Model& model) {
   Summary summary;
   std::set<const detail::VariableState*> counted;
   state.root.visit([&](const detail::LayerNode& node) {
-    Summary::Layer layer{node.path, node.type != nullptr ? short_name(*node.type) : "Model", node.outputs};
+    const char* const unnamed = node.path.empty() ? "Model" : "";
+    Summary::Layer layer{node.path, node.type != nullptr ? short_name(*node.type) : unnamed, node.outputs};
     for (Shape& shape : layer.outputs) shape = shape.rank() > 0 ? shape.erased(0) : shape;
     for (const detail::LayerNode::Entry& entry : node.entries) {
       const detail::VariableState& variable = detail::VariableState::of(entry.variable);
       if (!entry.trained || !counted.insert(&variable).second) continue;
       layer.parameters += variable.tensor.shape().size();
-      if (!variable.frozen) summary.trainable += variable.tensor.shape().size();
+      if (!variable.frozen && !entry.scales) summary.trainable += variable.tensor.shape().size();
     }
     summary.parameters += layer.parameters;
     summary.layers.push_back(std::move(layer));

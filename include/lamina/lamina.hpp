@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include <lamina/core/dlpack.hpp>
 #include <lamina/core/threads.hpp>
 #include <lamina/data/arrays.hpp>
 #include <lamina/data/augment.hpp>
@@ -13,6 +14,7 @@
 #include <lamina/data/table_encoder.hpp>
 #include <lamina/distributed.hpp>
 #include <lamina/files/npy.hpp>
+#include <lamina/files/png.hpp>
 #include <lamina/files/safetensors.hpp>
 #include <lamina/graph/attention.hpp>
 #include <lamina/graph/custom_op.hpp>
@@ -40,3 +42,4 @@
 #include <lamina/training/ragged.hpp>
 #include <lamina/training/report.hpp>
 #include <lamina/training/summary.hpp>
+#include <lamina/training/tensorboard.hpp>

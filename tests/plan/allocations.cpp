@@ -46,6 +46,25 @@ TEST(Cpu, AStepAllocatesNothing) {
   EXPECT_EQ(allocations_in(50), for_the_call);
 }
 
+TEST(Cpu, AWarmPredictionIntoBorrowedMemoryAllocatesNothing) {
+  set_cpu_threads(1);
+  const Device cpu = Device::cpu();
+  const Model real(input(3, 8, 8) | conv2d(4, 3) | relu() | flatten() | linear(4), {.device = cpu});
+  const Model int8 = quantize(real);
+  std::array<float, 192> pixels{};
+  std::array<float, 4> scores{};
+  const Tensor x = Tensor::borrow({1, 3, 8, 8}, pixels.data());
+  const Tensor y = Tensor::borrow({1, 4}, scores.data());
+  for (const Model* model : {&real, &int8}) {
+    model->predict_into(y, x);
+    cpu.reset_peak_memory();
+    const int before = allocations;
+    model->predict_into(y, x);
+    EXPECT_EQ(allocations, before);
+    EXPECT_EQ(cpu.memory().peak, cpu.memory().current);
+  }
+}
+
 }  // namespace
 
 void* operator new(std::size_t bytes) { return counted(bytes, alignof(std::max_align_t)); }

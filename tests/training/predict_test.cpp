@@ -33,6 +33,36 @@ DEVICE_TEST(Predict, ServesSeveralThreadsAtOnce) {
   for (std::future<int>& thread : threads) EXPECT_EQ(thread.get(), 100);
 }
 
+TEST(Predict, ABadIndexReachesOnlyItsOwnThread) {
+  const Model model(input<int>(50) | embedding(9, 64) | linear(64), {.device = Device::cpu()});
+  const Tensor good = random_integers({4, 50}, 0, 8, 1), bad = Tensor::full({4, 50}, 9, DType::i32);
+  const Tensor expected = model.predict(good);
+  std::future<void> other = std::async(std::launch::async, [&] {
+    for (int call = 0; call < 200; ++call) EXPECT_TRUE(throws([&] { model.predict(bad); }, {"out of range"}));
+  });
+  for (int call = 0; call < 200; ++call) EXPECT_TRUE(same(model.predict(good), expected));
+}
+
+TEST(Predict, CallsWithEffectsTakeTurns) {
+  int seen = 0;
+  const auto counting = as_layer([](Scope& self, Value x) {
+    const Variable calls = self.state("calls", Tensor::full({}, 0));
+    calls.assign(calls + 1);
+    return x;
+  });
+  const Model tapped(input(64) | linear(64) | tap([&](const Tapped&) { ++seen; }), {.device = Device::cpu()});
+  const Model counted(input(64) | linear(64) | counting, {.device = Device::cpu()});
+  const auto serve = [&] {
+    for (int call = 0; call < 200; ++call)
+      tapped.predict(Tensor::full({8, 64}, 1)), counted.predict(Tensor::full({8, 64}, 1));
+  };
+  std::future<void> other = std::async(std::launch::async, serve);
+  serve();
+  other.get();
+  EXPECT_EQ(seen, 400);
+  EXPECT_EQ(counted.parameter("1.calls").item(), 400);
+}
+
 TEST(Predict, AStepKeepsThePlansUsedLast) {
   std::map<std::int64_t, int> traces;
   Step step([&](Value x) {

@@ -71,7 +71,8 @@ NodeId Lowering::lower(Node node) {
 NodeId Lowering::concat(Node node) {
   const std::int64_t parts = std::ssize(node.inputs);
   // In a scan's body, where the gradients of gates are joined, the parts take too long for that.
-  if (!first_invariant_ && (parts <= 4 || (parts <= 32 && costs.is_small(parts * node.shape.size()))))
+  if (!first_invariant_ &&
+      (parts <= costs.fused_parts || (parts <= 32 && costs.is_small(parts * node.shape.size()))))
     return add(node);
   for (NodeId& part : node.inputs) part = new_copy(part);
   const NodeId whole = add(node);

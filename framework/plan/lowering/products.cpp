@@ -71,7 +71,9 @@ NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kerne
   const auto& op = node.as<Contraction>();
   NodeIds operands;
   for (const NodeId input : node.inputs) {
-    const NodeId x = rounded(out, input, op.precision, kernel.operands);
+    const bool as_it_is =
+        kernel.rounds_filter && op.operand(static_cast<int>(operands.size())) == Role::filter;
+    const NodeId x = rounded(out, input, as_it_is ? Precision::f32 : op.precision, kernel.operands);
     operands.push_back(
         out.in_memory(x, Layout::channels_last(out.graph[x].shape, 1, kernel.channel_multiple)));
   }

@@ -22,6 +22,8 @@ struct ContractionKernel {
   int channel_multiple = 1;
   /// If above 1, the result has so many partial sums along a new first axis.
   std::int64_t splits = 1;
+  /// The kernel itself rounds the filter to the contraction's precision.
+  bool rounds_filter = false;
 };
 NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kernel);
 /// The value of the contraction `node`, from a result that may have splits.

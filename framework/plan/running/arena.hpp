@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
+#include <tuple>
 #include <vector>
 
 #include <lamina/core/buffer.hpp>
@@ -27,12 +28,15 @@ class ArenaPool {
   };
   using Lease = std::unique_ptr<Arena, GiveBack>;
 
-  /// An idle arena, grown to `bytes` if it is smaller.
+  /// The smallest idle arena that has `bytes`, or else the largest, which grows.
   Lease take(Device device, std::size_t bytes) {
     std::unique_lock lock(mutex_);
-    const auto found =
-        std::ranges::find(idle_, device, [](const auto& arena) { return arena->memory.device(); });
-    Lease arena(found != idle_.end() ? found->release() : new Arena{{device, 0}}, {this});
+    const auto found = std::ranges::min_element(idle_, {}, [&](const std::unique_ptr<Arena>& arena) {
+      const std::size_t size = arena->memory.size();
+      return std::tuple(arena->memory.device() != device, size < bytes, size < bytes ? bytes - size : size);
+    });
+    const bool exists = found != idle_.end() && (*found)->memory.device() == device;
+    Lease arena(exists ? found->release() : new Arena{{device, 0}}, {this});
     std::erase(idle_, nullptr);
     lock.unlock();
     if (arena->memory.size() < bytes) {

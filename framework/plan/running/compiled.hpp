@@ -1,5 +1,9 @@
 #pragma once
 
+#include <map>
+#include <mutex>
+#include <span>
+
 #include "framework/graph/step_context.hpp"
 #include "framework/plan/backend.hpp"
 #include "framework/plan/running/arena.hpp"
@@ -24,10 +28,13 @@ class Compiled {
   bool is_shared() const { return ranks_ != nullptr; }
   /// Whether just the variables that were frozen when it was traced are frozen now.
   bool is_current() const;
+  /// Whether calls may overlap, as they can on the CPU if they change nothing and call no code of the user's.
+  bool is_reentrant() const { return reentrant_; }
 
-  /// Gives the results, and then the values of each outfeed.
-  std::vector<Tensor> run(const std::vector<Tensor>& arguments, std::int64_t count);
-  Profile profile(const std::vector<Tensor>& arguments);
+  /// Gives the results, unless they go `into` the caller's tensors, and then the values of each outfeed.
+  std::vector<Tensor> run(std::span<const Tensor> arguments, std::int64_t count,
+                          std::span<const Tensor> into);
+  Profile profile(std::span<const Tensor> arguments);
 
  private:
   /// What the plan assumes about one of its variables.
@@ -38,12 +45,22 @@ class Compiled {
     int revision;
   };
 
-  /// Takes an arena, and copies the arguments there.
-  ArenaPool::Lease begin(const std::vector<Tensor>& arguments);
+  /// The plan in one of the pool's arenas, which a call has to itself.
+  struct Instance {
+    std::shared_ptr<FaultWord> fault;
+    /// The arena's memory, and that which `executable` was compiled for.
+    std::byte* arena = nullptr;
+    std::byte* compiled_for = nullptr;
+    std::unique_ptr<Executable> executable = nullptr;
+  };
+
+  void check_destinations(std::span<const Tensor> into) const;
+  /// Copies the arguments to `arena`.
+  Instance& begin(Arena& arena, std::span<const Tensor> arguments);
   /// Before each run: fills the infeeds, meets the other ranks, and makes the executable fit the arena.
-  void get_ready();
-  void make_executable();
-  std::byte* address(const Slot& slot) const;
+  void get_ready(Instance& instance);
+  void make_executable(Instance& instance);
+  std::byte* address(const Instance& instance, const Slot& slot) const;
 
   std::vector<TensorType> signature_;
   std::vector<TensorType> results_;
@@ -55,14 +72,13 @@ class Compiled {
   Ranks::Meeting meeting_;
   Device device_;
   ArenaPool* arenas_;
-  std::shared_ptr<FaultWord> fault_;
+  std::vector<IndexCheck> checks_;
+  bool reentrant_ = false;
   std::shared_ptr<const Plan> plan_;
   std::vector<Slot> argument_slots_;
   std::vector<Slot> result_slots_;
-  /// The present arena, and the one that `executable_` was compiled for.
-  std::byte* arena_ = nullptr;
-  std::byte* compiled_for_ = nullptr;
-  std::unique_ptr<Executable> executable_;
+  std::mutex mutex_;
+  std::map<const Arena*, Instance> instances_;
 };
 
 }  // namespace lamina::detail

@@ -4,6 +4,7 @@
 #include <exception>
 #include <list>
 #include <mutex>
+#include <shared_mutex>
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/trace.hpp"
@@ -36,7 +37,7 @@ void deliver(const std::vector<Outfeed>& outfeeds, std::vector<Tensor>& outputs)
   outputs.erase(first, outputs.end());
 }
 
-Device choose_device(const Trace& trace, const std::vector<Tensor>& arguments, const StepOptions& options) {
+Device choose_device(const Trace& trace, std::span<const Tensor> arguments, const StepOptions& options) {
   if (options.device && trace.step.device && *options.device != *trace.step.device) {
     fail("the step is to run on {}, but uses a model on {}", *options.device, *trace.step.device);
   }
@@ -63,18 +64,18 @@ struct Step::State {
   std::optional<DType> real = std::nullopt;
   std::shared_ptr<detail::ArenaPool> arenas = std::make_shared<detail::ArenaPool>();
   /// The one used last comes first.
-  std::list<detail::Compiled> compiled = {};
+  std::list<std::shared_ptr<detail::Compiled>> compiled = {};
   std::recursive_mutex mutex = {};
+  /// Shared by the calls that run without `mutex`.
+  std::shared_mutex running = {};
   bool tracing = false;
 
-  std::vector<TensorType> signature(const std::vector<Tensor>& arguments) const {
-    std::vector<TensorType> types;
-    types.reserve(arguments.size());
-    for (const Tensor& argument : arguments) {
-      types.push_back(
-          {argument.shape(), is_real(argument.dtype()) ? real.value_or(argument.dtype()) : argument.dtype()});
-    }
-    return types;
+  TensorType type_of(const Tensor& argument) const {
+    return {argument.shape(), is_real(argument.dtype()) ? real.value_or(argument.dtype()) : argument.dtype()};
+  }
+  bool fits(const std::vector<TensorType>& types, std::span<const Tensor> arguments) const {
+    return std::ranges::equal(types, arguments, {}, {},
+                              [&](const Tensor& argument) { return type_of(argument); });
   }
 
   std::vector<Value> call(const std::vector<Value>& values) {
@@ -83,16 +84,19 @@ struct Step::State {
     return function(values);
   }
 
-  detail::Compiled& find(const std::vector<Tensor>& arguments) {
+  std::shared_ptr<detail::Compiled> find(std::span<const Tensor> arguments) {
     if (tracing) fail("a step can't call itself");
-    const std::vector<TensorType> types = signature(arguments);
-    const auto found = std::ranges::find(compiled, types, &detail::Compiled::signature);
+    const auto found =
+        std::ranges::find_if(compiled, [&](const auto& plan) { return fits(plan->signature(), arguments); });
     if (found != compiled.end()) {
       compiled.splice(compiled.begin(), compiled, found);
-      if (found->is_current()) return *found;
+      if ((*found)->is_current()) return *found;
       compiled.erase(found);
     }
 
+    std::vector<TensorType> types;
+    types.reserve(arguments.size());
+    for (const Tensor& argument : arguments) types.push_back(type_of(argument));
     detail::Trace trace;
     if (options.distributed) trace.step.ranks = detail::Ranks::current;
     std::vector<Value> values;
@@ -105,7 +109,7 @@ struct Step::State {
     // Only the trace can tell the models' precision, so arguments of another type need a second one.
     if (!real && trace.step.real) {
       real = trace.step.real;
-      if (signature(arguments) != types) return find(arguments);
+      if (!fits(types, arguments)) return find(arguments);
     }
     if (options.find_nan) detail::search_for_nan(outputs);
     const Device device = detail::choose_device(trace, arguments, options);
@@ -117,11 +121,12 @@ struct Step::State {
     detail::StepContext& context = trace.step;
     if (!context.wants_ranks) context.ranks = nullptr;
     if (context.ranks != nullptr) context.meeting = context.ranks->divide(graph, trace, device);
-    compiled.emplace_front(types, std::move(graph), context, device, options, *arenas);
+    compiled.push_front(
+        std::make_shared<detail::Compiled>(types, std::move(graph), context, device, options, *arenas));
     // Shared plans are counted apart from a rank's own, so that all ranks evict the same ones.
     std::size_t count = 0;
-    compiled.remove_if([&](const detail::Compiled& plan) {
-      return plan.is_shared() == compiled.front().is_shared() && ++count > detail::most_plans;
+    compiled.remove_if([&](const auto& plan) {
+      return plan->is_shared() == compiled.front()->is_shared() && ++count > detail::most_plans;
     });
     return compiled.front();
   }
@@ -130,28 +135,37 @@ struct Step::State {
 Step::Step(const StepOptions& options, Traced function)
     : state_(std::make_shared<State>(std::move(function), options)) {}
 
-Results Step::run(const std::vector<Tensor>& arguments, std::int64_t count) {
+Results Step::run(std::span<const Tensor> arguments, std::int64_t count, std::span<const Tensor> into) {
   State& state = self();
-  const std::scoped_lock lock(state.mutex);
+  std::unique_lock lock(state.mutex);
   while (true) {
-    detail::Compiled& compiled = state.find(arguments);
-    if (compiled.outfeeds().empty()) return Results(compiled.run(arguments, count));
-    // A copy, since a receiver may freeze something and call this step, which ends the plan.
-    const std::vector<detail::Outfeed> outfeeds = compiled.outfeeds();
-    std::vector<Tensor> outputs = compiled.run(arguments, 1);
-    detail::deliver(outfeeds, outputs);
+    // A receiver may freeze something and call this step, and another thread may evict the plan.
+    const std::shared_ptr<detail::Compiled> compiled = state.find(arguments);
+    if (compiled->is_reentrant()) {
+      const std::shared_lock running(state.running);
+      lock.unlock();
+      return Results(compiled->run(arguments, count, into));
+    }
+    state.running.lock(), state.running.unlock();  // waits for those, and no more can start
+    if (compiled->outfeeds().empty()) return Results(compiled->run(arguments, count, into));
+    std::vector<Tensor> outputs = compiled->run(arguments, 1, into);
+    detail::deliver(compiled->outfeeds(), outputs);
     if (--count == 0) return Results(std::move(outputs));
   }
 }
 
+void detail::run_into(Step& step, std::span<const Tensor> results, std::span<const Tensor> arguments) {
+  step.run(arguments, 1, results);
+}
+
 Profile Step::profile(const std::vector<Tensor>& arguments) {
   const std::scoped_lock lock(self().mutex);
-  return self().find(arguments).profile(arguments);
+  return self().find(arguments)->profile(arguments);
 }
 
 std::string Step::describe(const std::vector<Tensor>& arguments) {
   const std::scoped_lock lock(self().mutex);
-  return detail::describe(self().find(arguments).plan());
+  return detail::describe(self().find(arguments)->plan());
 }
 
 void detail::share_arena(const Step& owner, Step& fresh) { fresh.self().arenas = owner.self().arenas; }

@@ -36,7 +36,10 @@ Dataset on_host(const Dataset& data) {
 }
 
 Variable variable_of_samples(const Tensor& tensor) {
-  const Variable variable = VariableState::adopt(tensor);
+  // Kernels load vectors from the start of a tensor, which may be borrowed.
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(detail::address_of(tensor)) % 16 == 0;
+  const Variable variable =
+      VariableState::adopt(is_aligned || !tensor.device().is_cuda() ? tensor : tensor.clone());
   VariableState::of(variable).holds_samples = true;
   return variable;
 }

@@ -13,10 +13,25 @@
 
 #include "framework/core/bytes.hpp"
 #include "framework/files/file.hpp"
+#include "framework/files/png.hpp"
 #include "framework/training/metrics/figures.hpp"
 
 namespace lamina {
 namespace {
+
+/// A PNG as a data URI. `pixels` are rows of `width` RGB triples.
+std::string png_uri(const std::vector<std::uint8_t>& pixels, int width) {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  const std::string file = detail::png_of(pixels, width, 3);
+  std::string uri = "data:image/png;base64,";
+  for (std::size_t at = 0; at < file.size(); at += 3) {
+    const auto count = static_cast<int>(std::min<std::size_t>(3, file.size() - at));
+    int group = 0;
+    for (int i = 0; i < count; ++i) group |= static_cast<std::uint8_t>(file[at + i]) << (16 - 8 * i);
+    for (int i = 0; i < 4; ++i) uri.push_back(i <= count ? digits[(group >> (18 - 6 * i)) & 63] : '=');
+  }
+  return uri;
+}
 
 constexpr std::int64_t most_tabulated_classes = 24;
 constexpr std::int64_t most_pixels_a_side = 256;
@@ -134,7 +149,7 @@ std::string picture_uri(const Tensor& input, double low, double high) {
       }
     }
   }
-  return detail::png_uri(pixels, static_cast<int>(detail::divide_up(width, stride)));
+  return png_uri(pixels, static_cast<int>(detail::divide_up(width, stride)));
 }
 
 /// The sections that show an assessment.
@@ -225,7 +240,7 @@ class Findings {
       for (std::int64_t at = 0; at < classes * classes; ++at)
         std::ranges::copy(colour(at), std::back_inserter(pixels));
       return fmt::format(R"(<img class="map" alt="{} classes" src="{}">)", classes,
-                         detail::png_uri(pixels, static_cast<int>(classes)));
+                         png_uri(pixels, static_cast<int>(classes)));
     }
     const bool short_names =
         std::ranges::all_of(options_->classes, [](const std::string& name) { return name.size() < 3; });

@@ -132,7 +132,9 @@ void OptimizerState::add_group(const ParameterGroup& settings, const UpdateRule&
 
 void OptimizerState::add_parameter(const NamedVariable& parameter) {
   const auto& [path, weight] = parameter;
-  if (!is_real(weight.dtype())) fail("an optimizer can't train a variable of type {}", weight.dtype());
+  if (!is_real(weight.dtype()))
+    fail("an optimizer can't train a variable of type {}{}", weight.dtype(),
+         weight.dtype() == DType::u8 ? ", as in a quantised model" : "");
   Tracked tracked{path, weight};
   while (tracked.group < options_.groups.size() && !takes(options_.groups[tracked.group], parameter))
     ++tracked.group;

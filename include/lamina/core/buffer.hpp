@@ -10,15 +10,18 @@
 #include <lamina/core/buffer_view.hpp>
 
 namespace lamina {
+class Tensor;
 namespace detail {
 
-/// Owned bytes, aligned to 256: a device's own, or host memory that is pinned for it.
+/// Owned bytes, aligned to 256: a device's own, or host memory that is pinned for it. Or borrowed ones.
 class Allocation {
  public:
-  enum class Kind : std::uint8_t { pooled, pinned };
+  enum class Kind : std::uint8_t { pooled, pinned, borrowed };
 
   Allocation() = default;
   Allocation(Device device, Kind kind, std::size_t count, std::size_t element_bytes);
+  Allocation(Device device, void* borrowed, std::size_t bytes)
+      : device_(device), kind_(Kind::borrowed), data_(static_cast<std::byte*>(borrowed)), bytes_(bytes) {}
   Allocation(Allocation&& other) noexcept
       : device_(other.device_),
         kind_(other.kind_),
@@ -93,6 +96,7 @@ class Buffer {
   }
 
  private:
+  friend class Tensor;
   detail::Allocation memory_;
 };
 

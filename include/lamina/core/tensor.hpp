@@ -36,6 +36,20 @@ class Tensor {
   /// A tensor with `value` in every element.
   static Tensor full(const Shape& shape, double value, DType dtype = DType::f32,
                      Device device = Device::cpu());
+  /// A view of the caller's row-major elements on `device`, which must outlive it and its copies unless
+  /// `owner` keeps them alive. Constant elements must only be read through it.
+  template <Element T>
+  static Tensor borrow(const Shape& shape, const T* elements, Device device = Device::cpu(),
+                       std::shared_ptr<const void> owner = nullptr) {
+    return borrowed(shape, dtype_of<T>, elements, device, std::move(owner));
+  }
+  /// The same on the host. It throws unless the sizes agree.
+  template <class T, std::size_t Extent>
+  static Tensor borrow(const Shape& shape, std::span<T, Extent> elements) {
+    Tensor view = borrow(shape, elements.data());
+    view.check_size(elements.size());
+    return view;
+  }
 
   const Shape& shape() const { return shape_; }
   DType dtype() const { return dtype_; }
@@ -69,6 +83,8 @@ class Tensor {
   void copy_from(const Tensor& source) const;
 
  private:
+  static Tensor borrowed(const Shape& shape, DType dtype, const void* elements, Device device,
+                         std::shared_ptr<const void> owner);
   Tensor converted(DType dtype) const;
   void check_size(std::size_t size) const;
   void check_type(DType dtype) const;

@@ -56,6 +56,8 @@ template <class Layer>
 constexpr int count_levels() {
   if constexpr (requires { typename Layer::Flattens; }) {
     return count_levels<decltype(Layer::first)>() + count_levels<decltype(Layer::second)>();
+  } else if constexpr (requires { typename Layer::Recomputes; }) {
+    return count_levels<decltype(Layer::block)>();
   } else {
     return requires { typename Layer::Unnumbered; } ? 0 : 1;
   }
@@ -71,6 +73,9 @@ class Numbering {
       return layer(self, inputs...);
     } else if constexpr (requires { typename Layer::Unnumbered; }) {
       return layer(self, inputs...);
+    } else if constexpr (requires { typename Layer::Recomputes; }) {
+      const Origin origin = Origin::recomputed();
+      return apply(self, layer.block, inputs...);
     } else if constexpr (requires { typename Layer::Flattens; } && count_levels<Layer>() <= 1) {
       return run_flat(self, *this, layer, inputs...);
     } else {
@@ -101,6 +106,9 @@ auto run_flat(Scope& self, Levels& numbering, const Layer& layer, const Inputs&.
       return spread([&](const auto&... middle) { return run_flat(self, numbering, layer.second, middle...); },
                     run_flat(self, numbering, layer.first, inputs...));
     }
+  } else if constexpr (requires { typename Layer::Recomputes; }) {
+    const Origin origin = Origin::recomputed();
+    return run_flat(self, numbering, layer.block, inputs...);
   } else {
     return numbering.apply(self, layer, inputs...);
   }

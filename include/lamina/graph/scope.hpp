@@ -27,6 +27,8 @@ struct ModelState;
 class Origin {
  public:
   explicit Origin(const std::string& path);
+  /// The layer stays, and its ops form a block that the backward pass computes again.
+  static Origin recomputed();
   Origin(const Origin&) = delete;
   Origin& operator=(const Origin&) = delete;
   ~Origin();
@@ -35,6 +37,8 @@ class Origin {
   [[noreturn]] void blame(const Error& error) const;
 
  private:
+  explicit Origin(int outer) : outer_(outer) {}
+
   int outer_;
 };
 }  // namespace detail
@@ -49,7 +53,8 @@ class Scope {
   /// A tensor that is saved with the parameters but not trained, such as a running mean.
   Variable state(std::string_view name, const Tensor& initial);
 
-  /// Runs `layer` one level down. Using a name twice shares its parameters.
+  /// Runs `layer` one level down, or one for each part of a dotted name. Using a name twice shares its
+  /// parameters.
   template <class Layer, class... Inputs>
   auto apply(std::string_view name, const Layer& layer, const Inputs&... inputs) {
     Scope inner = child(name, typeid(Layer));

@@ -29,6 +29,8 @@ template <class Make>
 struct Repeat;
 template <class Function>
 struct Lambda;
+template <class Block>
+struct Recomputed;
 struct Tied;
 
 /// A copy of a text that a constant can hold, so that one built at run time can't dangle.
@@ -221,6 +223,31 @@ struct detail::Lambda {
 template <class Function = Value (*)(Value)>
 constexpr detail::Lambda<Function> as_layer(Function function) {
   return {function};
+}
+
+template <class Block>
+struct detail::Recomputed {
+  using IsLayer = void;
+  using Recomputes = void;
+  Block block;
+
+  constexpr Shape output(Shape in) const
+    requires Shaped<Block>
+  {
+    return block.output(in);
+  }
+  template <class... Inputs>
+  auto operator()(Scope& self, const Inputs&... inputs) const {
+    const Origin origin = Origin::recomputed();
+    return block(self, inputs...);
+  }
+};
+
+/// `block`, whose inner values the backward pass computes again instead of keeping them, as with
+/// `torch.utils.checkpoint`. It changes no path and no random draw.
+template <class Block>
+constexpr detail::Recomputed<Block> recomputed(const Block& block) {
+  return {block};
 }
 
 /// Layers of any types in a row, for a network whose parts are chosen at run time.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -67,6 +68,8 @@ class Step;
 namespace detail {
 /// For steps that take turns. `fresh` has not been called yet.
 void share_arena(const Step& owner, Step& fresh);
+/// A call whose `results` land in the caller's tensors.
+void run_into(Step& step, std::span<const Tensor> results, std::span<const Tensor> arguments);
 }  // namespace detail
 
 /// A function of `Value`s, traced and compiled once per set of argument shapes and then replayed. It
@@ -98,11 +101,13 @@ class Step {
 
  private:
   friend void detail::share_arena(const Step& owner, Step& fresh);
+  friend void detail::run_into(Step& step, std::span<const Tensor> results,
+                               std::span<const Tensor> arguments);
   using Traced = std::function<std::vector<Value>(const std::vector<Value>&)>;
   struct State;
   Step(const StepOptions& options, Traced function);
   State& self() const { return state_.get("Step"); }
-  Results run(const std::vector<Tensor>& arguments, std::int64_t count);
+  Results run(std::span<const Tensor> arguments, std::int64_t count, std::span<const Tensor> into = {});
 
   detail::Owner<State> state_;
 };

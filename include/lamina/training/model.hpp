@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,26 @@ struct LoadOptions {
   bool partial = false;
   /// Turns a key of the file into a path of the model. An empty result drops the key.
   std::function<std::string(const std::string&)> rename = nullptr;
+  /// Whether the file holds the transpose of the matrix under this key.
+  std::function<bool(const std::string&)> transpose = nullptr;
+  /// The paths that share out the rows under this key, after any transposing. Without any, `rename` decides.
+  std::function<std::vector<std::string>(const std::string&)> split = nullptr;
+};
+
+/// A file that a model is built from. Only the parameters that it lacks are initialised.
+struct Pretrained {
+  std::filesystem::path path;
+  LoadOptions options = {};
+};
+
+/// How `Model::save` stores real parameters: as they are, or in 16 bits.
+enum class SavedType : std::uint8_t { own, bf16, f16 };
+
+/// For `Model::save`.
+struct SaveOptions {
+  SavedType type = SavedType::own;
+  /// Writes a tied parameter under its first path only.
+  bool tied_once = false;
 };
 
 /// What a partial load left out.
@@ -71,12 +92,15 @@ class Model {
  public:
   /// Creates the parameters. Throws, naming the layer, if the shapes don't fit.
   template <class Layers>
-  explicit Model(const Network<Layers>& network, const ModelOptions& options = {})
-      : Model(options, {network.input}, detail::forward_of(network)) {}
+  explicit Model(const Network<Layers>& network, const ModelOptions& options = {},
+                 const std::optional<Pretrained>& weights = std::nullopt)
+      : Model(options, {network.input}, detail::forward_of(network), weights) {}
   /// A model of any layer or function `(Scope&, Value...)`, with one value for each of `inputs(...)`.
   template <std::size_t Count, class Layer>
-  Model(const std::array<Input, Count>& inputs, Layer layer, const ModelOptions& options = {})
-      : Model(options, {inputs.begin(), inputs.end()}, detail::forward_of<Count>(std::move(layer))) {}
+  Model(const std::array<Input, Count>& inputs, Layer layer, const ModelOptions& options = {},
+        const std::optional<Pretrained>& weights = std::nullopt)
+      : Model(options, {inputs.begin(), inputs.end()}, detail::forward_of<Count>(std::move(layer)), weights) {
+  }
 
   /// Inside a step: the output for a batch of each input, in training mode unless `Mode::eval` follows.
   template <class... Arguments>
@@ -96,6 +120,13 @@ class Model {
   }
   /// The same for a model with several outputs.
   std::vector<Tensor> predict_outputs(const std::vector<Tensor>& inputs) const;
+  /// `predict` into a tensor of the output's shape and type, on any device. Given the model's own types, a
+  /// warm call on the CPU allocates nothing.
+  template <std::same_as<Tensor>... Tensors>
+  void predict_into(const Tensor& output, const Tensors&... inputs) const {
+    predict_outputs_into({&output, 1}, std::array{inputs...});
+  }
+  void predict_outputs_into(std::span<const Tensor> outputs, std::span<const Tensor> inputs) const;
 
   Device device() const;
   Precision precision() const;
@@ -113,6 +144,15 @@ class Model {
   /// call that reaches it, by any of its paths, decides.
   void freeze(std::string_view path = {});
   void unfreeze(std::string_view path = {});
+  /// The same for the parameters and state that `chosen` accepts.
+  template <std::predicate<const NamedVariable&> Chosen>
+  void freeze(const Chosen& chosen) {
+    set_frozen(chosen, true);
+  }
+  template <std::predicate<const NamedVariable&> Chosen>
+  void unfreeze(const Chosen& chosen) {
+    set_frozen(chosen, false);
+  }
 
   /// Gives the parameter at `path`, or all of the layer there, the values that `initializer` would have
   /// given when the model was built. If it throws, nothing changes.
@@ -131,14 +171,18 @@ class Model {
   const std::map<std::string, std::string>& metadata() const;
 
   /// Writes safetensors with PyTorch's names and layouts, and the metadata.
-  void save(const std::filesystem::path& path) const;
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   /// Reads such a file. If any key is missing, extra or misshapen it throws and changes nothing. The file's
   /// metadata overwrites the model's entry by entry, unless a partial load left part of the model out.
   Skipped load(const std::filesystem::path& path, const LoadOptions& options = {});
 
  private:
   friend struct detail::ModelState;
-  Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward);
+  friend Model quantize(const Model& model);
+  Model(const ModelOptions& options, std::vector<Input> inputs, detail::Forward forward,
+        const std::optional<Pretrained>& weights = std::nullopt);
+  explicit Model(std::shared_ptr<detail::ModelState> state);
+  void set_frozen(const std::function<bool(const NamedVariable&)>& chosen, bool frozen);
   detail::ModelState& self() const { return state_.get("Model"); }
 
   static void take(Value value, std::vector<Value>& values, Mode& /*mode*/) { values.push_back(value); }
@@ -153,5 +197,8 @@ class Model {
 
   detail::Owner<detail::ModelState> state_;
 };
+
+/// A copy of a trained model whose linear layers have 8-bit weights and sum in integers. It only predicts.
+Model quantize(const Model& model);
 
 }  // namespace lamina

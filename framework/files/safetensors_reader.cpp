@@ -1,6 +1,3 @@
-#include <lamina/files/safetensors.hpp>
-
-#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -8,11 +5,8 @@
 #include <set>
 #include <vector>
 
-#include "framework/core/bytes.hpp"
-#include "framework/files/checksums.hpp"
 #include "framework/files/file.hpp"
-#include "framework/files/safetensors_reader.hpp"
-#include "framework/files/stored_type.hpp"
+#include "framework/files/safetensors_parts.hpp"
 
 namespace lamina {
 namespace {
@@ -21,10 +15,10 @@ using detail::excerpt;
 using detail::fail;
 using detail::Metadata;
 using detail::metadata_key;
+using detail::most_header_bytes;
+using detail::OpenTensorFile;
 using detail::StoredType;
 using nlohmann::json;
-
-constexpr std::uint64_t max_header_bytes = 100'000'000;
 
 struct Entry {
   std::string name;
@@ -42,8 +36,9 @@ json read_header(detail::InputFile& file) {
   if (length > file.remaining() && static_cast<std::uint32_t>(length) == zip_magic) {
     fail("this is a zip archive, as torch.save writes: save it with safetensors.torch.save_file");
   }
-  if (length > max_header_bytes) {
-    fail("not a safetensors file: its header would have {} bytes; the limit is {}", length, max_header_bytes);
+  if (length > most_header_bytes) {
+    fail("not a safetensors file: its header would have {} bytes; the limit is {}", length,
+         most_header_bytes);
   }
   json header = json::parse(file.read_text(length), nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) fail("not a safetensors file: its header isn't a JSON object");
@@ -101,72 +96,31 @@ std::uint64_t sort_by_position(std::vector<Entry>& entries) {
   return position;
 }
 
-/// Widest types first, so that every tensor is aligned.
-std::vector<Entry> place(const std::map<std::string, Tensor>& tensors) {
-  std::vector<Entry> entries;
-  for (const auto& [name, tensor] : tensors) {
-    if (name == metadata_key) fail("the format reserves the name '{}'", name);
-    entries.push_back({name, &detail::stored_type_of(tensor.dtype()), tensor.shape()});
-  }
-  std::ranges::sort(entries, {}, [](const Entry& entry) { return std::tie(entry.type, entry.name); });
-  std::uint64_t position = 0;
-  for (Entry& entry : entries) {
-    entry.begin = position;
-    entry.end = position += entry.shape.size() * entry.type->bytes;
-  }
-  return entries;
-}
-
-std::string header_of(const std::vector<Entry>& entries, const TensorFile& file) try {
-  detail::Checksums checksums;
-  for (const Entry& entry : entries) {
-    const Tensor host = file.tensors.at(entry.name).to(Device::cpu());
-    checksums.add(entry.name, entry.type->safetensors, entry.shape,
-                  {detail::address_of(host), detail::bytes_of(host)});
-  }
-  Metadata metadata = file.metadata;
-  checksums.add_to(metadata);
-  // Members are joined here, since a json object would sort them and other writers don't.
-  std::vector members{fmt::format(R"("{}":{})", metadata_key, json(metadata).dump())};
-  for (const Entry& entry : entries) {
-    members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                                  json(entry.name).dump(), entry.type->safetensors,
-                                  fmt::join(entry.shape, ","), entry.begin, entry.end));
-  }
-  std::string header = fmt::format("{{{}}}", fmt::join(members, ","));
-  header.resize(detail::round_up(header.size(), 8), ' ');
-  if (header.size() > max_header_bytes) {
-    fail("names and metadata take {} bytes; the limit is {}", header.size(), max_header_bytes);
-  }
-  return header;
-} catch (const json::type_error&) {
-  fail("names and metadata must be UTF-8");
-}
-
-/// Without `wanted` it reads just the metadata.
-TensorFile read_one(const std::filesystem::path& path, const detail::Wanted& wanted, bool verify) {
+/// Errors of its tensors begin with `name`.
+OpenTensorFile open_one(const std::filesystem::path& path, const std::string& name,
+                        const detail::Wanted& wanted, bool verify) {
   detail::InputFile file(path);
   json header = read_header(file);
-  TensorFile contents{.metadata = parse_metadata(header[metadata_key])};
-  const auto checksums = detail::Checksums::extract(contents.metadata, verify);
+  OpenTensorFile contents{.metadata = parse_metadata(header[metadata_key])};
+  const auto checksums =
+      std::make_shared<const detail::Checksums>(detail::Checksums::extract(contents.metadata, verify));
   if (!wanted) return contents;
   std::vector<Entry> entries;
-  for (const auto& [name, description] : header.get_ref<const json::object_t&>()) {
-    if (name != metadata_key) entries.push_back(parse_entry(name, description, wanted(name)));
+  for (const auto& [key, description] : header.get_ref<const json::object_t&>()) {
+    if (key != metadata_key) entries.push_back(parse_entry(key, description, wanted(key)));
   }
   file.expect_remaining(sort_by_position(entries));
-  checksums.expect_tensors(entries.size());
+  checksums->expect_tensors(entries.size());
   for (const Entry& entry : entries) {
-    const auto read = [&](std::span<std::byte> bytes) {
-      file.read(bytes);
-      checksums.verify(entry.name, entry.type->safetensors, entry.shape, bytes);
+    if (entry.type == nullptr) continue;
+    const auto fill = [=](std::span<std::byte> bytes) {
+      file.after(entry.begin).read(bytes);
+      checksums->verify(entry.name, entry.type->safetensors, entry.shape, bytes);
     };
-    if (entry.type == nullptr) {
-      file.read_text(entry.end - entry.begin);
-    } else {
-      contents.tensors.emplace(entry.name,
-                               detail::read_elements(entry.shape, *entry.type, std::endian::little, read));
-    }
+    const auto read = [=] {
+      return detail::read_elements(entry.shape, *entry.type, std::endian::little, fill);
+    };
+    contents.tensors[entry.name] = {entry.shape, [=] { return detail::naming_file(name, read); }};
   }
   return contents;
 }
@@ -174,7 +128,7 @@ TensorFile read_one(const std::filesystem::path& path, const detail::Wanted& wan
 /// The names of the tensors in each shard.
 std::map<std::string, std::set<std::string>> read_index(const std::filesystem::path& path) try {
   detail::InputFile file(path);
-  if (file.remaining() > max_header_bytes) fail("an index of shards may have {} bytes", max_header_bytes);
+  if (file.remaining() > most_header_bytes) fail("an index of shards may have {} bytes", most_header_bytes);
   std::map<std::string, std::set<std::string>> shards;
   for (const auto& [name, shard] :
        json::parse(file.read_text(file.remaining())).at("weight_map").get<Metadata>()) {
@@ -187,15 +141,16 @@ std::map<std::string, std::set<std::string>> read_index(const std::filesystem::p
   fail("not an index of shards, which is JSON whose 'weight_map' gives each tensor's file");
 }
 
-TensorFile read_shards(const std::filesystem::path& path, const detail::Wanted& wanted, bool verify) {
-  TensorFile all;
+OpenTensorFile open_shards(const std::filesystem::path& path, const detail::Wanted& wanted, bool verify) {
+  OpenTensorFile all;
   for (auto& shard : read_index(path)) {
     // As in transformers, the index decides which of a tensor's copies counts.
     const detail::Wanted listed = [&](const std::string& name) {
       return shard.second.erase(name) > 0 && wanted(name);
     };
-    TensorFile part = detail::naming_file(shard.first, [&] {
-      return read_one(path.parent_path() / shard.first, wanted ? listed : nullptr, verify);
+    OpenTensorFile part = detail::naming_file(shard.first, [&] {
+      return open_one(path.parent_path() / shard.first, path.string() + ": " + shard.first,
+                      wanted ? listed : nullptr, verify);
     });
     if (wanted && !shard.second.empty())
       fail("the shard {} lacks the tensor {}", excerpt(shard.first), excerpt(*shard.second.begin()));
@@ -205,36 +160,29 @@ TensorFile read_shards(const std::filesystem::path& path, const detail::Wanted& 
   return all;
 }
 
+TensorFile read_whole(const std::filesystem::path& path, bool verify) {
+  const OpenTensorFile file = detail::open_safetensors(path, [](const std::string&) { return true; }, verify);
+  TensorFile contents{.metadata = file.metadata};
+  for (const auto& [name, tensor] : file.tensors) contents.tensors.emplace(name, tensor.read());
+  return contents;
+}
+
 }  // namespace
 
-TensorFile detail::read_wanted(const std::filesystem::path& path, const Wanted& wanted, bool verify) {
+OpenTensorFile detail::open_safetensors(const std::filesystem::path& path, const Wanted& wanted,
+                                        bool verify) {
   return naming_file(path, [&] {
     // A file that was saved under such a name starts with the length of its header, whose high bytes are 0.
     const bool is_index = path.extension() == ".json" && InputFile(path).read_number(8) >> 32 != 0;
-    return (is_index ? read_shards : read_one)(path, wanted, verify);
+    return is_index ? open_shards(path, wanted, verify) : open_one(path, path.string(), wanted, verify);
   });
 }
 
-TensorFile read_safetensors(const std::filesystem::path& path) {
-  return detail::read_wanted(path, [](const std::string&) { return true; });
-}
-
-TensorFile read_safetensors_unchecked(const std::filesystem::path& path) {
-  return detail::read_wanted(path, [](const std::string&) { return true; }, false);
-}
+TensorFile read_safetensors(const std::filesystem::path& path) { return read_whole(path, true); }
+TensorFile read_safetensors_unchecked(const std::filesystem::path& path) { return read_whole(path, false); }
 
 Metadata read_metadata(const std::filesystem::path& path) {
-  return detail::read_wanted(path, nullptr).metadata;
-}
-
-void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
-  detail::write_file(path, [&](detail::Replacement& output) {
-    const std::vector<Entry> entries = place(file.tensors);
-    const std::string header = header_of(entries, file);
-    output.write_number(header.size(), 8);
-    output.write(header);
-    for (const Entry& entry : entries) output.write(file.tensors.at(entry.name));
-  });
+  return detail::open_safetensors(path, nullptr).metadata;
 }
 
 }  // namespace lamina

@@ -1,0 +1,190 @@
+// A quantised layer's sums. Each is a dot product of two rows, so the weights are read where they lie. A
+// vector of their bytes splits into the even and the odd ones as 16-bit numbers, whose products no level
+// saturates; the input is laid out to match.
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#include <bit>
+
+#include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/product_parts.hpp"
+
+namespace lamina::detail::cpu {
+namespace {
+
+using Words = Vector<std::uint16_t>;
+/// Unsigned, since a sum may wrap around before the weights' zero point is taken out.
+using Sums = Vector<std::uint32_t>;
+
+/// The products of signed 16-bit lanes, added in pairs.
+[[gnu::always_inline]] inline Sums multiply_pairs(Words a, Words b) {
+#if defined(__AVX512BW__)
+  return std::bit_cast<Sums>(_mm512_madd_epi16(std::bit_cast<__m512i>(a), std::bit_cast<__m512i>(b)));
+#elif defined(__AVX2__) && !defined(__AVX512F__)
+  return std::bit_cast<Sums>(_mm256_madd_epi16(std::bit_cast<__m256i>(a), std::bit_cast<__m256i>(b)));
+#elif defined(__SSE2__) && !defined(__AVX__)
+  return std::bit_cast<Sums>(_mm_madd_epi16(std::bit_cast<__m128i>(a), std::bit_cast<__m128i>(b)));
+#else
+  const auto high = [](auto x) { return std::bit_cast<Vector<std::int32_t> >(x) >> 16; };
+  const auto low = [&](Words x) { return high(std::bit_cast<Sums>(x) << 16); };
+  return std::bit_cast<Sums>(low(a) * low(b) + high(a) * high(b));
+#endif
+}
+
+/// Otherwise GCC loads an operand for each use, and regroups the sums until they spill.
+template <class V>
+[[gnu::always_inline]] inline V in_register(V x) {
+#if defined(__SSE2__)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
+class IntegerGemm {
+ public:
+  IntegerGemm(std::int64_t rows, std::int64_t columns, std::int64_t depth, std::int64_t threads)
+      : rows_(rows), columns_(columns), depth_(depth), items_(std::min(threads, divide_up(columns, panel))) {}
+
+  std::function<void()> bind(const Task& task, Addresses addresses) const {
+    return [*this, bound = Bound<std::int32_t>(task, addresses, 0)] {
+      parallel_for(items_,
+                   [&](std::int64_t item) { run(bound, Range::piece(item, items_, columns_, panel)); });
+    };
+  }
+
+ private:
+  /// A block's sums, the halves of two vectors of weights, and three more fill 16 registers.
+  static constexpr int block_rows = 4;
+  /// Columns whose weights stay in the cache while all rows of a chunk pass them.
+  static constexpr std::int64_t panel = 16;
+  static constexpr std::int64_t chunk_rows = 64;
+  static constexpr std::int64_t band_columns = 256;
+
+  std::int64_t steps() const { return divide_up(depth_, vector_bytes); }
+  /// The last vector of a row overlaps the one before.
+  std::int64_t start_of(std::int64_t step) const {
+    return std::min(step * vector_bytes, depth_ - vector_bytes);
+  }
+
+  /// Writes a row's levels to every `pitch`-th pair of vectors. Returns what the zero point adds to its sums.
+  std::uint32_t spread_row(const std::uint8_t* codes, Words* to, std::int64_t pitch) const {
+    Sums total{};
+    for (std::int64_t step = 0; step < steps(); ++step, to += 2 * pitch) {
+      Vector<std::uint8_t> bytes = simd::load(codes + start_of(step));
+      for (std::int64_t i = 0; i < step * vector_bytes - start_of(step); ++i)
+        bytes[i] = IntegerLinear::zero_point;
+      to[0] = (std::bit_cast<Words>(bytes) & 0xff) - IntegerLinear::zero_point;
+      to[1] = (std::bit_cast<Words>(bytes) >> 8) - IntegerLinear::zero_point;
+      total += multiply_pairs(to[0] + to[1], Words{} + IntegerLinear::zero_point);
+    }
+    return add_lanes(total);
+  }
+
+  [[gnu::always_inline]] static std::uint32_t add_lanes(Sums sums) {
+    std::uint32_t total = 0;
+    for (int lane = 0; lane < lanes<std::uint32_t>; ++lane) total += sums[lane];
+    return total;
+  }
+
+  /// `Rows` rows of `count` columns. Meanwhile it fetches the weights `ahead`.
+  template <int Rows>
+  void multiply(const Words* levels, const std::uint32_t* excess, const std::uint8_t* weights,
+                std::int64_t count, Matrix<std::int32_t> result, std::span<const std::uint8_t> ahead) const {
+    const std::int64_t fetched_each = divide_up(std::ssize(ahead), divide_up(count, 2) * steps());
+    const std::uint8_t* fetched = ahead.data();
+    for (std::int64_t column = 0; column < count; column += 2) {
+      const std::array columns{column, std::min(column + 1, count - 1)};
+      std::array<std::array<Sums, 2>, Rows> sums{};
+      const Words* x = levels;
+      const std::array rows{weights + columns[0] * depth_, weights + columns[1] * depth_};
+      const auto take_in = [&](std::int64_t at) __attribute__((always_inline)) {
+        __builtin_prefetch(fetched, 0, 2), fetched += fetched_each;
+        const auto first = in_register(std::bit_cast<Words>(simd::load(rows[0] + at)));
+        const auto second = in_register(std::bit_cast<Words>(simd::load(rows[1] + at)));
+#pragma GCC unroll 8
+        for (int i = 0; i < 2 * Rows; ++i) {
+          auto& [left, right] = sums[i % Rows];
+          const Words own = in_register(x[2 * (i % Rows) + i / Rows]);
+          left = in_register(left + multiply_pairs(i < Rows ? first & 0xff : first >> 8, own));
+          right = in_register(right + multiply_pairs(i < Rows ? second & 0xff : second >> 8, own));
+        }
+        x += 2 * Rows;
+      };
+      const std::int64_t last = depth_ - vector_bytes;
+      for (std::int64_t at = 0; at < last; at += vector_bytes) take_in(at);
+      take_in(last);
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * Rows; ++i)
+        *result.from(i / 2, columns[i % 2]).data =
+            static_cast<std::int32_t>(add_lanes(sums[i / 2][i % 2]) - excess[i / 2]);
+    }
+  }
+
+  void run(const Bound<std::int32_t>& bound, Range own) const {
+    constexpr std::array kernels{&IntegerGemm::multiply<1>, &IntegerGemm::multiply<2>,
+                                 &IntegerGemm::multiply<3>, &IntegerGemm::multiply<4>};
+    const auto program = bound.start_program();
+    const auto* const codes = reinterpret_cast<const std::uint8_t*>(bound.source);
+    const auto* const weights = reinterpret_cast<const std::uint8_t*>(bound.other);
+    const std::int64_t room = chunk_rows * band_columns;
+    std::int32_t* const memory =
+        workspace<std::int32_t>(2 * room + chunk_rows * 2 * steps() * lanes<std::int32_t>);
+    auto* const levels = reinterpret_cast<Words*>(memory + 2 * room);
+    std::array<std::uint32_t, chunk_rows> excess{};
+    for (std::int64_t top = 0; top < rows_; top += chunk_rows) {
+      const std::int64_t height = std::min(chunk_rows, rows_ - top);
+      const auto height_at = [&](std::int64_t row) {
+        return std::min<std::int64_t>(block_rows, height - row);
+      };
+      for (std::int64_t row = 0; row < height; ++row) {
+        const std::int64_t first = row - row % block_rows;
+        excess[row] = spread_row(codes + (top + row) * depth_, levels + 2 * (first * steps() + row - first),
+                                 height_at(first));
+      }
+      for (std::int64_t left = own.first; left < own.end(); left += band_columns) {
+        const Range band{left, std::min(band_columns, own.end() - left)};
+        const Matrix<std::int32_t> sums{memory, band_columns};
+        for (std::int64_t at = 0; at < band.count; at += panel) {
+          const std::int64_t count = std::min(panel, band.count - at);
+          const std::uint8_t* const first = weights + (left + at) * depth_;
+          // Each block of rows fetches its share of the next panel.
+          const std::int64_t next = std::min(panel, own.end() - left - at - count) * depth_;
+          for (std::int64_t row = 0; row < height; row += block_rows) {
+            const Range share = Range::piece(row / block_rows, divide_up(height, block_rows), next);
+            (this->*kernels[height_at(row) - 1])(
+                levels + 2 * row * steps(), &excess[row], first, count, sums.from(row, at),
+                {first + count * depth_ + share.first, std::size_t(share.count)});
+          }
+        }
+        bound.hand_on(program, sums, memory + room, {top, height}, band, columns_);
+      }
+    }
+  }
+
+  std::int64_t rows_, columns_, depth_;
+  std::int64_t items_;
+};
+
+}  // namespace
+
+NodeId lower_integer_linear(Lowering& out, const Node& node) {
+  const std::int64_t depth = std::max<std::int64_t>(vector_bytes, out.graph[node.inputs[0]].shape[1]);
+  NodeIds operands;
+  // The kernel needs a whole vector in each row.
+  for (const NodeId x : node.inputs) {
+    const Shape& shape = out.graph[x].shape;
+    const Window padding{.axis = shape.rank() - 1, .fill = IntegerLinear::zero_point};
+    operands.push_back(out.in_memory(shape[-1] < depth ? out.slice(x, padding, depth) : x));
+  }
+  const double flops = 2.0 * static_cast<double>(node.shape.size()) * static_cast<double>(depth);
+  const IntegerGemm gemm(node.shape[0], node.shape[1], depth, threads_for(flops));
+  const Launcher launcher = [gemm](const Task& task, Addresses addresses) {
+    return gemm.bind(task, addresses);
+  };
+  return out.call({.name = "int8 gemm", .launcher = launcher, .epilogue = Epilogue{}, .flops = flops},
+                  operands, DType::i32, node.shape);
+}
+
+}  // namespace lamina::detail::cpu

@@ -35,6 +35,7 @@ struct Settings {
   bool wait = false;
   bool profile = false;
   bool predict = false;
+  bool int8 = false;
 };
 
 double seconds_since(Clock::time_point start) {
@@ -59,6 +60,27 @@ Dataset random_samples(const Input& input) {
   return Dataset(random_integers<std::uint8_t>(shape, 256, 0), random_integers<int>({count}, 10, 1));
 }
 
+/// Gives the input and the target of each step.
+std::function<std::vector<Value>()> feed_of(const Workload& work, const Model& model, std::int64_t batch) {
+  const Input input = model.inputs()[0];
+  const DType real = model.precision() == Precision::f64 ? DType::f64 : DType::f32;
+  if (!work.fixed) {
+    const auto batches = std::make_shared<Batches>(random_samples(input),
+                                                   BatchOptions{.batch = batch, .device = model.device()});
+    return [=] {
+      const std::vector<Value> next = batches->next();
+      return std::vector{input.indices ? next[0] : cast(next[0], real) / 64.0 - 2.0, next[1]};
+    };
+  }
+  const Shape shape = input.shape.inserted(0, batch);
+  const Shape output = summary(model).layers.back().outputs.at(0).inserted(0, batch);
+  const Variable x(input.indices ? random_integers<int>(shape, work.fixed->vocabulary, 0)
+                                 : uniform(-2, 2)(shape, 0).to(real));
+  const Variable y(work.fixed->classes > 0 ? random_integers<int>(output.erased(-1), work.fixed->classes, 1)
+                                           : uniform(-2, 2)(output, 1).to(real));
+  return [=] { return std::vector<Value>{x, y}; };
+}
+
 /// One turn at once, or with `wait` one for each line of input.
 void take_turns(bool wait, const std::function<void()>& turn) {
   if (!wait) return turn();
@@ -78,13 +100,15 @@ double peak_bytes(Device device) {
                           : 1024.0 * static_cast<double>(usage.ru_maxrss);
 }
 
-/// From a sample on the host to its output on the host.
+/// From samples on the host to their outputs on the host.
 void measure_prediction(const std::string& name, const Settings& settings) {
-  const Model model = workloads.at(name).build(
+  Model model = workloads.at(name).build(
       {.device = device_of(settings), .precision = support::precision_named(settings.precision), .seed = 0});
+  if (settings.int8) model = quantize(model);
   const Input input = model.inputs()[0];
-  const Tensor sample = random_integers<int>(input.shape.inserted(0, 1), vocabulary, 0)
-                            .to(input.indices ? DType::i32 : DType::f32);
+  const Tensor sample =
+      random_integers<int>(input.shape.inserted(0, std::max<std::int64_t>(1, settings.batch)), vocabulary, 0)
+          .to(input.indices ? DType::i32 : DType::f32);
   std::array<double, 201> microseconds{};
   for (double& time : microseconds) {
     const Clock::time_point start = Clock::now();
@@ -95,7 +119,7 @@ void measure_prediction(const std::string& name, const Settings& settings) {
   support::print_json({{"peer", "lamina"},
                        {"workload", name},
                        {"device", settings.device},
-                       {"precision", settings.precision},
+                       {"precision", settings.int8 ? "int8" : settings.precision},
                        {"predict_us", rounded(microseconds[microseconds.size() / 2], 1)}});
 }
 
@@ -103,18 +127,17 @@ void measure(const std::string& name, const Settings& settings) {
   const Workload& work = workloads.at(name);
   const Device device = device_of(settings);
   const Precision precision = support::precision_named(settings.precision);
-  const DType real = precision == Precision::f64 ? DType::f64 : DType::f32;
 
   const Clock::time_point started = Clock::now();
   device.reset_peak_memory();
   const Model model = work.build({.device = device, .precision = precision, .seed = 0});
-  Batches batches(random_samples(model.inputs()[0]),
-                  {.batch = settings.batch > 0 ? settings.batch : work.batch, .device = device});
-  Optimizer optimizer(work.rule, model);
+  const auto feed = feed_of(work, model, settings.batch > 0 ? settings.batch : work.batch);
+  Optimizer optimizer(work.rule, model, {.clip_norm = work.clip_norm});
   Step step([&] {
-    const std::vector<Value> batch = batches.next();
-    const Value x = model.inputs()[0].indices ? batch[0] : cast(batch[0], real) / 64.0 - 2.0;
-    const Value loss = cross_entropy(model(x), batch[1], {.axis = -1});
+    const std::vector<Value> batch = feed();
+    const Value output = model(batch[0]);
+    const Value loss =
+        is_real(batch[1].dtype()) ? mse(output, batch[1]) : cross_entropy(output, batch[1], {.axis = -1});
     optimizer.minimize(loss);
     return loss;
   });
@@ -160,7 +183,8 @@ int main(int argc, char** argv) {
   flags.number("--threads", settings.threads, "Threads on the CPU", 1);
   flags.toggle("--wait", settings.wait, "Take turns with other processes, as bench/compare asks");
   flags.toggle("--profile", settings.profile, "Print each kernel's time on standard error");
-  flags.toggle("--predict", settings.predict, "Time the prediction of one sample instead");
+  flags.toggle("--predict", settings.predict, "Time a prediction instead, of one sample by default");
+  flags.toggle("--int8", settings.int8, "With --predict, quantise the network first");
   return flags.run(argc, argv, [&] {
     set_cpu_threads(static_cast<int>(settings.threads));
     for (const std::string& name : settings.workloads)

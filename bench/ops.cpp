@@ -129,10 +129,10 @@ Work causal(Device device, bool with_gradients) {
 }
 
 /// Samples 64 tokens after the first 480, from a model of GPT-2's size with 1,024 slots.
-Work decoding(Device device) {
-  const auto model = std::make_shared<Model>(
-      networks::transformer(50'257, 1024, 768, 12, 12),
-      ModelOptions{.device = device, .precision = device.is_cuda() ? Precision::bf16 : Precision::f32});
+Work decoding(Device device, Precision precision, bool int8 = false) {
+  const auto model = std::make_shared<Model>(networks::transformer(50'257, 1024, 768, 12, 12),
+                                             ModelOptions{.device = device, .precision = precision});
+  if (int8) *model = quantize(*model);
   return step_of(device, {indices_below(50'257, {1, 1})},
                  [=, cache = KeyValueCache(1, 1024), random = Random(0)](const Values& first) {
                    cache.lengths().assign(full({1}, 480, DType::i32));
@@ -159,7 +159,9 @@ Value own_cell(Scope& self, Value x) {
 const std::map<std::string, std::function<Work(Device)>> ops{
     {"causal", [](Device device) { return causal(device, false); }},
     {"causal-gradient", [](Device device) { return causal(device, true); }},
-    {"decode-64", decoding},
+    {"decode-64", [](Device device) { return decoding(device, Precision::f32); }},
+    {"decode-64-bf16", [](Device device) { return decoding(device, Precision::bf16); }},
+    {"decode-64-int8", [](Device device) { return decoding(device, Precision::f32, true); }},
     {"lstm-100", [](Device device) { return training(device, {16, 100, 64}, small_lstm); }},
     {"lstm-1000", [](Device device) { return training(device, {16, 1000, 64}, small_lstm); }},
     {"lstm-predict", prediction},

@@ -15,92 +15,43 @@ from collections.abc import Callable, Iterator
 import torch
 import turns
 from torch import nn
-from workloads import WORKLOADS
-
-
-class Residual(nn.Module):
-    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
-        super().__init__()
-        self.body, self.shortcut = body, shortcut
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.body(x) + self.shortcut(x)
-
-
-class Embedding(nn.Embedding):
-    def __init__(self, count: int, width: int, context: int) -> None:
-        super().__init__(count, width)
-        self.positions = nn.Parameter(torch.randn(context, width))
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return super().forward(tokens) + self.positions
-
-
-class Transformer(nn.Module):
-    """A causal nn.TransformerEncoderLayer with norm_first, written out to spare its transposed copies."""
-
-    def __init__(self, width: int, heads: int, dropout: float = 0.1) -> None:
-        super().__init__()
-        self.heads, self.dropout = heads, dropout
-        self.before = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.after = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Dropout(dropout),
-            nn.Linear(4 * width, width), nn.Dropout(dropout),
-        )  # fmt: skip
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        packed = self.before(x).unflatten(2, (3, self.heads, -1))
-        q, k, v = (part.transpose(1, 2) for part in packed.unbind(2))
-        seen = nn.functional.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout, is_causal=True)
-        x = x + self.after(seen.transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
-
-
-def build(layers: list[tuple], x: torch.Tensor) -> nn.Sequential:
-    net = nn.Sequential()
-    for layer in layers:
-        match layer:
-            case ("conv", out, kernel, stride, padding, bias):
-                module = nn.Conv2d(x.shape[1], out, kernel, stride, padding, bias=bias)
-            case ("linear", out):
-                module = nn.Linear(x.shape[-1], out)
-            case ("depthwise", stride):
-                module = nn.Conv2d(x.shape[1], x.shape[1], 3, stride, 1, groups=x.shape[1], bias=False)
-            case ("embedding", count, width):
-                module = Embedding(count, width, x.shape[1])
-            case ("transformer", heads):
-                module = Transformer(x.shape[-1], heads)
-            case ("layer_norm",):
-                module = nn.LayerNorm(x.shape[-1])
-            case ("batch_norm",):
-                module = nn.BatchNorm2d(x.shape[1])
-            case ("relu",):
-                module = nn.ReLU(inplace=True)
-            case ("max_pool", size, stride, padding):
-                module = nn.MaxPool2d(size, stride, padding)
-            case ("global_avg_pool",):
-                module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-            case ("dropout", rate):
-                module = nn.Dropout(rate)
-            case ("flatten",):
-                module = nn.Flatten()
-            case ("residual", body, shortcut):
-                module = Residual(build(body, x), build(shortcut, x))
-        with torch.no_grad():
-            x = module(x)
-        net.append(module)
-    return net
+from torch_networks import build
+from workloads import EXAMPLES, WORKLOADS, Workload
 
 
 def measure_prediction(name: str, mode: str) -> dict:
     """One image on the CPU, in float."""
     sample = torch.randn(1, *WORKLOADS[name].input)
-    net = build(WORKLOADS[name].layers, torch.randn(2, *sample.shape[1:])).eval()
+    net = build(WORKLOADS[name].layers, torch.randn(2, *sample.shape[1:]))[0].eval()
     with torch.inference_mode():
         predict: Callable = torch.compile(net) if mode == "compiled" else net
         times = timeit.repeat(lambda: predict(sample), number=1, repeat=201)
     return {"peer": f"torch-{mode}", "workload": name, "predict_us": round(statistics.median(times) * 1e6, 1)}
+
+
+def feed(work: Workload, output: torch.Size, device: str) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
+    """Gives each step's input and target. `output` is the shape of one sample's."""
+    layout = torch.channels_last if len(work.input) == 3 else torch.contiguous_format
+    if work.fixed_classes is not None:
+        shape, targets = (work.batch, *work.input), (work.batch, *output)
+        x = torch.randint(work.vocabulary, shape) if work.vocabulary else 4 * torch.rand(shape) - 2
+        y = torch.randint(work.fixed_classes, targets[:-1]) if work.fixed_classes else torch.randn(targets)
+        batch = x.to(device, memory_format=layout), y.to(device)
+        return lambda: batch
+    shape = (work.samples, *work.input)
+    samples = torch.randint(work.vocabulary or 256, shape, dtype=torch.uint8, device=device)
+    samples = samples.contiguous(memory_format=layout)
+    labels = torch.randint(work.vocabulary or 10, (work.samples, *output[:-1]), device=device)
+    order = torch.randperm(work.samples, device=device)
+    cursor = torch.arange(work.batch, device=device)
+
+    def next_batch() -> tuple[torch.Tensor, torch.Tensor]:
+        rows = order[cursor]
+        cursor.copy_((cursor + work.batch) % work.samples)
+        x = samples[rows].long() if work.vocabulary else samples[rows] / 64.0 - 2.0
+        return x.contiguous(memory_format=layout), labels[rows]
+
+    return next_batch
 
 
 def measure(
@@ -109,35 +60,35 @@ def measure(
     work, cuda = WORKLOADS[name], device == "cuda"
     work = work._replace(batch=batch or work.batch)
     started = time.perf_counter()
-    net = build(work.layers, torch.zeros(2, *work.input, dtype=torch.int64 if work.vocabulary else None))
+    zeros = torch.zeros(2, *work.input, dtype=torch.int64 if work.vocabulary else None)
+    net, output = build(work.layers, zeros)
     net = net.to(device, memory_format=torch.channels_last)
-    layout = torch.contiguous_format if work.vocabulary else torch.channels_last
-    shape = (work.samples, *work.input)
-    samples = torch.randint(work.vocabulary or 256, shape, dtype=torch.uint8, device=device)
-    samples = samples.contiguous(memory_format=layout)
-    labels = torch.randint(work.vocabulary or 10, shape if work.vocabulary else shape[:1], device=device)
-    order = torch.randperm(work.samples, device=device)
-    cursor = torch.arange(work.batch, device=device)
-    if work.optimizer == "adam":
+    next_batch = feed(work, output.shape[1:], device)
+    if work.optimizer == "sgd":
+        optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True, fused=True)
+    elif work.optimizer == "adam":
         optimizer = torch.optim.Adam(net.parameters(), 1e-3, fused=True, capturable=cuda)
     else:
-        optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True, fused=True)
+        optimizer = torch.optim.AdamW(net.parameters(), 1e-4, fused=True, capturable=cuda)
 
     def loss_of_next_batch() -> torch.Tensor:
-        rows = order[cursor]
-        cursor.copy_((cursor + work.batch) % work.samples)
-        x = samples[rows].long() if work.vocabulary else samples[rows] / 64.0 - 2.0
-        x = x.contiguous(memory_format=layout)
+        x, y = next_batch()
         with torch.autocast(device, torch.bfloat16, precision == "bf16", cache_enabled=False):
-            return nn.functional.cross_entropy(net(x).flatten(0, -2), labels[rows].flatten())
+            if y.is_floating_point():
+                return nn.functional.mse_loss(net(x).float(), y)
+            return nn.functional.cross_entropy(net(x).flatten(0, -2), y.flatten())
 
-    loss_fn = torch.compile(loss_of_next_batch) if mode == "compiled" else loss_of_next_batch
+    # An LSTM is left to cuDNN or oneDNN.
+    compiles = mode == "compiled" and not any(isinstance(module, nn.LSTM) for module in net.modules())
+    loss_fn = torch.compile(loss_of_next_batch) if compiles else loss_of_next_batch
     last = {}
 
     def step() -> None:
         optimizer.zero_grad()
         loss = loss_fn()
         loss.backward()
+        if work.clip_norm:
+            nn.utils.clip_grad_norm_(net.parameters(), work.clip_norm)
         optimizer.step()
         last["loss"] = loss.detach()
 
@@ -182,7 +133,7 @@ def measure(
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS), choices=WORKLOADS)
+    parser.add_argument("--workloads", nargs="+", default=EXAMPLES, choices=WORKLOADS)
     parser.add_argument("--modes", nargs="+", default=["eager", "graph", "compiled"])
     parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
     parser.add_argument("--precision", default="bf16", choices=["f32", "tf32", "bf16"])

@@ -23,6 +23,16 @@ const bool added = [] {
   return true;
 }();
 
+TEST(GpuBudget, RecomputedBlocksNeedLessThanHalfOfTheArena) {
+  const auto arena = [](const auto& block) {
+    const Model model(input<int>(512) | embedding(96, 256) | repeat(12, block) | linear(96),
+                      {.device = Device::cpu(), .precision = Precision::bf16});
+    return training_plan(model, AdamW{}, 32, hopper).arena_bytes;
+  };
+  const auto block = networks::prenorm_block(256, 4, true);
+  EXPECT_LT(2 * arena(recomputed(block)), arena(block));
+}
+
 TEST(Dump, HasTheSourceOfEachLaunch) {
   const TemporaryFolder folder;
   const Model model(input(8) | linear(4), {.device = Device::cpu(), .precision = Precision::bf16});

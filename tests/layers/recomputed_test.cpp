@@ -1,0 +1,74 @@
+#include "tests/plan/figures.hpp"
+
+namespace lamina::test::recomputed_test {
+namespace {
+
+constexpr auto kept = [](const auto& block) { return block; };
+constexpr auto dropped = [](const auto& block) { return recomputed(block); };
+
+/// The weights and the state after three steps.
+Snapshot trained(const Model& model, const Tensor& x) {
+  Optimizer sgd(Sgd{.rate = 0.1, .momentum = 0.5}, model);
+  for (int step = 0; step < 3; ++step)
+    run_once(model.device(), [&](Value in) { sgd.minimize(mean(square(model(in) - 1))); }, x);
+  return snapshot(model);
+}
+
+void expect_same_training(Device device, const auto& network_with) {
+  for (const Precision precision : {Precision::f32, Precision::bf16}) {
+    const ModelOptions options{.device = device, .precision = precision, .seed = 3};
+    const Tensor x = random_tensor(network_with(kept).input.shape.inserted(0, 6), 1, DType::f32);
+    EXPECT_TRUE(same(trained(Model(network_with(dropped), options), x),
+                     trained(Model(network_with(kept), options), x)));
+  }
+}
+
+DEVICE_TEST(Recomputed, KeepsPathsDropoutRunningStatisticsAndBits) {
+  expect_same_training(device, [](const auto& wrap) {
+    return input(3, 8, 8) | wrap(conv2d(8, 3) | batch_norm() | relu() | dropout(0.3)) |
+           repeat(2, wrap(residual(conv2d(8, 3, {.padding = 1}) | wrap(tanh()) | dropout(0.2)))) |
+           wrap(named("pool", max_pool2d(2))) | flatten() | wrap(linear(4));
+  });
+}
+
+DEVICE_TEST(Recomputed, TakesAttentionAndLoops) {
+  expect_same_training(device, [](const auto& wrap) {
+    return input(5, 16) | repeat(2, wrap(transformer_block(2, {.hidden = 24}))) | wrap(lstm(8) | linear(8)) |
+           linear(3);
+  });
+}
+
+DEVICE_TEST(Recomputed, RunsInsideALoop) {
+  expect_same_training(device, [](const auto& wrap) {
+    return input(4, 8) |
+           as_layer([cell = wrap(linear(16) | tanh() | dropout(0.2) | linear(8))](Scope& self, Value x) {
+             const auto turn = [&](const std::vector<Value>& state, const std::vector<Value>& step) {
+               return Turn{{cast(self.apply("cell", cell, state[0] + step[0]), DType::f32)}, {}};
+             };
+             return scan(turn, {select(x, 1, 0)}, {x}, {.axis = 1}).carry[0];
+           });
+  });
+}
+
+DEVICE_TEST(Recomputed, GradientsOfGradientsAreRight) {
+  const auto penalty = [&](const auto& wrap) {
+    const Model model(input(3) | wrap(linear(5) | tanh() | linear(4) | sigmoid()) | linear(1),
+                      {.device = device, .precision = Precision::f64, .seed = 1});
+    const auto slope_of_slope = [&](Value x) { return gradient(sum(square(gradient(sum(model(x)), x))), x); };
+    return run_once(device, slope_of_slope, random_tensor({4, 3}, 2))[0];
+  };
+  EXPECT_TRUE(near(penalty(dropped), penalty(kept)));
+}
+
+TEST(Recomputed, ADeepNetworkNeedsAFractionOfTheArena) {
+  const auto arena = [](const auto& wrap) {
+    const auto block = residual(layer_norm() | linear(256) | gelu() | dropout(0.1) | linear(64));
+    const Model model(input(64) | repeat(16, wrap(block)) | linear(10), {.device = Device::cpu()});
+    return make_plan(training_graph(model, Sgd{}, 4096), detail::backend(Device::cpu()).target(), {})
+        .arena_bytes;
+  };
+  EXPECT_LT(4 * arena(dropped), arena(kept));
+}
+
+}  // namespace
+}  // namespace lamina::test::recomputed_test

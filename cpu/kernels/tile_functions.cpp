@@ -150,7 +150,10 @@ constexpr bool occurs() {
   if (function == Fn::uniform) return std::is_same_v<T, std::int64_t> && std::is_same_v<Result, float>;
   if (function == Fn::mix || function == Fn::shuffle)
     return std::is_same_v<T, std::int64_t> && std::is_same_v<Result, T>;
-  return std::is_same_v<T, Held<Result>> && (std::is_floating_point_v<T> || info(function).cost < 8);
+  if (!std::is_same_v<T, Held<Result>>) return false;
+  if (function >= Fn::bit_and && function <= Fn::shift_right) return std::is_integral_v<T>;
+  return std::is_floating_point_v<T> || info(function).cost < 8 || function == Fn::remainder ||
+         function == Fn::floor_divide;
 }
 
 template <Fn function>

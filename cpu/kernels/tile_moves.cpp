@@ -39,6 +39,14 @@ void each_run(const Pattern& pattern, const Transfer& transfer, Visit visit, Ski
     if (place < count) visit(place, offset + *start, count - place);
     return;
   }
+  if (guard == nullptr && pattern.dynamic_varies && passed == 0 && count % length == 0) {
+    const auto gather = [&](const auto* extra) {
+      for (int place = 0; place < count; place += length)
+        visit(place, offset + *start++ + extra[place], length);
+    };
+    return pattern.wide ? gather(reinterpret_cast<const std::int64_t*>(dynamic))
+                        : gather(reinterpret_cast<const std::int32_t*>(dynamic));
+  }
   for (int place = 0, skipped = passed; place < count; ++start, skipped = 0) {
     const int own = std::min(length - skipped, count - place);
     const std::int64_t extra =
@@ -79,12 +87,13 @@ template <class T, bool Stores>
     each_run(pattern, transfer, visit, skip);
   };
   if (pattern.length == 1) return each_run(pattern, transfer, one, skip);
-  if (stride == 0 && !Stores)
-    return pattern.length < 8 ? by_vectors.template operator()<4, true>()
-                              : by_vectors.template operator()<8, true>();
-  if (stride != 1) return each_run(pattern, transfer, singly, skip);
-  pattern.length < 8 ? by_vectors.template operator()<4, false>()
-                     : by_vectors.template operator()<8, false>();
+  const auto by_length = [&]<bool Repeats>() {
+    pattern.length < 4   ? by_vectors.template operator()<2, Repeats>()
+    : pattern.length < 8 ? by_vectors.template operator()<4, Repeats>()
+                         : by_vectors.template operator()<8, Repeats>();
+  };
+  if (stride == 0 && !Stores) return by_length.template operator()<true>();
+  stride == 1 ? by_length.template operator()<false>() : each_run(pattern, transfer, singly, skip);
 }
 
 template <class T>

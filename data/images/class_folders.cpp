@@ -49,14 +49,6 @@ struct Listing {
   }
 };
 
-void find_images(const fs::path& folder, int label, std::vector<LabelledFile>& files, int depth = 0) {
-  if (depth > deepest)
-    fail("{}: folders nest more than {} deep; is a link looping?", folder.string(), deepest);
-  const Listing listing(folder);
-  for (const std::string& name : listing.images) files.push_back({folder / name, label});
-  for (const std::string& name : listing.folders) find_images(folder / name, label, files, depth + 1);
-}
-
 /// Unpacking an archive often leaves a lone folder around the real ones.
 fs::path unwrapped(fs::path folder, const Names& classes) {
   for (int depth = 0; depth < deepest; ++depth) {
@@ -91,6 +83,14 @@ std::vector<LabelledFile> list_split(const fs::path& split, const Names& classes
 }
 
 }  // namespace
+
+void find_images(const fs::path& folder, int label, std::vector<LabelledFile>& files, int depth) {
+  if (depth > deepest)
+    fail("{}: folders nest more than {} deep; is a link looping?", folder.string(), deepest);
+  const Listing listing(folder);
+  for (const std::string& name : listing.images) files.push_back({folder / name, label});
+  for (const std::string& name : listing.folders) find_images(folder / name, label, files, depth + 1);
+}
 
 ClassFolders list_class_folders(const fs::path& root, const Names& classes) {
   const fs::path top = unwrapped(root, classes);

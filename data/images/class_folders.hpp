@@ -21,6 +21,9 @@ struct ClassFolders {
   std::vector<LabelledFile> test = {};
 };
 
+/// Adds the images in `folder` and below it.
+void find_images(const std::filesystem::path& folder, int label, std::vector<LabelledFile>& files,
+                 int depth = 0);
 /// If `classes` is empty, the training set's folders give them.
 ClassFolders list_class_folders(const std::filesystem::path& root, const std::vector<std::string>& classes);
 

@@ -29,8 +29,16 @@ int orientation_of(std::string_view block) {
   return code >= 1 && code <= 8 ? code : 1;
 }
 
-Decoded decode(std::string_view file, const ImageFormat& format) {
-  if (file.starts_with("\xff\xd8")) return format.stb_jpeg ? decode_with_stb(file) : decode_jpeg(file);
+}  // namespace
+
+std::string read_image_file(const std::filesystem::path& path) {
+  InputFile file(path);
+  check_length(file.remaining());
+  return file.read_text(file.remaining());
+}
+
+Decoded decode(std::string_view file, bool stb_jpeg) {
+  if (file.starts_with("\xff\xd8")) return stb_jpeg ? decode_with_stb(file) : decode_jpeg(file);
   if (file.starts_with("RIFF") && file.find("WEBP") == 8) return decode_webp(file);
   for (const std::string_view start : {"\x89PNG\r\n\x1a\n", "BM", "GIF87a", "GIF89a"}) {
     if (file.starts_with(start)) return decode_with_stb(file);
@@ -40,7 +48,7 @@ Decoded decode(std::string_view file, const ImageFormat& format) {
   fail("not a JPEG, PNG, WebP, BMP or GIF image: it starts with {}", excerpt(start));
 }
 
-}  // namespace
+Pixels Decoded::view() const { return {pixels.get(), height, width, channels, orientation_of(exif)}; }
 
 void Decoded::allocate() {
   pixels = {static_cast<std::uint8_t*>(std::calloc(height, std::int64_t{width} * channels)), std::free};
@@ -61,17 +69,20 @@ void fail_damaged(std::string_view cause) {
 
 Tensor decode_image(std::span<const std::byte> contents, const ImageFormat& format) {
   detail::check_length(contents.size());
-  const auto [pixels, height, width, channels, exif] =
-      detail::decode({reinterpret_cast<const char*>(contents.data()), contents.size()}, format);
-  return detail::formatted({pixels.get(), height, width, channels, detail::orientation_of(exif)}, format);
+  const std::string_view file(reinterpret_cast<const char*>(contents.data()), contents.size());
+  return detail::formatted(detail::decode(file, format.stb_jpeg).view(), format);
 }
 
 Tensor read_image(const std::filesystem::path& path, const ImageFormat& format) {
   return detail::naming_file(path, [&] {
-    detail::InputFile file(path);
-    detail::check_length(file.remaining());
-    const std::string contents = file.read_text(file.remaining());
-    return decode_image(std::as_bytes(std::span(contents)), format);
+    return detail::formatted(detail::decode(detail::read_image_file(path), format.stb_jpeg).view(), format);
+  });
+}
+
+Tensor read_image(const std::filesystem::path& path) {
+  return detail::naming_file(path, [&] {
+    const detail::Decoded image = detail::decode(detail::read_image_file(path));
+    return detail::formatted(image.view(), image.view().own_format());
   });
 }
 

@@ -41,7 +41,8 @@ double filter(double distance, bool bicubic) {
 }
 
 /// For the middle `kept` results of resizing a line of `size` pixels to `resized`.
-std::vector<Taps> taps_of(std::int64_t size, std::int64_t resized, std::int64_t kept, bool bicubic) {
+std::vector<Taps> taps_of(std::int64_t size, std::int64_t resized, std::int64_t kept, bool bicubic,
+                          bool nearest) {
   const double step = static_cast<double>(size) / resized;
   const double support = std::max(step, 1.0);  // shrinking widens the filter, which is the antialiasing
   const double reach = support * (bicubic ? 2 : 1);
@@ -49,6 +50,10 @@ std::vector<Taps> taps_of(std::int64_t size, std::int64_t resized, std::int64_t 
   std::vector<Taps> all;
   for (std::int64_t result = 0; result < kept; ++result) {
     const double centre = (margin + result + 0.5) * step;
+    if (nearest) {
+      all.push_back({static_cast<std::int64_t>(centre), {1 << fraction_bits}});
+      continue;
+    }
     Taps& taps = all.emplace_back(Taps{std::max<std::int64_t>(std::floor(centre - reach + 0.5), 0)});
     std::vector<double> weights;
     for (std::int64_t i = taps.first; i < std::min<std::int64_t>(std::floor(centre + reach + 0.5), size); ++i)
@@ -143,7 +148,7 @@ void check_format(const ImageFormat& format) {
   }
 }
 
-Tensor formatted(Pixels pixels, const ImageFormat& format) {
+Tensor formatted(Pixels pixels, const ImageFormat& format, bool nearest) {
   check_format(format);
   const std::int64_t channels = pixels.channels >= 3 ? format.channels : 1;
   std::vector<std::uint8_t> flat;
@@ -156,10 +161,11 @@ Tensor formatted(Pixels pixels, const ImageFormat& format) {
 
   const auto height = static_cast<std::int64_t>(format.height / format.crop);
   const auto width = static_cast<std::int64_t>(format.width / format.crop);
-  const std::vector<Taps> across = taps_of(
-      pixels.width, std::max(width, height * pixels.width / pixels.height), format.width, format.bicubic);
+  const std::vector<Taps> across =
+      taps_of(pixels.width, std::max(width, height * pixels.width / pixels.height), format.width,
+              format.bicubic, nearest);
   std::vector<Taps> down = taps_of(pixels.height, std::max(height, width * pixels.height / pixels.width),
-                                   format.height, format.bicubic);
+                                   format.height, format.bicubic, nearest);
   // Only the rows under the crop are resized.
   const std::int64_t top = down.front().first;
   for (Taps& taps : down) taps.first -= top;

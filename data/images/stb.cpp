@@ -41,8 +41,6 @@ thread_local std::size_t largest_buffer = 0;
 namespace lamina::detail {
 namespace {
 
-constexpr std::string_view png_signature = "\x89PNG\r\n\x1a\n";
-
 /// Verifies a PNG's checksums, which stb_image ignores, and returns its EXIF block as a JPEG would hold it.
 std::string check_png(std::string_view png) {
   constexpr std::size_t frame = 12;  // a chunk's length, type and checksum

@@ -65,6 +65,22 @@ Value real_arithmetic(Fn function, std::vector<Value> inputs, Backward backward)
   return arithmetic(function, std::move(inputs), std::move(backward));
 }
 
+Value division(Fn function, Value a, Value b, Backward backward) {
+  const auto* number = std::get_if<Number>(&node_of(b).attribute);
+  if (!is_real(a.dtype()) && !is_real(b.dtype()) && (number == nullptr || number->integer == 0))
+    Trace::current().refuse(b == 0, "an integer was divided by zero");
+  return arithmetic(function, {a, b}, std::move(backward));
+}
+
+Value bitwise(const char* op, Fn function, Value a, Value b) {
+  if (is_real(a.dtype()) || is_real(b.dtype()))
+    fail("{}: takes integers or booleans, but got {} and {}", op, a.dtype(), b.dtype());
+  const Value bits = arithmetic(function, {a, b}, {});
+  const bool are_truths =
+      a.dtype() == DType::boolean && b.dtype() == DType::boolean && function <= Fn::bit_xor;
+  return are_truths ? cast(bits, DType::boolean) : bits;
+}
+
 Value comparison(Fn function, Value a, Value b) {
   const DType dtype = common_type({a, b}, is_weak(a) && is_weak(b));
   return elementwise(function, DType::boolean, {operand_as(a, dtype), operand_as(b, dtype)});
@@ -113,6 +129,7 @@ Value uniform(Value key, const Shape& shape) {
 }  // namespace detail
 
 using detail::arithmetic;
+using detail::bitwise;
 using detail::comparison;
 using detail::elementwise;
 using detail::Fn;
@@ -139,6 +156,22 @@ Value operator/(Value a, Value b) {
 }
 Value operator-(Value x) {
   return arithmetic(Fn::negate, {x}, [](Value g, Value, int) { return -g; });
+}
+
+Value operator%(Value a, Value b) {
+  return detail::division(Fn::remainder, a, b, [=](Value g, Value, int which) {
+    return which == 0 ? g : -g * floor_divide(a, b);
+  });
+}
+Value floor_divide(Value a, Value b) { return detail::division(Fn::floor_divide, a, b, {}); }
+
+Value operator&(Value a, Value b) { return bitwise("&", Fn::bit_and, a, b); }
+Value operator|(Value a, Value b) { return bitwise("|", Fn::bit_or, a, b); }
+Value operator^(Value a, Value b) { return bitwise("^", Fn::bit_xor, a, b); }
+Value operator<<(Value a, Value count) { return bitwise("<<", Fn::shift_left, a, count); }
+Value operator>>(Value a, Value count) { return bitwise(">>", Fn::shift_right, a, count); }
+Value operator~(Value x) {
+  return x.dtype() == DType::boolean ? !x : bitwise("~", Fn::bit_xor, x, x.dtype() == DType::u8 ? 255 : -1);
 }
 
 Value operator<(Value a, Value b) { return comparison(Fn::less, a, b); }
@@ -208,6 +241,17 @@ Value sin(Value x) {
 }
 Value cos(Value x) {
   return real_arithmetic(Fn::cos, {x}, [=](Value g, Value, int) { return -(g * sin(x)); });
+}
+Value tan(Value x) {
+  return real_arithmetic(Fn::tan, {x},
+                         [](Value g, Value y, int) { return g * (1 + square(detail::widened(y))); });
+}
+Value atan2(Value y, Value x) {
+  return real_arithmetic(Fn::atan2, {y, x}, [=](Value g, Value, int which) {
+    const Value up = detail::widened(detail::as_real(y)), along = detail::widened(detail::as_real(x));
+    const Value squared = square(up) + square(along);
+    return g * (which == 0 ? along : -up) / where(squared == 0, 1, squared);
+  });
 }
 Value tanh(Value x) {
   return real_arithmetic(Fn::tanh, {x},

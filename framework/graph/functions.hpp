@@ -19,10 +19,14 @@
   X(pow, 2, 60) X(less, 2, 1) X(less_equal, 2, 1) X(equal, 2, 1) X(not_equal, 2, 1) \
   X(attains, 2, 3) X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1) \
   X(shuffle, 3, 40) X(expm1, 1, 20) X(erf, 1, 24) X(floor, 1, 8) X(round, 1, 8) \
-  X(multiply_add, 3, 1)
+  X(multiply_add, 3, 1) X(tan, 1, 30) X(atan2, 2, 40) X(remainder, 2, 30) X(floor_divide, 2, 40) \
+  X(bit_and, 2, 1) X(bit_or, 2, 1) X(bit_xor, 2, 1) X(shift_left, 2, 3) X(shift_right, 2, 3)
 // clang-format on
 
 namespace lamina::fn {
+
+template <class T>
+constexpr bool is_integer = T(0.5) == 0;
 
 // A product is never fused into a sum, so that a value has the same bits in every kernel that
 // recomputes it: the gradients of max and relu compare such values.
@@ -106,6 +110,14 @@ LAMINA_INLINE T cos(T x) {
   return ::cos(x);
 }
 template <class T>
+LAMINA_INLINE T tan(T x) {
+  return ::tan(x);
+}
+template <class T>
+LAMINA_INLINE T atan2(T y, T x) {
+  return ::atan2(y, x);
+}
+template <class T>
 LAMINA_INLINE T tanh(T x) {
   return ::tanh(x);
 }
@@ -125,6 +137,51 @@ LAMINA_INLINE T subtract(T a, T b) {
 template <class T>
 LAMINA_INLINE T divide(T a, T b) {
   return a / b;
+}
+/// With the sign of `a`. No integers trap: a step that divides by zero fails, but still runs to its end.
+template <class T>
+LAMINA_INLINE T truncated_remainder(T a, T b) {
+  if constexpr (is_integer<T>) {
+    return b == 0 || b == -1 ? 0 : a % b;
+  } else {
+    return ::fmod(a, b);
+  }
+}
+template <class T>
+LAMINA_INLINE T remainder(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+template <class T>
+LAMINA_INLINE T floor_divide(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  const T excess = rest != 0 && (rest < 0) != (b < 0) ? 1 : 0;
+  if constexpr (is_integer<T>) {
+    return b == 0 || b == -1 ? T(static_cast<unsigned long long>(a) * b) : a / b - excess;
+  } else {
+    return b == 0 ? a / b : ::rint((a - rest) / b) - excess;
+  }
+}
+template <class T>
+LAMINA_INLINE T bit_and(T a, T b) {
+  return a & b;
+}
+template <class T>
+LAMINA_INLINE T bit_or(T a, T b) {
+  return a | b;
+}
+template <class T>
+LAMINA_INLINE T bit_xor(T a, T b) {
+  return a ^ b;
+}
+// As in PyTorch, a count that is negative or too large shifts every bit out.
+template <class T>
+LAMINA_INLINE T shift_left(T a, T count) {
+  return count < 0 || count >= T(8 * sizeof(T)) ? 0 : T(static_cast<unsigned long long>(a) << count);
+}
+template <class T>
+LAMINA_INLINE T shift_right(T a, T count) {
+  return a >> (count < 0 || count >= T(8 * sizeof(T)) ? T(8 * sizeof(T)) - 1 : count);
 }
 // These three pass NaN on.
 template <class T>

@@ -46,7 +46,7 @@ Value checked(Value indices, int axis, std::int64_t size) {
   if (indices.dtype() == DType::boolean) fail("each index must be an integer; for a mask, use `where`");
   indices = unbroadcast(indices, axis);
   Trace::current().check_indices(indices, size, "index");
-  return minimum(maximum(cast(indices, DType::i64), 0), size - 1);
+  return minimum(maximum(cast(indices, std::max(indices.dtype(), DType::i32)), 0), size - 1);
 }
 
 /// `x` cut to the sizes of `indices` on all axes but `spared`.
@@ -165,6 +165,18 @@ Value scatter_add(Value x, int axis, Value indices, Value source) {
   return detail::scatter_checked("scatter_add", true, x, axis, indices, source);
 }
 
+Value flip(Value x, const Axes& axes) {
+  detail::positions(x.shape(), axes, DType::i64);  // refuses an axis that is named twice
+  for (const int axis : axes.list) {
+    const Value reversed = x.shape()[axis] - 1 - detail::positions(x.shape(), axis, DType::i64);
+    const auto backward = [=](Value g, Value, int) { return flip(g, axis); };
+    x = detail::Trace::current().add(
+        {detail::Op::gather, x.dtype(), x.shape(), {}, detail::Position{x.shape().position(axis)}, backward},
+        {x, reversed});
+  }
+  return x;
+}
+
 Value one_hot(Value indices, std::int64_t classes) {
   if (classes < 1) fail("one_hot: needs at least one class, not {}", classes);
   detail::Trace::current().check_indices(indices, classes, "index");
@@ -182,5 +194,7 @@ TopK topk(Value x, std::int64_t count, int axis, bool largest) {
   const Value indices = cast(transpose(order, axis, -1), DType::i64);
   return {detail::take(x, x.shape().position(axis), indices), indices};
 }
+
+TopK sort(Value x, int axis, bool descending) { return topk(x, x.shape()[axis], axis, descending); }
 
 }  // namespace lamina

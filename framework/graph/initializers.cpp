@@ -1,7 +1,9 @@
 #include <lamina/graph/initializers.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/functions.hpp"
@@ -42,6 +44,21 @@ Initializer he(Centred centred, const HeOptions& options) {
   return by_fans(centred, 2 / (1 + options.slope * options.slope), options.fan_out ? 1 : 0);
 }
 
+/// Gram-Schmidt, which gives what a QR decomposition with a positive diagonal does. A second pass removes
+/// what rounding left.
+void orthonormalise(std::span<double> rows, std::int64_t length) {
+  for (auto row = rows.begin(); row != rows.end(); row += length) {
+    for (int pass = 0; pass < 2; ++pass) {
+      for (auto earlier = rows.begin(); earlier != row; earlier += length) {
+        const double share = std::transform_reduce(row, row + length, earlier, 0.0);
+        std::transform(row, row + length, earlier, row, [=](double x, double y) { return x - share * y; });
+      }
+    }
+    const double norm = std::sqrt(std::transform_reduce(row, row + length, row, 0.0));
+    std::transform(row, row + length, row, [=](double x) { return x / norm; });
+  }
+}
+
 }  // namespace
 
 Initializer constant(double value) {
@@ -69,5 +86,33 @@ Initializer he_uniform(const HeOptions& options) { return he(centred_uniform, op
 Initializer he_normal(const HeOptions& options) { return he(centred_normal, options); }
 Initializer glorot_uniform(double gain) { return by_fans(centred_uniform, gain * gain, 0.5); }
 Initializer glorot_normal(double gain) { return by_fans(centred_normal, gain * gain, 0.5); }
+
+Initializer orthogonal(double gain) {
+  return [=](const Shape& shape, std::uint64_t seed) {
+    if (shape.rank() < 2) detail::fail("orthogonal: needs two axes or more, but got a parameter {}", shape);
+    const std::int64_t rows = shape[0], columns = shape.erased(0).size();
+    std::vector<double> basis = normal()(shape, seed).to_vector<double>();
+    orthonormalise(basis, std::max(rows, columns));
+    std::vector<double> values(basis.size());
+    for (std::int64_t at = 0; at < shape.size(); ++at)
+      values[at] = gain * basis[rows <= columns ? at : at % columns * rows + at / columns];
+    return Tensor(shape, values);
+  };
+}
+
+Initializer dirac(int groups) {
+  return [=](const Shape& shape, std::uint64_t) {
+    if (shape.rank() < 3 || groups < 1 || shape[0] % groups != 0)
+      detail::fail("dirac: needs a filter with {} group(s), but got a parameter {}", groups, shape);
+    std::int64_t centre = 0;
+    for (int axis = 2; axis < shape.rank(); ++axis) centre = centre * shape[axis] + shape[axis] / 2;
+    std::vector<double> values(shape.size());
+    for (std::int64_t filter = 0; filter < shape[0]; ++filter) {
+      if (const std::int64_t channel = filter % (shape[0] / groups); channel < shape[1])
+        values[(filter * shape[1] + channel) * shape.erased(0).erased(0).size() + centre] = 1;
+    }
+    return Tensor(shape, values);
+  };
+}
 
 }  // namespace lamina

@@ -60,6 +60,8 @@ int narrow(std::int64_t size);
 Precision product_precision(DType operands);
 /// The `result` role from `data` and `filter`.
 Value product(const Im2colLayout& layout, Role result, Value data, Value filter, const Shape& shape);
+/// `linear` of two bf16 matrices, whose sums stay floats. It has no gradient.
+Value unrounded_linear(Value x, Value weight);
 /// The contraction `node` for all turns of a scan. Its operands but for a filter are stacked, and so is its
 /// result, unless that is a filter's gradient, which is summed.
 Value product_of_turns(const Node& node, const std::array<Value, 2>& operands);

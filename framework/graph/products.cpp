@@ -71,6 +71,12 @@ Value product(const Im2colLayout& layout, Role result, Value data, Value filter,
   return contract({layout, result, product_precision(dtype)}, {data, filter, data}, shape, dtype);
 }
 
+Value unrounded_linear(Value x, Value weight) {
+  const Shape shape{x.shape()[0], weight.shape()[0]};
+  const Contraction op{{shape[0], narrow(x.shape()[1]), narrow(shape[1])}, Role::output, Precision::bf16};
+  return Trace::current().add({Op::contract, DType::f32, shape, {}, op}, {x, weight});
+}
+
 Value product_of_turns(const Node& node, const std::array<Value, 2>& operands) {
   Contraction op = node.as<Contraction>();
   const std::int64_t turns = operands.at(op.operand(0) == Role::filter ? 1 : 0).shape()[0];

@@ -13,14 +13,9 @@ Value exact_sums(Value x, Value weight) {
   constexpr std::int64_t longest = 1024;
   const std::vector<Value> rows = split(cast(levels_of(x), DType::bf16), longest, 1);
   const std::vector<Value> filters = split(cast(levels_of(weight), DType::bf16), longest, 1);
-  const Shape shape{x.shape()[0], weight.shape()[0]};
-  Value total = full(shape, 0, DType::i32);
-  for (std::size_t at = 0; at < rows.size(); ++at) {
-    const Contraction op{
-        {shape[0], narrow(rows[at].shape()[1]), narrow(shape[1])}, Role::output, Precision::bf16};
-    total += cast(Trace::current().add({Op::contract, DType::f32, shape, {}, op}, {rows[at], filters[at]}),
-                  DType::i32);
-  }
+  Value total = 0;
+  for (std::size_t at = 0; at < rows.size(); ++at)
+    total += cast(unrounded_linear(rows[at], filters[at]), DType::i32);
   return total;
 }
 

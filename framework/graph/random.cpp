@@ -17,6 +17,14 @@ Value RandomState::next_key(const Random& random) {
   return key;
 }
 
+namespace {
+
+Value raw_integers(const Random& random, const Shape& shape) {
+  return detail::mix(RandomState::next_key(random), reshape(arange(shape.size(), DType::i64), shape));
+}
+
+}  // namespace
+
 Random::Random(std::uint64_t seed)
     : key_(detail::scalar_tensor(fn::mix(static_cast<std::int64_t>(seed), 1))) {}
 
@@ -33,10 +41,17 @@ Value Random::integers(const Shape& shape, std::int64_t low, std::int64_t high) 
   std::int64_t count = 0;
   if (__builtin_sub_overflow(high, low, &count) || count < 1 || count > Shape::max_size)
     detail::fail("integers: from {} up to {} there must be 1 to 2^48 of them", low, high);
-  const Value bits =
-      detail::mix(RandomState::next_key(*this), reshape(arange(shape.size(), DType::i64), shape));
-  const Value rest = bits - detail::quotient(bits, count) * count;
-  return where(rest < 0, rest + count, rest) + low;
+  return raw_integers(*this, shape) % count + low;
+}
+
+Value Random::integers(const Shape& shape, Value low, Value high) const {
+  if (is_real(low.dtype()) || is_real(high.dtype()))
+    detail::fail("integers: the bounds must be integers, not {} and {}", low.dtype(), high.dtype());
+  low = cast(low, DType::i64), high = cast(high, DType::i64);
+  const Value is_valid = high > low && (high >> 1) - (low >> 1) <= Shape::max_size / 2;
+  detail::Trace::current().refuse(!is_valid, "integers: from low up to high there must be 1 to 2^48 of them");
+  const Value count = where(is_valid, high, 1) - where(is_valid, low, 0);
+  return raw_integers(*this, shape) % broadcast_to(count, shape) + low;
 }
 
 Value Random::categorical(Value logits) const {
@@ -64,10 +79,7 @@ Value Random::categorical(Value logits, const SamplingOptions& options) const {
   if (kept == logits.shape()[-1] && top_p == 1) return categorical(logits);
   auto [best, indices] = topk(logits, kept);
   if (top_p < 1) {
-    // The sum of the probabilities before each, in doubling steps.
-    Value before = pad(softmax(best, -1), -1, 1, -1);
-    for (std::int64_t step = 1; step < kept; step *= 2) before = before + pad(before, -1, step, -step);
-    best = where(before >= top_p, -HUGE_VAL, best);
+    best = where(cumsum(pad(softmax(best, -1), -1, 1, -1), -1) >= top_p, -HUGE_VAL, best);
   }
   return squeeze(sum(where(arange(kept) == unsqueeze(categorical(best), -1), indices, 0), -1, true), -1);
 }

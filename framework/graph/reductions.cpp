@@ -38,6 +38,22 @@ Value extreme(Fn combine, Value x, const Axes& axes, bool keep) {
   return drop_unless(keep, found, axes);
 }
 
+/// `x` in the type that its sums and products are taken in.
+Value as_terms(Value x) { return is_real(x.dtype()) ? widened(x) : cast(x, DType::i64); }
+
+/// Of [outer, length, inner]: within blocks, and then of the blocks' totals, which keeps the work linear.
+Value running_sums(Value x) {
+  const Shape shape = x.shape();
+  const std::int64_t block = std::min<std::int64_t>(shape[1], 16);
+  const std::int64_t count = divide_up(shape[1], block);
+  std::vector<Value> sums =
+      unbind(reshape(pad(x, 1, 0, count * block - shape[1]), {shape[0], count, block, shape[2]}), 2);
+  for (std::int64_t at = 1; at < block; ++at) sums[at] += sums[at - 1];
+  Value all = stack(sums, 2);
+  if (count > 1) all += unsqueeze(pad(running_sums(sums.back()), 1, 1, -1), 2);
+  return slice(reshape(all, {shape[0], -1, shape[2]}), 1, 0, shape[1]);
+}
+
 }  // namespace
 
 Value reduce(Fn combine, Value x, const Axes& axes, Backward backward) {
@@ -81,12 +97,34 @@ Value first_true(Value mask, const Axes& axes, DType dtype) {
 using detail::Fn;
 
 Value sum(Value x, const Axes& axes, bool keep) {
-  const Value terms = is_real(x.dtype()) ? detail::widened(x) : cast(x, DType::i64);
-  const Value total =
-      detail::reduce(Fn::add, terms, axes, [=](Value g, Value, int) { return broadcast_to(g, x.shape()); });
+  const Value total = detail::reduce(Fn::add, detail::as_terms(x), axes,
+                                     [=](Value g, Value, int) { return broadcast_to(g, x.shape()); });
   return detail::drop_unless(keep, is_real(x.dtype()) ? cast(total, x.dtype()) : total, axes);
 }
 Value sum(Value x) { return sum(x, detail::all_axes(x)); }
+
+// By halves, so that the gradient needs no division and is right at zeros.
+Value prod(Value x, const Axes& axes, bool keep) {
+  Value product = detail::as_terms(x);
+  detail::mask_of(x.shape(), axes);
+  for (const int axis : axes.list) {
+    for (std::int64_t size = x.shape()[axis]; size > 1; size -= size / 2) {
+      const std::vector<Value> halves = split(product, size - size / 2, axis);
+      product = halves[0] * (size % 2 == 0 ? halves[1] : pad(halves[1], axis, 0, 1, 1));
+    }
+  }
+  return detail::drop_unless(keep, is_real(x.dtype()) ? cast(product, x.dtype()) : product, axes);
+}
+Value prod(Value x) { return prod(x, detail::all_axes(x)); }
+
+Value cumsum(Value x, int axis) {
+  const Shape shape = x.shape();
+  std::int64_t outer = 1;
+  for (int before = 0; before < shape.position(axis); ++before) outer *= shape[before];
+  const Value sums =
+      reshape(detail::running_sums(reshape(detail::as_terms(x), {outer, shape[axis], -1})), shape);
+  return is_real(x.dtype()) ? cast(sums, x.dtype()) : sums;
+}
 
 Value mean(Value x, const Axes& axes, bool keep) {
   const Value real = detail::as_real(x);

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
 #include <lamina/core/tensor.hpp>
@@ -58,6 +59,8 @@ struct StepContext {
   std::set<int> made_real;
   /// For the node of each quantised weight, the integers behind it.
   std::map<int, Quantized> quantized;
+  /// The scale of each low-rank adapter, by its layer's path.
+  std::map<std::string, double> adapters;
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;

@@ -132,6 +132,12 @@ Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double val
   return detail::single_tap(x, {.axis = x.shape().position(axis), .before = before, .fill = value}, count);
 }
 
+Value roll(Value x, std::int64_t shift, int axis) {
+  const std::int64_t size = x.shape()[axis];
+  const std::int64_t cut = size - fn::remainder(shift, size);
+  return cut == size ? x : cat({slice(x, axis, cut, size), slice(x, axis, 0, cut)}, axis);
+}
+
 Value cat(const std::vector<Value>& parts, int axis) {
   if (parts.empty()) fail("cat: needs at least one part");
   Shape shape = parts[0].shape();

@@ -34,11 +34,12 @@ Best best_of(const std::vector<Epoch>& history, const BestOptions& options) {
   return best;
 }
 
-std::string csv_of(const std::vector<Epoch>& history) {
-  constexpr std::size_t width = detail::history_columns.size();
-  std::string text = fmt::format("epoch,{}\n", fmt::join(detail::history_columns, ","));
+std::string csv_of(const std::vector<Epoch>& history, const std::vector<Metric>& custom) {
+  const std::vector<std::string> columns = detail::columns_with(custom);
+  const std::size_t width = columns.size();
+  std::string text = fmt::format("epoch,{}\n", fmt::join(columns, ","));
   std::size_t at = 0;
-  for (const double cell : detail::table_of(history).to_vector<double>()) {
+  for (const double cell : detail::table_of(history, custom).to_vector<double>()) {
     if (at % width == 0) text += std::to_string(at / width + 1);
     text += std::isnan(cell) ? "," : fmt::format(",{:.7g}", cell);
     if (++at % width == 0) text += '\n';
@@ -90,7 +91,8 @@ FitCallback keep_best(const std::filesystem::path& path, const BestOptions& opti
 
 FitCallback csv_log(const std::filesystem::path& path) {
   const auto write = [=](FitState& state) {
-    detail::write_file(path, [&](detail::Replacement& file) { file.write(csv_of(state.history)); });
+    detail::write_file(
+        path, [&](detail::Replacement& file) { file.write(csv_of(state.history, state.options.metrics)); });
   };
   return {.on_epoch = write, .on_start = write};
 }

@@ -12,19 +12,23 @@
 namespace lamina::detail {
 
 EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
-                         const BatchOptions& options, const StepOptions& step, Augmenter augment)
+                         const BatchOptions& options, const StepOptions& step, Augmenter augment,
+                         const std::vector<Metric>& metrics, bool drop_last)
     : batches(data, options),
       augment(std::move(augment)),
+      tally(metrics),
       model_(&model),
       loss_(&loss),
       optimizer_(optimizer),
       ranks_(step.distributed ? Ranks::current.load() : nullptr),
       samples_(data.size()),
       batch_(std::min(options.batch, samples_)),
+      drop_last_(drop_last),
       full_([this] { trace(batches.next(batch_)); }, step),
       short_([this] { trace(batches.next(samples_ % batch_)); }, step) {
   share_arena(full_, short_);
   if (RaggedSource::of(data) == nullptr) return;
+  if (drop_last) fail("fit: drop_last isn't for a ragged data set, whose batches come in no order of size");
   const auto given = [this](const std::vector<Value>& fields) {
     for (const Value field : fields) Trace::current().step.batches.push_back({field});
     Trace::current().step.wants_ranks = true;
@@ -33,10 +37,11 @@ EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& lo
   ragged_.emplace(given, step);
 }
 
-EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
-                         const StepOptions& step)
-    : EpochRunner(model, data, loss, nullptr, {.batch = batch, .shuffle = false, .device = model.device()},
-                  step, Augmenter(std::vector<Augmentation>())) {}
+EpochRunner::EpochRunner(const Model& model, const Dataset& data, const Loss& loss,
+                         const EvaluateOptions& options)
+    : EpochRunner(model, data, loss, nullptr,
+                  {.batch = options.batch, .shuffle = false, .device = model.device()}, options.step,
+                  Augmenter(std::vector<Augmentation>()), options.metrics, false) {}
 
 void EpochRunner::run(std::int64_t done, std::int64_t count) {
   if (done == 0) tally.reset();
@@ -45,6 +50,9 @@ void EpochRunner::run(std::int64_t done, std::int64_t count) {
   const std::int64_t full = std::min(count, samples_ / batch_ - done);
   if (full > 0) full_.repeat(full);
   if (full < count) short_();
+  if (!drop_last_ || done + count < steps()) return;
+  const Variable cursor = batches.state()[1].variable;
+  cursor.set(scalar_tensor(cursor.to_vector<std::int64_t>()[0] + samples_ % batch_));
 }
 
 std::int64_t EpochRunner::run_briefly(std::int64_t done, std::int64_t limit) {

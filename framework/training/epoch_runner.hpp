@@ -13,14 +13,14 @@ namespace lamina::detail {
 class EpochRunner {
  public:
   EpochRunner(const Model& model, const Dataset& data, const Loss& loss, Optimizer* optimizer,
-              const BatchOptions& options, const StepOptions& step, Augmenter augment);
+              const BatchOptions& options, const StepOptions& step, Augmenter augment,
+              const std::vector<Metric>& metrics, bool drop_last);
   /// In order, and without updates.
-  EpochRunner(const Model& model, const Dataset& data, const Loss& loss, std::int64_t batch,
-              const StepOptions& step);
+  EpochRunner(const Model& model, const Dataset& data, const Loss& loss, const EvaluateOptions& options);
   EpochRunner(const EpochRunner&) = delete;
   EpochRunner& operator=(const EpochRunner&) = delete;
 
-  std::int64_t steps() const { return batches.size(); }
+  std::int64_t steps() const { return drop_last_ ? samples_ / batch_ : batches.size(); }
   /// Runs `count` steps after the first `done`, without waiting.
   void run(std::int64_t done, std::int64_t count);
   /// Runs as many as take about a tenth of a second, but at most `limit`, and waits. Returns how many.
@@ -43,6 +43,7 @@ class EpochRunner {
   Ranks* ranks_;
   std::int64_t samples_;
   std::int64_t batch_;
+  bool drop_last_;
   std::int64_t brief_steps_ = 1;
   Step full_;
   Step short_;

@@ -45,7 +45,8 @@ class Fitting {
     if (options_->validation) {
       // Only a whole pass shows that every label is in range.
       try {
-        validation_.emplace(*model_, *options_->validation, loss, options_->batch, step);
+        validation_.emplace(*model_, *options_->validation, loss,
+                            EvaluateOptions{options_->batch, step, options_->metrics});
         validate();
       } catch (const Error& error) {
         fail("fit, checking the validation set: {}", error.what());
@@ -56,7 +57,7 @@ class Fitting {
     const std::uint64_t augment_seed = options_->augment.empty() ? 0 : state.draw_seed();
     training_.emplace(*model_, data, loss, optimizer_,
                       BatchOptions{options_->batch, options_->shuffle, order_seed, model_->device()}, step,
-                      Augmenter(options_->augment, augment_seed));
+                      Augmenter(options_->augment, augment_seed), options_->metrics, options_->drop_last);
     if (!options_->checkpoint.path.empty()) resume(options_->checkpoint.path);
   }
 
@@ -103,19 +104,23 @@ class Fitting {
     detail::CheckpointPart part{
         .settings = {{"kind", "fit"}, {"validation", fmt::to_string(validation_.has_value())}},
         .growing = "history"};
+    for (const Metric& metric : options_->metrics) part.settings["metrics"] += metric.name + ' ';
+    if (options_->drop_last) part.settings["drop_last"] = "true";
     for (const auto& [key, sum] : training_->tally.state()) part.variables.push_back({"sums/" + key, sum});
     part.collect = [this](TensorFile& contents) {
-      contents.tensors["history"] = detail::table_of(history_);
+      contents.tensors["history"] = detail::table_of(history_, options_->metrics);
       contents.tensors["step"] = detail::scalar_tensor(step_);
       contents.tensors["seconds"] = Tensor::full({}, seconds_, DType::f64);
     };
     part.check = [this](const TensorFile& stored) {
+      if (stored.metadata.contains("drop_last") && !options_->drop_last)
+        fail("drop_last was set, but now isn't");
       const double step = stored.tensors.at("step").item();
       if (step < 0 || step > static_cast<double>(training_->steps()))
         fail("step {} is outside an epoch of {}", step, training_->steps());
     };
     part.restore = [this](const TensorFile& stored) {
-      history_ = detail::history_of(stored.tensors.at("history"), validation_.has_value());
+      history_ = detail::history_of(stored.tensors.at("history"), validation_.has_value(), options_->metrics);
       step_ = stored.tensors.at("step").to_vector<std::int64_t>()[0];
       seconds_ = stored.tensors.at("seconds").item();
     };
@@ -234,7 +239,7 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Opti
 }
 
 Metrics evaluate(const Model& model, const Dataset& data, const Loss& loss, const EvaluateOptions& options) {
-  EpochRunner runner(model, data, loss, options.batch, options.step);
+  EpochRunner runner(model, data, loss, options);
   runner.run(0, runner.steps());
   return runner.metrics(runner.steps());
 }

@@ -12,9 +12,10 @@ namespace lamina::detail {
 namespace {
 
 std::string describe(const Metrics& metrics) {
-  const std::string loss = fmt::format("loss {:.4f}", metrics.loss);
-  return std::isnan(metrics.accuracy) ? loss
-                                      : fmt::format("{}, accuracy {:.2f}%", loss, 100 * metrics.accuracy);
+  std::string text = fmt::format("loss {:.4f}", metrics.loss);
+  if (!std::isnan(metrics.accuracy)) text += fmt::format(", accuracy {:.2f}%", 100 * metrics.accuracy);
+  for (const auto& [name, value] : metrics.custom) text += fmt::format(", {} {:.4f}", name, value);
+  return text;
 }
 
 /// mpirun gives every rank a terminal, wherever its own output goes.

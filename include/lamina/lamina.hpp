@@ -18,6 +18,8 @@
 #include <lamina/files/safetensors.hpp>
 #include <lamina/graph/attention.hpp>
 #include <lamina/graph/custom_op.hpp>
+#include <lamina/graph/distributions.hpp>
+#include <lamina/graph/grid_sample.hpp>
 #include <lamina/graph/ops.hpp>
 #include <lamina/graph/scan.hpp>
 #include <lamina/layers/activations.hpp>
@@ -39,6 +41,7 @@
 #include <lamina/training/gradient_check.hpp>
 #include <lamina/training/incremental.hpp>
 #include <lamina/training/key_value_cache.hpp>
+#include <lamina/training/lbfgs.hpp>
 #include <lamina/training/ragged.hpp>
 #include <lamina/training/report.hpp>
 #include <lamina/training/summary.hpp>

@@ -55,6 +55,18 @@ TEST(Kernels, AttentionAndRowsCompile) {
   EXPECT_GE(continuations, 3);
 }
 
+TEST(Kernels, DivisionsBitsAndInt8Compile) {
+  const Model model = quantize(Model(input(1100) | linear(24), {.device = Device::cpu()}));
+  detail::Trace trace;
+  std::vector<Value> results{model(Variable(Tensor::empty({3, 1100}, DType::f32)), Mode::eval)};
+  for (const DType dtype : {DType::u8, DType::i64, DType::bf16, DType::f64}) {
+    const Value a = Variable(Tensor::empty({9}, dtype)), b = Variable(Tensor::empty({9}, dtype));
+    results.push_back(a % b + floor_divide(a, b) +
+                      (is_real(dtype) ? atan2(tan(a), b) : (a << b & a >> b) ^ (a | b)));
+  }
+  expect_compiles(make_plan(trace.finish(results), detail::cuda::GpuTarget(hopper), {}), hopper);
+}
+
 TEST(Kernels, ScansCompile) {
   detail::Trace trace;
   const Value x = Variable(Tensor::empty({4, 5}, DType::f32));

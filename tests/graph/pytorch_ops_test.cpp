@@ -22,7 +22,7 @@ void add(const std::string& name, const Function& function) {
     const auto pass = [&](const Values& in) {
       Values reals;
       for (const auto& [number, tensor] : fixture.group("gradient")) reals.push_back(in[std::stoi(number)]);
-      const Value output = function(in);
+      const Value output = function({in.begin(), in.end() - 1});
       Values results = gradients(sum(output * in.back()), reals);
       results.push_back(output);
       return results;
@@ -83,7 +83,37 @@ bool add_ops() {
   return true;
 }
 
-const bool ops_added = add_ops();
+Value sampled(const Values& in) {
+  Values all;
+  for (const GridPadding padding : {GridPadding::zeros, GridPadding::border, GridPadding::reflection}) {
+    for (int kind = 0; kind < 4; ++kind)
+      all.push_back(grid_sample(in[0], in[1], {kind % 2 == 1, padding, kind >= 2}));
+  }
+  return stack(all, 0);
+}
+
+bool add_array_ops() {
+  add("cumsum", [](const Values& in) { return cumsum(in[0], 1) * cumsum(in[0], -1); });
+  add("prod", [](const Values& in) { return unsqueeze(prod(in[0], {1, 2}), 1) + prod(in[0], 1); });
+  add("sort", [](const Values& in) { return sort(in[0]).values * sort(in[0], 0, true).indices; });
+  add("flip_roll",
+      [](const Values& in) { return flip(in[0], {0, -1}) * roll(in[0], 7, 1) + roll(in[0], -1, 2); });
+  add("angles", [](const Values& in) { return atan2(in[0], in[1]) + tan(in[1] / 4); });
+  add("remainder", [](const Values& in) { return in[0] % in[1] * (floor_divide(in[0], in[1]) + 0.5); });
+  for (const char* name : {"grid_sample", "grid_sample_volume"}) add(name, sampled);
+  add("normal",
+      [](const Values& in) { return Normal{in[0], in[1]}.log_prob(in[2]) * Normal{in[0], in[1]}.entropy(); });
+  add("categorical",
+      [](const Values& in) { return Categorical{in[0]}.log_prob(in[1]) * Categorical{in[0]}.entropy(); });
+  for (const char* name : {"dice", "dice_binary"})
+    add(name, [](const Values& in) { return dice_loss(in[0], in[1], {.background = false, .smooth = 0.5}); });
+  for (int number = 0;
+       const char* equation : {"bij,bjk->bki", "ij, jA, kj", "...ik,...k->i...", "iji,k,jl->ik", "ii"})
+    add("einsum_" + std::to_string(number++), [=](const Values& in) { return einsum(equation, in); });
+  return true;
+}
+
+const bool ops_added = add_ops() && add_array_ops();
 
 }  // namespace
 }  // namespace lamina::test::pytorch_ops_test

@@ -62,7 +62,7 @@ class DocsTest(ProgramTest):
         self.assertTrue(printed.endswith("accuracy 1.00\nclass 0\ngradients agree\naccuracy 1.00\n"), printed)
 
     def test_cpp_blocks_compile(self):
-        self.assert_compiles("cpp", "blocks.cpp", os.environ["CXX"], "-fsyntax-only")
+        self.assert_compiles("cpp", "blocks.cpp", os.environ["CXX"], "-fsyntax-only", "-I/usr/include/eigen3")
 
     @unittest.skipUnless(os.environ.get("NVCC"), "no working nvcc")
     def test_cuda_blocks_compile(self):

@@ -48,8 +48,9 @@ Snapshot state_of(const Optimizer& optimizer) {
 }
 
 /// A case of tests/fixtures/generate_training.py, which goes through `fit`.
-void add_fitted(const std::string& name, const UpdateRule& rule, const OptimizerOptions& settings = {}) {
-  add(name, [=](const ModelOptions& options) {
+void add_fitted(const std::string& name, const UpdateRule& rule, const OptimizerOptions& settings = {},
+                const std::string& variant = "") {
+  add(name + variant, [=](const ModelOptions& options) {
     const Fixture start("optimizers", "start");
     const Fixture fixture("optimizers", name);
     Model model(two_layers(4, 5, 3), options);
@@ -94,6 +95,18 @@ void add_fitted_rules() {
   add_fitted("averaged", Sgd{.rate = 0.1}, {.average_decay = 0.75});
   add_fitted("all_options", scheduled,
              {.groups = groups, .clip_norm = 0.75, .accumulate = 2, .average_decay = 0.75});
+
+  const auto adam_in_ops = [](ParameterUpdate& update) {
+    const Value first = update.state[0] = 0.9 * update.state[0] + 0.1 * update.gradient;
+    const Value second = update.state[1] = 0.999 * update.state[1] + 0.001 * square(update.gradient);
+    const auto corrected = [&](Value moment, double beta) {
+      return moment / cast(1 - pow(beta, cast(update.count, DType::f64)), moment.dtype());
+    };
+    return update.rate * corrected(first, 0.9) / (sqrt(corrected(second, 0.999)) + 1e-8);
+  };
+  add_fitted(
+      "all_options", CustomRule{0.05, 0.3, true, {"exp_avg", "exp_avg_sq"}, adam_in_ops, scheduled.schedule},
+      {.groups = groups, .clip_norm = 0.75, .accumulate = 2, .average_decay = 0.75}, "_by_a_custom_rule");
 }
 
 /// The rate of each of the first `count` updates, read from how far a weight moves.

@@ -1,4 +1,4 @@
-// Moves parameters and state from one model to another.
+// Moves parameters and state from one model to another, and adapters into their weights.
 
 #include <fmt/ranges.h>
 
@@ -43,12 +43,39 @@ std::vector<Transfer> pair_up(const Model& model, const Model& source) {
   return transfers;
 }
 
+std::map<std::string, double> adapters_of(detail::ModelState& model) {
+  const detail::Trace trace;
+  model.run(model.placeholders(2), Mode::eval);
+  if (trace.step.adapters.empty()) fail("merge_adapters: the model has no adapter");
+  return trace.step.adapters;
+}
+
 void blend(const Variable& own, Value other, Value share) {
   own.assign(is_real(own.dtype()) ? own * cast(1 - share, own.dtype()) + other * cast(share, own.dtype())
                                   : other);
 }
 
 }  // namespace
+
+void merge_adapters(Model& model) {
+  if (detail::Trace::active()) fail("merge_adapters: call it between steps");
+  detail::ModelState& state = detail::ModelState::of(model);
+  if (state.quantized) fail("merge_adapters: call it before quantize");
+  const auto merge_all = [&] {
+    const std::vector<NamedVariable> all = model.state();
+    for (const auto& [path, scale] : adapters_of(state)) {
+      const auto own = [&, layer = path](const char* name) {
+        return model.parameter(layer.empty() ? name : layer + '.' + name);
+      };
+      const Variable weight = own("weight"), up = own("lora_B.weight");
+      if (std::ranges::count(all, weight, &NamedVariable::variable) > 1)
+        fail("merge_adapters: the weight of \"{}\" is tied, so another layer would change", path);
+      weight.assign(weight + matmul(up, own("lora_A.weight")) * scale);
+      up.assign(full(up.shape(), 0));
+    }
+  };
+  Step(merge_all, {.device = model.device()})();
+}
 
 void Model::copy_from(const Model& source) {
   for (const auto& [path, to, from] : pair_up(*this, source)) {

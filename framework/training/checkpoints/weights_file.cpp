@@ -144,6 +144,7 @@ void build_pretrained(Model& model, const Pretrained& weights) {
   ModelState& state = ModelState::of(model);
   state.build([](const Variable&) { return false; });
   const WeightsMatch match = load_weights(model, weights.path, weights.options, true);
+  if (weights.skipped != nullptr) *weights.skipped = match.skipped;
   if (match.skipped.missing.empty() && match.skipped.misshapen.empty()) return;
   VariableSet loaded;
   for (const auto& [path, variable] : match.found) loaded.insert(variable);

@@ -1,11 +1,14 @@
 #include "framework/training/metrics/tally.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
+#include <set>
 #include <string>
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/primitives.hpp"
+#include "framework/training/metrics/history.hpp"
 
 namespace lamina::detail {
 namespace {
@@ -51,14 +54,17 @@ bool is_metric_learning(Value loss, Value output, Value target, int axis) {
   return relates;
 }
 
-/// The classifying loss that was given `target` itself, else the first.
-std::optional<Classification> classification_of(Value loss, Value output, Value target) {
+/// The classifying loss that was given `target` itself, else the first unless there are other targets.
+std::optional<Classification> classification_of(Value loss, Value output, Value target, bool is_joint) {
   const Trace& trace = Trace::current();
   const std::vector<Classification>& noted = trace.step.classifications;
-  for (const Classification& compared : noted) {
-    if (trace.id(compared.target) == trace.id(target)) return compared;
+  for (Classification compared : noted) {
+    if (trace.id(compared.target) != trace.id(target)) continue;
+    // The other terms of a joint loss count every sample alike.
+    if (is_joint) compared.denominator.reset();
+    return compared;
   }
-  if (!noted.empty()) return noted[0];
+  if (!noted.empty() && !is_joint) return noted[0];
   if (is_real(target.dtype()) || output.shape().rank() < 2) return std::nullopt;
   for (const int axis : {1, -1}) {
     if (output.shape().erased(axis) == target.shape() && !is_metric_learning(loss, output, target, axis))
@@ -69,24 +75,48 @@ std::optional<Classification> classification_of(Value loss, Value output, Value 
 
 }  // namespace
 
-Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, std::vector<Value> fields) {
-  if (!loss_of) fail("the loss is an empty function");
-  if (fields.size() != model.inputs().size() + 1) {
-    fail("the data set needs the model's {} input(s) and a target, but has {} field(s)",
-         model.inputs().size(), fields.size());
+Tally::Tally(const std::vector<Metric>& custom) {
+  std::set<std::string> taken(history_columns.begin(), history_columns.end());
+  taken.insert("epoch");
+  for (const Metric& metric : custom) {
+    // The names become a CSV file's header.
+    const std::string& name = metric.name;
+    const auto is_plain = [](unsigned char x) { return x <= 'z' && (std::isalnum(x) != 0 || x == '_'); };
+    if (name.empty() || name[0] < 'A' || !std::ranges::all_of(name, is_plain) || !taken.insert(name).second ||
+        !taken.insert("validation_" + name).second)
+      fail("a metric needs a name of its own, of letters, digits and underscores, not \"{}\"", name);
+    custom_.emplace_back(metric, Mean{});
   }
-  const Value target = fields.back();
-  fields.pop_back();
+}
+
+Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, std::vector<Value> fields) {
+  const std::size_t inputs = model.inputs().size();
+  const bool is_joint = loss_of.target<JointLoss>() != nullptr;
+  if (fields.size() <= inputs || (fields.size() > inputs + 1 && !is_joint))
+    fail("the data set needs the model's {} input(s) and a target, but has {} field(s)", inputs,
+         fields.size());
+  const std::vector<Value> targets(fields.begin() + static_cast<std::ptrdiff_t>(inputs), fields.end());
+  fields.resize(inputs);
   const std::vector<Value> outputs = model.outputs(fields, mode);
-  if (outputs.size() != 1) fail("a loss needs a model with one output, not {}", outputs.size());
+  if (outputs.empty() || (outputs.size() > 1 && !is_joint))
+    fail("a loss needs a model with one output, not {}; joint(...) takes several", outputs.size());
+  const auto measured = [&](const Loss& measure, const std::string& what) {
+    if (!measure) fail("{} is an empty function", what);
+    const auto* all = measure.target<JointLoss>();
+    const Value value = all != nullptr ? all->function(outputs, targets) : measure(outputs[0], targets[0]);
+    if (value.shape().size() != 1) fail("{} must have one element, but its shape is {}", what, value.shape());
+    return value;
+  };
 
   const Origin origin("loss");
-  // A loss inside the model says nothing about the target.
+  for (const auto& [metric, mean] : custom_)
+    mean.add(cast(reshape(measured(metric.measure, "the metric " + metric.name), {}), DType::f64) *
+             targets[0].shape()[0]);
+  // A loss inside the model or a metric says nothing about the target.
   Trace::current().step.classifications.clear();
   Trace::current().step.losses_are_sums.reset();
-  const Value loss = loss_of(outputs[0], target);
-  if (loss.shape().size() != 1) fail("the loss must have one element, but its shape is {}", loss.shape());
-  const Counted batch{outputs[0], target, loss, classification_of(loss, outputs[0], target)};
+  const Value loss = measured(loss_of, "the loss");
+  Counted batch{outputs[0], targets[0], loss, classification_of(loss, outputs[0], targets[0], is_joint)};
   count(batch);
   return batch;
 }
@@ -108,15 +138,16 @@ void Tally::count(const Counted& batch) {
 }
 
 void Tally::reset() const {
-  for (const Mean* mean : {&loss_, &accuracy_, &absolute_error_, &squared_error_}) {
-    mean->total.set(0);
-    mean->weight.set(0);
+  for (const auto& [name, sum] : state()) {
+    if (!name.ends_with(".divisor")) sum.set(0);
   }
 }
 
 Metrics Tally::metrics(std::int64_t samples) const {
-  return {loss_.over(samples), accuracy_.over(samples), absolute_error_.over(samples),
-          std::sqrt(squared_error_.over(samples))};
+  Metrics found{loss_.over(samples), accuracy_.over(samples), absolute_error_.over(samples),
+                std::sqrt(squared_error_.over(samples))};
+  for (const auto& [metric, mean] : custom_) found.custom[metric.name] = mean.over(samples);
+  return found;
 }
 
 bool Tally::met_nan() const { return std::isnan(loss_.total.item()); }
@@ -132,6 +163,7 @@ std::vector<NamedVariable> Tally::state() const {
   list("accuracy", accuracy_);
   list("absolute_error", absolute_error_);
   list("squared_error", squared_error_);
+  for (const auto& [metric, mean] : custom_) list("custom." + metric.name, mean);
   return state;
 }
 

@@ -16,6 +16,8 @@ namespace lamina::detail {
 /// The metrics of a pass over a data set. Their sums stay on the device until the end.
 class Tally {
  public:
+  explicit Tally(const std::vector<Metric>& custom = {});
+
   struct Counted {
     Value output, target, loss;
     /// If the loss classifies.
@@ -50,6 +52,7 @@ class Tally {
   Mean accuracy_;
   Mean absolute_error_;
   Mean squared_error_;
+  std::vector<std::pair<Metric, Mean>> custom_;
 };
 
 }  // namespace lamina::detail

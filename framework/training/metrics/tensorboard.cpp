@@ -60,6 +60,8 @@ void log_metrics(const TensorBoard& board, const std::string& part, const Metric
        {std::pair{"accuracy/", metrics.accuracy}, {"mae/", metrics.mae}, {"rmse/", metrics.rmse}}) {
     if (!std::isnan(value)) board.add_scalar(name + part, value, step);
   }
+  for (const auto& [name, value] : metrics.custom)
+    board.add_scalar(fmt::format("{}/{}", name, part), value, step);
 }
 
 }  // namespace

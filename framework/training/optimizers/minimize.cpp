@@ -142,8 +142,15 @@ void OptimizerState::update(const Gradients& gradients, std::optional<Value> cho
     const Rule& rule = groups_[trained.group].rule;
     std::vector<Variable> moments;
     while (moments.size() < rule.moments.size()) moments.push_back(*trained.kept[moments.size()].variable);
-    Update update{
-        moments, i, *gradients[i], rates[trained.group], counts, std::nullopt, factors[trained.group]};
+    Update update{moments,
+                  i,
+                  trained.path,
+                  trained.weight,
+                  *gradients[i],
+                  rates[trained.group],
+                  counts,
+                  std::nullopt,
+                  factors[trained.group]};
     if (chosen) update.due = update.own(*chosen);
     Value weight = trained.weight;
     if (rule.weight_decay != 0 && rule.decoupled) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <lamina/graph/ops.hpp>
@@ -16,6 +17,8 @@ namespace lamina::detail {
 struct Update {
   const std::vector<Variable>& moments;
   std::int64_t position;
+  const std::string& path;
+  Value weight;
   Value gradient;
   Value rate;
   /// They include this update.
@@ -44,7 +47,7 @@ struct Update {
 struct Rule {
   /// A tensor that is kept for each parameter, under PyTorch's name.
   struct Moment {
-    const char* name;
+    std::string name;
     double initial = 0;
   };
 

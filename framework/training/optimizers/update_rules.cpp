@@ -2,6 +2,10 @@
 
 #include <lamina/training/update_rules.hpp>
 
+#include <algorithm>
+#include <cmath>
+
+#include "framework/graph/primitives.hpp"
 #include "framework/training/check_range.hpp"
 #include "framework/training/optimizers/rule.hpp"
 
@@ -90,6 +94,68 @@ Value change(const Adagrad& rule, const Update& update) {
   return rate * (update.gradient / (sqrt(total) + rule.epsilon));
 }
 
+Moments moments_of(const Muon& rule) {
+  check_range("Muon: momentum", rule.momentum);
+  check_range("Muon: epsilon", rule.epsilon);
+  check_range("Muon: the number of iterations", rule.iterations, 0, 100);
+  return {{"momentum_buffer"}};
+}
+
+/// `matrix` with its singular values near 1.
+Value orthogonalised(const Muon& rule, Value matrix) {
+  if (matrix.shape()[0] > matrix.shape()[1])
+    return transpose(orthogonalised(rule, transpose(matrix, 0, 1)), 0, 1);
+  const auto [a, b, c] = rule.coefficients;
+  using detail::unrounded_linear, detail::widened;
+  Value x = cast(matrix, DType::bf16);
+  x /= cast(maximum(norm(x), rule.epsilon), DType::bf16);
+  for (int done = 0; done < rule.iterations; ++done) {
+    const Value gram = linear(x, x);
+    const Value polynomial = cast(b * widened(gram) + c * unrounded_linear(gram, gram), DType::bf16);
+    x = cast(a * widened(x) + unrounded_linear(polynomial, transpose(x, 0, 1)), DType::bf16);
+  }
+  return cast(x, matrix.dtype());
+}
+
+Value change(const Muon& rule, const Update& update) {
+  const Shape shape = update.gradient.shape();
+  if (shape.rank() < 2)
+    fail("Muon: \"{}\" is {}, not a matrix or a filter; put it in a group with another rule", update.path,
+         shape);
+  const Value average = averaged(update, 0, rule.momentum, update.gradient);
+  const Value push =
+      rule.nesterov ? rule.momentum * average + (1 - rule.momentum) * update.gradient : average;
+  const auto rows = static_cast<double>(shape[0]), columns = static_cast<double>(shape.erased(0).size());
+  const double scale = rule.match_rms_adamw ? 0.2 * std::sqrt(std::max(rows, columns))
+                                            : std::sqrt(std::max(1.0, rows / columns));
+  return update.rate * scale * reshape(orthogonalised(rule, reshape(push, {shape[0], -1})), shape);
+}
+
+Moments moments_of(const CustomRule& rule) {
+  if (!rule.change) fail("CustomRule: `change` is an empty function");
+  Moments moments;
+  for (const std::string& name : rule.state) {
+    // The optimizer keeps these itself.
+    if (name.empty() || name == "step" || name == "pending")
+      fail("CustomRule: its state can't be named \"{}\"", name);
+    moments.push_back({name});
+  }
+  return moments;
+}
+
+Value change(const CustomRule& rule, const Update& update) {
+  ParameterUpdate own{update.weight,
+                      update.gradient,
+                      update.rate,
+                      update.own(update.all_counts),
+                      {update.moments.begin(), update.moments.end()}};
+  const Value result = rule.change(own);
+  if (own.state.size() != rule.state.size())
+    fail("CustomRule: it names {} tensor(s) of state, but left {}", rule.state.size(), own.state.size());
+  for (std::size_t at = 0; at < own.state.size(); ++at) update.keep(update.moments[at], own.state[at]);
+  return result;
+}
+
 template <class Settings>
 std::shared_ptr<const Rule> rule_of(const Settings& settings, bool decoupled = false) {
   check_range("the rate", settings.rate);
@@ -109,5 +175,7 @@ UpdateRule::UpdateRule(const AdamW& adam)
                     true)) {}
 UpdateRule::UpdateRule(const RmsProp& rms) : rule_(rule_of(rms)) {}
 UpdateRule::UpdateRule(const Adagrad& adagrad) : rule_(rule_of(adagrad)) {}
+UpdateRule::UpdateRule(const Muon& muon) : rule_(rule_of(muon, true)) {}
+UpdateRule::UpdateRule(const CustomRule& rule) : rule_(rule_of(rule, rule.decoupled)) {}
 
 }  // namespace lamina

@@ -54,10 +54,20 @@ detail::ScalePixels scale_pixels(const ImageFormat& format);
 
 /// An image file as a batch of one: bytes [1, channels, height, width].
 Tensor read_image(const std::filesystem::path& path, const ImageFormat& format);
+/// The same in colour, at the image's own size.
+Tensor read_image(const std::filesystem::path& path);
 /// The same for the contents of such a file.
 Tensor decode_image(std::span<const std::byte> contents, const ImageFormat& format);
 /// The same for bytes [height, width] or [height, width, 1 to 4]: grey or RGB, and then any alpha.
 Tensor prepare_image(const Tensor& pixels, const ImageFormat& format);
+
+/// A grey image's levels, or a PNG's positions in its palette, as labels: bytes [1, height, width]. With a
+/// format it is resized and cropped as `read_image` would, but by the nearest pixel.
+Tensor read_mask(const std::filesystem::path& path, const std::optional<ImageFormat>& format = std::nullopt);
+/// Each image below `images`, in the order of their paths, with the file below `masks` that has its name, or
+/// that and "_mask", with any extension. Without a format, all must have one size.
+Dataset read_masked_images(const std::filesystem::path& images, const std::filesystem::path& masks,
+                           const std::optional<ImageFormat>& format = std::nullopt);
 
 /// What prediction needs besides the weights.
 struct ImageDescription {

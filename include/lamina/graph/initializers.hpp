@@ -35,5 +35,9 @@ Initializer he_normal(const HeOptions& options = {});
 /// torch.nn.init.xavier_uniform_ and xavier_normal_.
 Initializer glorot_uniform(double gain = 1);
 Initializer glorot_normal(double gain = 1);
+/// torch.nn.init.orthogonal_: all axes after the first count as the columns.
+Initializer orthogonal(double gain = 1);
+/// torch.nn.init.dirac_: a convolution's filter that passes on as many of its channels as it can.
+Initializer dirac(int groups = 1);
 
 }  // namespace lamina

@@ -5,6 +5,7 @@
 
 #include <concepts>
 #include <initializer_list>
+#include <string_view>
 #include <vector>
 
 #include <lamina/graph/require.hpp>
@@ -30,6 +31,17 @@ Value operator*(Value a, Value b);
 /// True division: integers give a real result.
 Value operator/(Value a, Value b);
 Value operator-(Value x);
+/// As in Python, with the sign of `b`. Dividing integers by zero is an error, as an index out of range is.
+Value operator%(Value a, Value b);
+/// The quotient that goes with it. No gradient flows through it.
+Value floor_divide(Value a, Value b);
+/// On integers and booleans.
+Value operator&(Value a, Value b);
+Value operator|(Value a, Value b);
+Value operator^(Value a, Value b);
+Value operator~(Value x);
+Value operator<<(Value a, Value count);
+Value operator>>(Value a, Value count);
 /// These give `a` a new value, and change nothing that was computed from the old one.
 inline Value& operator+=(Value& a, Value b) { return a = a + b; }
 inline Value& operator-=(Value& a, Value b) { return a = a - b; }
@@ -60,6 +72,8 @@ Value expm1(Value x);
 Value erf(Value x);
 Value sin(Value x);
 Value cos(Value x);
+Value tan(Value x);
+Value atan2(Value y, Value x);
 Value tanh(Value x);
 Value abs(Value x);
 Value sign(Value x);
@@ -81,6 +95,10 @@ Value sum(Value x);
 Value sum(Value x, const Axes& axes, bool keep = false);
 Value mean(Value x);
 Value mean(Value x, const Axes& axes, bool keep = false);
+Value prod(Value x);
+Value prod(Value x, const Axes& axes, bool keep = false);
+/// The sums of the entries of `axis` up to each.
+Value cumsum(Value x, int axis);
 /// Tied elements share the gradient.
 Value amax(Value x);
 Value amax(Value x, const Axes& axes, bool keep = false);
@@ -116,6 +134,10 @@ Value broadcast_to(Value x, const Shape& shape);
 Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1);
 /// Adds entries of `value` at both ends of `axis`. A negative amount crops.
 Value pad(Value x, int axis, std::int64_t before, std::int64_t after, double value = 0);
+/// Reverses the entries along `axes`.
+Value flip(Value x, const Axes& axes);
+/// Moves the entries of `axis` on by `shift`, and those past its end to its start.
+Value roll(Value x, std::int64_t shift, int axis);
 /// Joins parts along an `axis` that they have.
 Value cat(const std::vector<Value>& parts, int axis);
 /// Joins parts of one shape along a new `axis`.
@@ -147,18 +169,21 @@ Value scatter_add(Value x, int axis, Value indices, Value source);
 /// Integers with a new last axis, 1 at each index and 0 elsewhere.
 Value one_hot(Value indices, std::int64_t classes);
 
-/// What `topk` gives.
+/// What `topk` and `sort` give.
 struct TopK {
   Value values;
   Value indices;
 };
 /// The `count` largest (or smallest) along `axis`, in order. Ties keep their order, and NaN is the largest.
 TopK topk(Value x, std::int64_t count, int axis = -1, bool largest = true);
+TopK sort(Value x, int axis = -1, bool descending = false);
 
 /// The product of the last two axes; the others broadcast. It runs in the precision of the model that
 /// calls it.
 Value matmul(Value a, Value b);
 /// `x` [..., in] times the transpose of `weight` [out, in].
 Value linear(Value x, Value weight);
+/// torch.einsum, such as `einsum("bij,bjk->bik", {a, b})`. It multiplies from left to right.
+Value einsum(std::string_view equation, const std::vector<Value>& operands);
 
 }  // namespace lamina

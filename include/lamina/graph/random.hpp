@@ -32,6 +32,8 @@ class Random {
   Value normal(const Shape& shape) const;
   /// 64-bit integers from `low` up to, not including, `high`.
   Value integers(const Shape& shape, std::int64_t low, std::int64_t high) const;
+  /// The same with bounds that are values, and broadcast to `shape`.
+  Value integers(const Shape& shape, Value low, Value high) const;
   /// Positions along the last axis of `logits`, each as likely as its softmax.
   Value categorical(Value logits) const;
   Value categorical(Value logits, const SamplingOptions& options) const;

@@ -82,6 +82,25 @@ struct KlDivOptions {
 Value kl_div(Value log_probabilities, Value target, const KlDivOptions& options = {});
 Loss kl_div(const KlDivOptions& options = {});
 
+/// For `dice_loss` and `intersection_over_union`.
+struct OverlapOptions {
+  /// Whether class 0 counts, where there are several.
+  bool background = true;
+  /// For `dice_loss`: added above and below the line, so that a class that is absent can cost nothing.
+  double smooth = 1;
+};
+
+/// The mean over samples and classes of 1 - 2 |P T| / (|P| + |T|). `logits` are [batch, classes, ...], and
+/// the target is labels [batch, ...]. With one class, or a target of the logits' shape, each class is a yes
+/// or a no.
+Value dice_loss(Value logits, Value target, const OverlapOptions& options = {});
+Loss dice_loss(const OverlapOptions& options = {});
+
+/// A metric of the same arguments: the mean over samples of the mean over the classes that a sample's
+/// prediction or target has. A sample with none counts as 1.
+Value intersection_over_union(Value logits, Value target, const OverlapOptions& options = {});
+Loss intersection_over_union(const OverlapOptions& options = {});
+
 /// For `ctc_loss`.
 struct CtcOptions {
   std::int64_t blank = 0;

@@ -51,10 +51,14 @@ struct FitOptions {
   CheckpointOptions checkpoint = {};
   /// Asked about ten times a second. Once it is true, `fit` saves its checkpoint, if it has one, and returns.
   std::function<bool()> interrupted = nullptr;
+  /// Measured beside the built-in ones, in training and in validation.
+  std::vector<Metric> metrics = {};
+  /// Leaves out each epoch's last batch if it is short.
+  bool drop_last = false;
 };
 
-/// Trains `model` on every sample in every epoch: the last batch may be short. Returns the finished epochs,
-/// those before a resume included. A loss that turns NaN throws.
+/// Trains `model` on every sample in every epoch: the last batch may be short, unless it is dropped. Returns
+/// the finished epochs, those before a resume included. A loss that turns NaN throws.
 std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, const UpdateRule& rule,
                        const FitOptions& options = {});
 /// The same with an optimizer, which may have options, and whose state carries over between calls.
@@ -65,6 +69,7 @@ std::vector<Epoch> fit(Model& model, const Dataset& data, const Loss& loss, Opti
 struct EvaluateOptions {
   std::int64_t batch = 500;
   StepOptions step = {};
+  std::vector<Metric> metrics = {};
 };
 
 /// Measures `model` in evaluation mode on every sample.

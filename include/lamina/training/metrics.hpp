@@ -1,7 +1,11 @@
 #pragma once
 
 #include <limits>
+#include <map>
 #include <optional>
+#include <string>
+
+#include <lamina/graph/loss.hpp>
 
 namespace lamina {
 
@@ -15,6 +19,16 @@ struct Metrics {
   /// classifier, and where the output and the target differ in shape.
   double mae = std::numeric_limits<double>::quiet_NaN();
   double rmse = std::numeric_limits<double>::quiet_NaN();
+  /// The mean of each `Metric`, by its name.
+  std::map<std::string, double> custom = {};
+};
+
+/// A measure of your own.
+struct Metric {
+  /// A letter, and then letters, digits and underscores.
+  std::string name;
+  /// Gives one element: the mean over a batch's samples.
+  Loss measure;
 };
 
 /// One entry of the history that `fit` returns.

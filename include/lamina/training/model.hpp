@@ -41,12 +41,6 @@ struct LoadOptions {
   std::function<std::vector<std::string>(const std::string&)> split = nullptr;
 };
 
-/// A file that a model is built from. Only the parameters that it lacks are initialised.
-struct Pretrained {
-  std::filesystem::path path;
-  LoadOptions options = {};
-};
-
 /// How `Model::save` stores real parameters: as they are, or in 16 bits.
 enum class SavedType : std::uint8_t { own, bf16, f16 };
 
@@ -65,6 +59,14 @@ struct Skipped {
   std::vector<std::string> extra = {};
   /// Paths whose shape in the file is another. They keep their values.
   std::vector<std::string> misshapen = {};
+};
+
+/// A file that a model is built from. Only the parameters that it lacks are initialised.
+struct Pretrained {
+  std::filesystem::path path;
+  LoadOptions options = {};
+  /// Where to note what a partial load left out.
+  Skipped* skipped = nullptr;
 };
 
 namespace detail {
@@ -200,5 +202,7 @@ class Model {
 
 /// A copy of a trained model whose linear layers have 8-bit weights and sum in integers. It only predicts.
 Model quantize(const Model& model);
+/// Adds each `lora` adapter to its layer's weight, and zeroes its "lora_B.weight", so that predictions stay.
+void merge_adapters(Model& model);
 
 }  // namespace lamina

@@ -7,17 +7,20 @@ add_library(lamina_program_support OBJECT
 lamina_own_target(lamina_program_support)
 target_compile_options(lamina_program_support PRIVATE -O0)
 target_compile_definitions(lamina_program_support PUBLIC LAMINA_DATA_DIR="${lamina_SOURCE_DIR}/data")
-target_include_directories(lamina_program_support SYSTEM PRIVATE ${LAMINA_STB_INCLUDE_DIR})
 target_link_libraries(lamina_program_support
   PUBLIC lamina::lamina fmt::fmt Threads::Threads
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-foreach(example IN ITEMS cifar10 ctc custom_op gan gradcheck images mnist table transformer vae)
+foreach(example IN ITEMS cifar10 ctc custom_op field finetune gan gradcheck images mnist pinn ppo segment table transformer vae)
   add_executable(${example} ${example}.cpp)
   lamina_own_target(${example})
   target_compile_options(${example} PRIVATE -O1) # they only trace; the library does the work
   target_link_libraries(${example} PRIVATE lamina_program_support)
 endforeach()
+
+find_library(LAMINA_PCRE2_LIBRARY pcre2-8 REQUIRED)
+target_sources(finetune PRIVATE finetune/hugging_face.cpp finetune/tokenizer.cpp)
+target_link_libraries(finetune PRIVATE nlohmann_json::nlohmann_json ${LAMINA_PCRE2_LIBRARY})
 
 if(LAMINA_DISTRIBUTED)
   foreach(example IN ITEMS cifar10 mnist)

@@ -1,20 +1,18 @@
 #include "examples/support/digits.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
+#include <random>
 #include <vector>
 
 #include <lamina/data/mnist.hpp>
+#include <lamina/files/png.hpp>
 #include <lamina/graph/ops.hpp>
 #include <lamina/plan/step.hpp>
-
-#define STBI_WRITE_NO_STDIO
-#define STB_IMAGE_WRITE_IMPLEMENTATION
-#include <stb/stb_image_write.h>
 
 namespace support {
 
@@ -49,15 +47,43 @@ void write_png_grid(const std::string& path, const Tensor& images, int columns) 
     const std::int64_t column = image % columns * shape[3] + at++ % shape[3];
     grid[row * width + column] = std::lround(255 * std::clamp(level, 0.0F, 1.0F));
   }
-
-  // stb's own file output ignores failed writes.
-  std::ofstream file(path, std::ios::binary);
-  const auto write = [](void* to, void* bytes, int size) {
-    static_cast<std::ofstream*>(to)->write(static_cast<const char*>(bytes), size);
-  };
-  if (stbi_write_png_to_func(write, &file, width, height, 1, grid.data(), width) == 0 || !file.flush())
-    throw Error(path + ": can't write");
+  write_png(path, Tensor({height, width}, grid));
   std::printf("wrote %s\n", path.c_str());
+}
+
+void write_digit_scenes(const std::filesystem::path& folder, std::int64_t count, std::uint64_t seed) {
+  constexpr std::int64_t side = 64, area = side * side;
+  const std::string source = default_mnist();
+  const std::vector<float> ink = read_digits(source).train.fields()[0].to_vector<float>();
+  const std::vector<int> classes = read_mnist(source).train.fields()[1].to_vector<int>();
+  for (const char* part : {"images", "masks"}) std::filesystem::create_directories(folder / part);
+  std::mt19937 random(seed);
+  const auto up_to = [&](float most) { return most * static_cast<float>(random() % 1000) / 1000; };
+  // In turn, so that no two scenes share a digit until all have been used.
+  std::size_t used = 0;
+  for (std::int64_t scene = 0; scene < count; ++scene) {
+    std::vector<float> image(3 * area);
+    std::vector<std::uint8_t> mask(area);
+    std::ranges::generate(image, [&] { return up_to(0.3); });
+    // Each quarter may hold a digit, in a colour of its own, and the first always does.
+    for (std::int64_t quarter = 0; quarter < 4; ++quarter) {
+      if (quarter > 0 && random() % 3 == 0) continue;
+      const std::size_t digit = used++ % classes.size();
+      const std::int64_t top = quarter / 2 * 28 + random() % 9, left = quarter % 2 * 28 + random() % 9;
+      const std::array colour{0.4F + up_to(0.6), 0.4F + up_to(0.6), 0.4F + up_to(0.6)};
+      for (std::int64_t at = 0; at < 784; ++at) {
+        const float share = ink[784 * digit + at];
+        const std::int64_t place = (top + at / 28) * side + left + at % 28;
+        for (std::int64_t channel = 0; channel < 3; ++channel)
+          image[channel * area + place] = std::lerp(image[channel * area + place], colour.at(channel), share);
+        if (share > 0.5) mask[place] = 1 + classes[digit];
+      }
+    }
+    const std::string name = std::to_string(scene) + ".png";
+    write_png(folder / "images" / name, Tensor({3, side, side}, image));
+    write_png(folder / "masks" / name, Tensor({side, side}, mask));
+  }
+  std::printf("wrote the scenes to %s\n", folder.c_str());
 }
 
 }  // namespace support

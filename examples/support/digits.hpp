@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 #include <lamina/training/dataset.hpp>
@@ -12,5 +13,8 @@ std::string default_mnist();
 lamina::TrainAndTest read_digits(const std::string& folder);
 /// Writes grey `images` [count, 1, height, width], from 0 to 1, in rows of `columns`.
 void write_png_grid(const std::string& path, const lamina::Tensor& images, int columns);
+/// Writes noisy scenes of up to four coloured digits to images/ in `folder`, and their masks to masks/: 0 for
+/// the background, and 1 more than a digit for its ink.
+void write_digit_scenes(const std::filesystem::path& folder, std::int64_t count, std::uint64_t seed);
 
 }  // namespace support

@@ -20,6 +20,10 @@ void Flags::toggle(const std::string& name, bool& value, const std::string& help
   app_->add_flag(name, value, help);
 }
 
+void Flags::text(const std::string& name, std::string& value, const std::string& help) {
+  app_->add_option(name, value, help)->default_str("");
+}
+
 void Flags::path(const std::string& name, std::string& value, const std::string& help) {
   const auto not_empty = [](const std::string& text) { return text.empty() ? "the path is empty" : ""; };
   app_->add_option(name, value, help)->type_name("PATH")->check(not_empty);

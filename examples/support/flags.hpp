@@ -34,6 +34,7 @@ class Flags {
   ~Flags();
 
   void toggle(const std::string& name, bool& value, const std::string& help);
+  void text(const std::string& name, std::string& value, const std::string& help);
   void path(const std::string& name, std::string& value, const std::string& help);
   /// May be given again. A name without dashes takes the arguments that follow no flag.
   void texts(const std::string& name, std::vector<std::string>& values, const std::string& help);

@@ -38,10 +38,16 @@ void add_checkpoint_flag(Flags& flags, Settings& settings) {
 
 }  // namespace
 
-void add_training_flags(Flags& flags, Settings& settings) {
+void add_device_flags(Flags& flags, Settings& settings) {
   flags.one_of("--device", settings.device, "auto is the GPU where there is one", {"auto", "cpu", "cuda"});
   flags.one_of("--precision", settings.precision, "By default bf16 on a GPU that has it, else f32",
                precision_names());
+  flags.number("--threads", settings.threads, "Threads on the CPU; by default one for each core", 1, 256);
+  flags.number("--seed", settings.seed, "Fixes the initial weights and every random choice", 0,
+               std::numeric_limits<std::int64_t>::max());
+}
+
+void add_training_flags(Flags& flags, Settings& settings) {
   if (settings.steps > 0) {
     flags.number("--steps", settings.steps, "Updates of the weights", 1);
     add_checkpoint_flag(flags, settings);
@@ -49,9 +55,7 @@ void add_training_flags(Flags& flags, Settings& settings) {
     flags.number("--epochs", settings.epochs, "Passes over the training set", 1);
   }
   flags.number("--batch", settings.batch, "Samples in a step", 1);
-  flags.number("--threads", settings.threads, "Threads on the CPU; by default one for each core", 1, 256);
-  flags.number("--seed", settings.seed, "Fixes the initial weights and every random choice", 0,
-               std::numeric_limits<std::int64_t>::max());
+  add_device_flags(flags, settings);
 }
 
 void add_run_flags(Flags& flags, Settings& settings) {

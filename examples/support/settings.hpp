@@ -33,8 +33,9 @@ struct Settings {
   bool distributed = false;
 };
 
-/// --device, --precision, --batch, --seed, and --steps and --checkpoint if the steps have a default, else
-/// --epochs.
+/// --device, --precision, --threads and --seed.
+void add_device_flags(Flags& flags, Settings& settings);
+/// Those, --batch, and --steps and --checkpoint if the steps have a default, else --epochs.
 void add_training_flags(Flags& flags, Settings& settings);
 /// --checkpoint, --report and --save, for the examples that call `fit`.
 void add_run_flags(Flags& flags, Settings& settings);

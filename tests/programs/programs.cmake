@@ -21,5 +21,7 @@ if(LAMINA_EXAMPLES)
   lamina_program_test(images IMAGES=$<TARGET_FILE:images>)
   lamina_program_test(generative
     CTC=$<TARGET_FILE:ctc> VAE=$<TARGET_FILE:vae> GAN=$<TARGET_FILE:gan> TRANSFORMER=$<TARGET_FILE:transformer>)
+  lamina_program_test(applications PPO=$<TARGET_FILE:ppo> PINN=$<TARGET_FILE:pinn> SEGMENT=$<TARGET_FILE:segment>
+    FIELD=$<TARGET_FILE:field> FINETUNE=$<TARGET_FILE:finetune>)
   lamina_program_test(bench BENCH=$<TARGET_FILE:bench> OPS=$<TARGET_FILE:ops>)
 endif()

@@ -49,7 +49,8 @@ def main() -> int:
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     args = parser.parse_args()
     tuning = ["--data", str(ROOT / "README.md"), "--batch", "1", "--context", "64", "--steps", "4"]
-    results = [check(args.folder, args.program, args.device, x) for x in [[], tuning, [*tuning, "--rank", "4"]]]
+    ways = [[], tuning, [*tuning, "--rank", "4"]]
+    results = [check(args.folder, args.program, args.device, way) for way in ways]
     return 0 if all(results) else 1
 
 

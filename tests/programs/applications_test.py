@@ -63,8 +63,9 @@ class ApplicationsTest(ProgramTest):
         self.scenes(1)
         pictures = [self.folder / name for name in ["a.png", "b.png"]]
         for picture in pictures:
-            flags = ["--data", self.folder / "images/0.png", "--batch", 1024, "--steps", 100, "--output", picture]
-            self.assertGreater(numbers_after("PSNR", self.output_of(run(FIELD, *flags)))[-1], 25)
+            flags = ["--data", self.folder / "images/0.png", "--batch", 1024, "--steps", 100]
+            printed = self.output_of(run(FIELD, *flags, "--output", picture))
+            self.assertGreater(numbers_after("PSNR", printed)[-1], 25)
         self.assertEqual(size_of(pictures[0]), (64, 64))
         self.assertEqual(pictures[0].read_bytes(), pictures[1].read_bytes())
 
@@ -87,16 +88,19 @@ class FinetuneTest(ProgramTest):
 
     def test_it_learns_a_text_and_saves_the_model_or_the_adapters(self):
         text = self.write("text.txt", "the x, it's 20! " * 40)
-        tuning = ["--data", text, "--context", 16, "--steps", 150, "--rate", 0.03, "--save", self.folder / "out"]
+        tuning = ["--data", text, "--context", 16, "--steps", 150, "--rate", 0.03]
+        tuning += ["--save", self.folder / "out"]
         for name in ["gpt2", "llama"]:
             tuned = self.continued(MODELS / name, " the x,", *tuning)
             self.assertEqual(tuned, self.continued(self.folder / "out", " the x,"))
             flags = ["--model", self.folder / "out", "--prompt", " the x,", "--temperature", 0]
             self.assertIn("the x, it's 20! the", self.output_of(run(FINETUNE, *flags, "--length", 20)))
-        losses = numbers_after("loss", self.output_of(run(FINETUNE, "--model", MODELS / "gpt2", *tuning, "--rank", 2)))
+        printed = self.output_of(run(FINETUNE, "--model", MODELS / "gpt2", *tuning, "--rank", 2))
+        losses = numbers_after("loss", printed)
         self.assertLess(losses[-1], losses[0])
         adapters = header_of(self.folder / "out/adapter_model.safetensors")
-        self.assertEqual(adapters["base_model.model.transformer.h.1.attn.c_attn.lora_B.weight"]["shape"], [24, 2])
+        name = "base_model.model.transformer.h.1.attn.c_attn.lora_B.weight"
+        self.assertEqual(adapters[name]["shape"], [24, 2])
 
     def test_it_refuses_what_it_would_get_wrong(self):
         for file, old, new, cause in [

@@ -12,7 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 class TensorBoardTest(ProgramTest):
     def events(self, name):
         tests = os.environ.get("TESTS", ROOT / "build/bin/tests")
-        self.output_of(run(tests, "--gtest_filter=TensorBoard.*", env={"LAMINA_TENSORBOARD": str(self.folder)}))
+        kept = {"LAMINA_TENSORBOARD": str(self.folder)}
+        self.output_of(run(tests, "--gtest_filter=TensorBoard.*", env=kept))
         return EventAccumulator(str(self.folder / name)).Reload()
 
     def test_scalars_and_images_arrive(self):
@@ -20,7 +21,8 @@ class TensorBoardTest(ProgramTest):
         self.assertEqual([(x.step, x.value) for x in events.Scalars("größe/<b>")], [(-3, 0.25), (2**40, 2)])
         (image,) = events.Images("picture")
         self.assertEqual((image.step, image.width, image.height), (7, 2, 1))
-        self.assertEqual(list(Image.open(io.BytesIO(image.encoded_image_string)).tobytes()), [0, 128, 0, 255, 255, 51])
+        pixels = Image.open(io.BytesIO(image.encoded_image_string)).tobytes()
+        self.assertEqual(list(pixels), [0, 128, 0, 255, 255, 51])
 
     def test_a_resumed_fit_has_each_step_once(self):
         events = self.events("fit")

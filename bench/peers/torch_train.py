@@ -61,7 +61,7 @@ def train(name: str, data: list[torch.Tensor], seed: int, compiled: bool) -> dic
     work, (epochs, peak) = WORKLOADS[name], RECIPES[name]
     images, labels, test_images, test_labels = data
     torch.manual_seed(seed)
-    net = build(work.layers, torch.randn(2, *work.input))
+    net, _ = build(work.layers, torch.randn(2, *work.input))
     net = net.to("cuda", memory_format=torch.channels_last)
     rate = torch.zeros((), device="cuda")
     if work.optimizer == "adam":

@@ -209,6 +209,16 @@ FuzzTarget image(const std::string& format) {
           }};
 }
 
+FuzzTarget mask() {
+  return {[] {
+            return Seeds{png(2, 1, Colour::grey, {0, 255}),
+                         png(2, 1, Colour::palette, {0, 1}, chunk("PLTE", "redtan") + chunk("tRNS", "x"))};
+          },
+          [](const std::string& bytes) {
+            read_mask(file_of(with_checksums(bytes)), ImageFormat{.height = 5, .width = 4});
+          }};
+}
+
 FuzzTarget image_description() {
   return {[] {
             Model model = small_model();
@@ -239,6 +249,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
                                                          {"webp", image("webp")},
                                                          {"bmp", image("bmp")},
                                                          {"gif", image("gif")},
+                                                         {"mask", mask()},
                                                          {"image_description", image_description()}};
   return targets;
 }

@@ -21,7 +21,7 @@ Value detail::Lora::operator()(Scope& self, Value x) const {
   const Value down = self.parameter("lora_A.weight", {options.rank, width}, fan_in_uniform(width));
   const Value up = self.parameter("lora_B.weight", {layer.features, options.rank}, zeros());
   const double scale = options.alpha / static_cast<double>(options.rank);
-  Trace::current().step.adapters[self.path()] = scale;
+  Trace::current().step.adapters.push_back({self.path(), up, scale});
   return y + linear(linear(dropout(options.dropout)(self, x), down), up) * scale;
 }
 

@@ -32,12 +32,14 @@ class Gemv {
  private:
   static constexpr std::int64_t unit = 16;
 
-  /// Adding 2^16 times a float leaves just bf16's digits of it, rounded to even. From 2^111 on that
-  /// overflows.
-  [[gnu::always_inline]] static T weight(T x) { return Rounds ? x + x * 0x1p16F - x * 0x1p16F : x; }
+  /// Veltkamp's splitting leaves just bf16's digits, rounded to even. From 2^111 on it gives NaN.
+  [[gnu::always_inline]] static T weight(T x) {
+    const T large = x + x * 0x1p16F;
+    return Rounds ? large + (x - large) : x;
+  }
   [[gnu::always_inline]] static Vector<T> weights_at(const T* from) {
-    const Vector<T> x = simd::load(from), shift = simd::broadcast<T>(0x1p16F);
-    return Rounds ? simd::multiply_add(x, -shift, simd::multiply_add(x, shift, x)) : x;
+    const Vector<T> x = simd::load(from), large = simd::multiply_add(x, simd::broadcast<T>(0x1p16F), x);
+    return Rounds ? large + (x - large) : x;
   }
 
   /// y = x' W, a few whole rows at a time, since short pieces of many prefetch poorly.

@@ -4,6 +4,7 @@
 
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/runtime.hpp"
 
 namespace lamina {
 
@@ -30,6 +31,12 @@ Tensor Tensor::full(const Shape& shape, double value, DType dtype, Device device
   return host.to(device);
 }
 
+void detail::finish_copy(const Tensor& tensor, Device other) {
+  for (const Device device : {tensor.device(), other}) {
+    if (tensor.is_borrowed_ && device.is_cuda()) runtime(device).wait();
+  }
+}
+
 Tensor Tensor::borrowed(const Shape& shape, DType dtype, const void* elements, Device device,
                         std::shared_ptr<const void> owner) {
   if ((elements == nullptr && shape.size() > 0) ||
@@ -37,6 +44,15 @@ Tensor Tensor::borrowed(const Shape& shape, DType dtype, const void* elements, D
     fail("borrow: {} isn't an address of {} elements", elements, dtype);
   Tensor view = empty({0}, dtype, device);
   view.shape_ = shape;
+  view.is_borrowed_ = true;
+  // Steps that are still queued may read it, as a data set. A device that has failed reads nothing more.
+  const auto wait = [device, kept = owner](const void*) {
+    try {
+      detail::runtime(device).wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    }
+  };
+  if (device.is_cuda()) owner = std::shared_ptr<const void>(nullptr, wait);
   with_type(dtype, [&]<class T>(T) {
     const auto held = std::make_shared<std::pair<Buffer<T>, std::shared_ptr<const void>>>();
     held->first.memory_ = {device, const_cast<void*>(elements), bytes_of(view)};
@@ -106,6 +122,8 @@ void Tensor::copy_from(const Tensor& source) const {
   if (source.shape_ != shape_) fail("can't copy a tensor of shape {} into one of {}", source.shape_, shape_);
   const Tensor same_type = source.converted(dtype_);
   detail::copy_bytes(device(), address_of(*this), same_type.device(), address_of(same_type), bytes_of(*this));
+  detail::finish_copy(same_type, device());
+  detail::finish_copy(*this, same_type.device());
 }
 
 void Tensor::check_size(std::size_t size) const {

@@ -28,7 +28,9 @@ std::string detail::png_of(std::span<const std::uint8_t> pixels, int width, int 
 }
 
 std::string detail::png_of(const Tensor& image) {
-  const Shape shape = image.shape().rank() == 2 ? image.shape().inserted(0, 1) : image.shape();
+  Shape shape = image.shape();
+  if (shape.rank() == 2) shape = shape.inserted(0, 1);
+  if (shape.rank() == 4 && shape[0] == 1) shape = shape.erased(0);
   // stb counts bytes in an int.
   if (shape.rank() != 3 || shape[0] > 4 || shape.size() == 0 || shape.size() > 1 << 28)
     fail(

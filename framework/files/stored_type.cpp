@@ -112,13 +112,14 @@ const StoredType& stored_type_named(std::string_view StoredType::* format, std::
 }
 
 Tensor narrowed(const Tensor& reals, const StoredType& type) {
-  const Tensor floats = reals.to(Device::cpu()).to(DType::f32);
+  const std::vector<double> values = reals.to_vector<double>();
   // It holds 16 bits of either kind.
-  Buffer<BFloat16> bits(Device::cpu(), reals.shape().size());
+  Buffer<BFloat16> bits(Device::cpu(), values.size());
   const bool is_half = type.dtype != DType::bf16;
-  const float* const from = floats.buffer<float>().data();
-  std::transform(from, from + bits.size(), bits.data(), [&](float x) {
-    const std::uint16_t rounded = is_half ? half_bits(x) : BFloat16(x).bits;
+  std::ranges::transform(values, bits.data(), [&](double x) {
+    // Through float, as PyTorch rounds.
+    const auto single = static_cast<float>(x);
+    const std::uint16_t rounded = is_half ? half_bits(single) : BFloat16(single).bits;
     if ((rounded & 0x7fff) == (is_half ? 0x7c00 : 0x7f80) && !std::isinf(x))
       fail("{} is too large for {}", x, type.safetensors);
     return std::bit_cast<BFloat16>(rounded);

@@ -82,9 +82,12 @@ Factor multiplied(Factor a, Factor b, const std::string& needed) {
   const std::int64_t count = shape_of(batch).size(), terms = shape_of(depth).size();
   const Value left = reshape(arranged(a, batch + rows + depth), {count, -1, terms});
   const Value right = reshape(arranged(b, batch + depth + columns), {count, terms, -1});
-  // A matmul would make integers real.
-  const bool is_product = terms > 1 && (is_real(left.dtype()) || is_real(right.dtype()));
-  const Value all = is_product ? matmul(left, right) : sum(unsqueeze(left, 3) * unsqueeze(right, 1), 2);
+  // A matmul would make integers real, and their own type would wrap the products.
+  const bool are_integers = !is_real(left.dtype()) && !is_real(right.dtype());
+  const Value all =
+      terms > 1 && !are_integers
+          ? matmul(left, right)
+          : sum(unsqueeze(are_integers ? cast(left, DType::i64) : left, 3) * unsqueeze(right, 1), 2);
   return {reshape(all, shape_of(batch + rows + columns)), batch + rows + columns};
 }
 

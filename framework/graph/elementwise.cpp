@@ -76,8 +76,13 @@ Value bitwise(const char* op, Fn function, Value a, Value b) {
   if (is_real(a.dtype()) || is_real(b.dtype()))
     fail("{}: takes integers or booleans, but got {} and {}", op, a.dtype(), b.dtype());
   const Value bits = arithmetic(function, {a, b}, {});
+  // A C++ bool arrives as the number 0 or 1.
+  const auto is_truth = [](Value x) {
+    const auto* number = std::get_if<Number>(&node_of(x).attribute);
+    return x.dtype() == DType::boolean || (is_weak(x) && number != nullptr && number->integer >> 1 == 0);
+  };
   const bool are_truths =
-      a.dtype() == DType::boolean && b.dtype() == DType::boolean && function <= Fn::bit_xor;
+      is_truth(a) && is_truth(b) && !(is_weak(a) && is_weak(b)) && function <= Fn::bit_xor;
   return are_truths ? cast(bits, DType::boolean) : bits;
 }
 

@@ -59,8 +59,13 @@ struct StepContext {
   std::set<int> made_real;
   /// For the node of each quantised weight, the integers behind it.
   std::map<int, Quantized> quantized;
-  /// The scale of each low-rank adapter, by its layer's path.
-  std::map<std::string, double> adapters;
+  /// Each use of a low-rank adapter.
+  struct Adapter {
+    std::string path;
+    Value up;
+    double scale;
+  };
+  std::vector<Adapter> adapters;
   /// Custom ops added from now on start from an output of NaNs, so that an element that their kernel
   /// skips or adds to shows.
   bool poisons_custom_outputs = false;

@@ -3,6 +3,7 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/graph/trace.hpp"
+#include "framework/training/linear_weights.hpp"
 #include "framework/training/model_state.hpp"
 
 namespace lamina {
@@ -11,22 +12,12 @@ namespace {
 
 constexpr const char* scales_suffix = "_scale";
 
-/// The variables that a prediction gives to `linear` as its weight.
-VariableSet linear_weights(ModelState& model) {
+VariableSet quantizable_weights(ModelState& model) {
   const Trace trace;
   model.run(model.placeholders(2), Mode::eval);
-  const Graph& graph = trace.graph();
   VariableSet weights;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const auto* op = std::get_if<Contraction>(&graph[id].attribute);
-    if (op == nullptr || op->result != Role::output) continue;
-    // A scan's body reads a variable through a cast to its own type.
-    const Node* filter = &graph[graph[id].inputs[1]];
-    while (filter->is(Fn::cast) && filter->backward && graph[filter->inputs[0]].dtype == filter->dtype)
-      filter = &graph[filter->inputs[0]];
-    if (filter->op == Op::variable && filter->shape.rank() == 2 &&
-        filter->shape[1] <= IntegerLinear::most_depth)
-      weights.insert(graph.variables[filter->as<Position>().index]);
+  for (const Variable& weight : linear_weights(trace.graph())) {
+    if (weight.shape()[1] <= IntegerLinear::most_depth) weights.insert(weight);
   }
   return weights;
 }
@@ -34,7 +25,7 @@ VariableSet linear_weights(ModelState& model) {
 }  // namespace
 
 void ModelState::make_quantized() {
-  const VariableSet weights = linear_weights(*this);
+  const VariableSet weights = quantizable_weights(*this);
   std::map<const VariableState*, std::array<Variable, 2>> replacements;
   // The old variables must outlive their addresses' use as keys.
   const std::vector<NamedVariable> old = entries(false);

@@ -50,6 +50,18 @@ DEVICE_TEST(Borrow, APredictionLandsInTheCallersMemory) {
       throws([&] { model.predict_outputs_into(std::array{x, x}, {&x, 1}); }, {"1 output", "2 tensor"}));
 }
 
+DEVICE_TEST(Borrow, PinnedMemoryMayBeRefilledOnceACallReturns) {
+  const std::int64_t count = 1 << 20;
+  PinnedBuffer<float> memory(device, count);
+  const Variable total(Tensor::full({}, 0, DType::f64, device));
+  Step add([&](Value x) { total.assign(total + sum(cast(x, DType::f64))); }, {.device = device});
+  for (int value = 1; value <= 8; ++value) {
+    std::fill_n(memory.data(), count, value);
+    add(Tensor::borrow({count}, memory.data()));
+  }
+  EXPECT_EQ(total.tensor().item(), 36 * count);
+}
+
 DEVICE_TEST(Dlpack, SharesEveryType) {
   const std::vector<std::tuple<DType, int, int>> types{
       {DType::boolean, 6, 8}, {DType::u8, 1, 8},   {DType::i32, 0, 32}, {DType::i64, 0, 64},

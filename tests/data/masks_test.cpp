@@ -13,7 +13,8 @@ TEST(Png, IsReadBackAtItsOwnSize) {
   const TemporaryFolder folder;
   const Tensor image = random_integers({3, 5, 7}, 0, 255, 1, DType::u8);
   write_png(folder / "a.png", image);
-  EXPECT_TRUE(same(read_image(folder / "a.png"), image.reshape({1, 3, 5, 7})));
+  write_png(folder / "b.png", read_image(folder / "a.png"));
+  EXPECT_TRUE(same(read_image(folder / "b.png"), image.reshape({1, 3, 5, 7})));
   write_png(folder / "a.png", tensor_of({1, 4}, {-1, 0.2, 0.5, 7}));
   const Tensor levels = tensor_of({1, 1, 4}, {0, 51, 128, 255});
   EXPECT_TRUE(same(read_mask(folder / "a.png"), levels));

@@ -44,11 +44,17 @@ DEVICE_TEST(Integers, HaveBitOperations) {
   EXPECT_EQ(bytes.dtype(), DType::u8);
   EXPECT_TRUE(same(bytes, tensor_of({6, 1}, {2, 0xc3, 0xc1, 0x3c, 0x0c, 0x30})));
   const Tensor truths = run_once(
-      device, [](Value a, Value b) { return stack({a & b, a ^ b, ~a}, 0); },
+      device, [](Value a, Value b) { return stack({a & b, a ^ b, ~a, ~(a ^ true)}, 0); },
       list_of({1, 1, 0}, DType::boolean), list_of({1, 0, 0}, DType::boolean));
   EXPECT_EQ(truths.dtype(), DType::boolean);
-  EXPECT_TRUE(same(truths, tensor_of({3, 3}, {1, 0, 0, 0, 1, 0, 0, 0, 1})));
+  EXPECT_TRUE(same(truths, tensor_of({4, 3}, {1, 0, 0, 0, 1, 0, 0, 0, 1, 1, 1, 0})));
   EXPECT_TRUE(throws([&] { run_once(device, [](Value x) { return x & 1; }, list_of({1})); }, {"&", "f64"}));
+}
+
+DEVICE_TEST(Integers, DoNotWrapInEinsum) {
+  const auto squared = [](Value x) { return einsum("i,i", {x, x}); };
+  EXPECT_EQ(run_once(device, squared, list_of({200, 100}, DType::u8)).item(), 50'000);
+  EXPECT_EQ(run_once(device, squared, list_of({1e5, 1e5}, DType::i32)).item(), 2e10);
 }
 
 DEVICE_TEST(Cumsum, IsExactAtEveryLength) {

@@ -194,6 +194,16 @@ TEST(Cpu, SpecialKernelsMatchThePlainModeInAnyGeometry) {
   }
 }
 
+TEST(Cpu, OneRowRoundsItsWeightsToTheNearestBf16) {
+  const Model model(input(16) | linear(40, {.bias = false}),
+                    {.device = Device::cpu(), .precision = Precision::bf16});
+  // Just under a power of two, and ties.
+  for (const float weight : {1 - 0x1p-24F, 0x1p-22F - 2, 1 + 0x1p-8F, 1 + 0x3p-8F}) {
+    model.parameter("0.weight").set(weight);
+    EXPECT_TRUE(same(model.predict(Tensor::full({1, 16}, 1)), Tensor::full({1, 40}, 16 * BFloat16(weight))));
+  }
+}
+
 /// The output and both gradients of a 3x3 convolution.
 Results three_passes(const std::vector<Tensor>& operands, DType dtype, bool plain) {
   const auto passes = [](Value x, Value w, Value upstream) {

@@ -84,6 +84,18 @@ DEVICE_TEST(FitJoint, TrainsAsAHandWrittenStep) {
   EXPECT_TRUE(throws([&] { evaluate(model, counting(2), mse()); }, {"one output", "joint"}));
 }
 
+DEVICE_TEST(FitJoint, ReportsTheAccuracyOfTheFirstOutput) {
+  const Model model(inputs(input(2)), [](Scope&, Value x) { return std::array{x, -x}; }, {.device = device});
+  const Dataset data(tensor_of({2, 2}, {1, 0, 0, 1}), list_of({0, 1}, DType::i32));
+  for (const int first : {0, 1}) {
+    const auto both = [=](const Values& outputs, const Values& targets) {
+      const Value earlier = cross_entropy(2 * outputs[first], targets[0]);
+      return earlier + cross_entropy(2 * outputs[1 - first], targets[0]);
+    };
+    EXPECT_EQ(evaluate(model, data, joint(both)).accuracy, 1);
+  }
+}
+
 DEVICE_TEST(FitDropLast, SkipsTheRestOfEachEpoch) {
   const TemporaryFolder folder;
   const auto run = [&](int epochs, bool shuffle, const std::filesystem::path& checkpoint, bool drops = true) {
@@ -127,6 +139,23 @@ DEVICE_TEST(Lora, AddsItsProductAndMerges) {
   Model plain(input(2) | linear(2)), shared(input(2) | lora(linear(2)) | tied("0.weight", linear(2)));
   EXPECT_TRUE(throws([&] { merge_adapters(plain); }, {"no adapter"}));
   EXPECT_TRUE(throws([&] { merge_adapters(shared); }, {"tied"}));
+}
+
+DEVICE_TEST(Lora, MergesOnlyWhatLeavesThePredictionsAlone) {
+  const Model inner(input(4) | lora(linear(4), {.rank = 2, .alpha = 100}), {.device = device});
+  Model outer(
+      input(4) | lora(linear(4), {.rank = 2}) | as_layer([&](Value x) { return inner(x, Mode::eval); }),
+      {.device = device});
+  outer.initialize("0.lora_B.weight", normal(0, 1));
+  const Tensor x = random_tensor({3, 4}, 1), before = outer.predict(x);
+  merge_adapters(outer);
+  EXPECT_TRUE(near(outer.predict(x), before, 1e-5));
+
+  const auto with_and_without = [](Scope& self, Value in) {
+    return self.apply("a", lora(linear(4)), in) + self.apply("a", linear(4), in);
+  };
+  Model shared(input(4) | with_and_without, {.device = device});
+  EXPECT_TRUE(throws([&] { merge_adapters(shared); }, {"shared"}));
 }
 
 // tests/programs/tensorboard_test.py names a folder, and reads it with TensorBoard.

@@ -105,6 +105,9 @@ TEST(Pretrained, SavesParametersIn16BitsAndATieOnce) {
   model.parameter("0.bias").set(65'520);
   EXPECT_TRUE(
       throws([&] { model.save(folder / "f16", {.type = SavedType::f16}); }, {"0.bias", "65520", "F16"}));
+  const Model wide(network, {.device = Device::cpu(), .precision = Precision::f64});
+  wide.parameter("0.bias").set(1e300);
+  EXPECT_TRUE(throws([&] { wide.save(folder / "f16", {.type = SavedType::bf16}); }, {"0.bias", "too large"}));
   EXPECT_TRUE(same(read_safetensors(folder / "f16").tensors, half));
 }
 

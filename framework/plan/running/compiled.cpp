@@ -104,6 +104,7 @@ std::vector<Tensor> Compiled::run(std::span<const Tensor> arguments, std::int64_
   for (const Slot& slot : result_slots_) {
     const Tensor& to = slot.index < std::ssize(into) ? into[slot.index] : results[slot.index - into.size()];
     copy_bytes(to.device(), address_of(to), device_, address(instance, slot), slot.bytes());
+    finish_copy(to, device_);
   }
   return results;
 }
@@ -146,6 +147,7 @@ Compiled::Instance& Compiled::begin(Arena& arena, std::span<const Tensor> argume
   for (const Slot& slot : argument_slots_) {
     const Tensor argument = arguments[slot.index].to(slot.dtype);
     copy_bytes(device_, address(instance, slot), argument.device(), address_of(argument), slot.bytes());
+    finish_copy(argument, device_);
   }
   return instance;
 }

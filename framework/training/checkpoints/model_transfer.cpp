@@ -10,6 +10,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/graph/trace.hpp"
 #include "framework/training/checkpoints/weights_match.hpp"
+#include "framework/training/linear_weights.hpp"
 #include "framework/training/model_state.hpp"
 
 namespace lamina {
@@ -43,11 +44,33 @@ std::vector<Transfer> pair_up(const Model& model, const Model& source) {
   return transfers;
 }
 
-std::map<std::string, double> adapters_of(detail::ModelState& model) {
+std::string path_in(const std::string& layer, const char* name) {
+  return layer.empty() ? name : layer + '.' + name;
+}
+
+/// The scale of each of the model's own adapters, by its layer's path. It may call other models.
+std::map<std::string, double> mergeable_adapters(const Model& model) {
+  detail::ModelState& state = detail::ModelState::of(model);
   const detail::Trace trace;
-  model.run(model.placeholders(2), Mode::eval);
-  if (trace.step.adapters.empty()) fail("merge_adapters: the model has no adapter");
-  return trace.step.adapters;
+  state.run(state.placeholders(2), Mode::eval);
+  const std::vector<NamedVariable> all = model.state();
+  std::map<std::string, double> scales;
+  std::map<std::string, std::int64_t> uses;
+  for (const auto& [path, up, scale] : trace.step.adapters) {
+    const auto own = std::ranges::find(all, path_in(path, "lora_B.weight"), &NamedVariable::path);
+    if (own != all.end() && detail::variable_behind(trace.graph(), trace.id(up)) == own->variable &&
+        scales.emplace(path, scale).first->second == scale)
+      ++uses[path];
+  }
+  if (scales.empty()) fail("merge_adapters: the model has no adapter");
+  const std::vector<Variable> multiplied = detail::linear_weights(trace.graph());
+  for (const auto& [path, count] : uses) {
+    const Variable weight = model.parameter(path_in(path, "weight"));
+    if (std::ranges::count(all, weight, &NamedVariable::variable) > 1 ||
+        std::ranges::count(multiplied, weight) > count)
+      fail("merge_adapters: the weight of \"{}\" is tied or shared, so another layer would change", path);
+  }
+  return scales;
 }
 
 void blend(const Variable& own, Value other, Value share) {
@@ -59,18 +82,12 @@ void blend(const Variable& own, Value other, Value share) {
 
 void merge_adapters(Model& model) {
   if (detail::Trace::active()) fail("merge_adapters: call it between steps");
-  detail::ModelState& state = detail::ModelState::of(model);
-  if (state.quantized) fail("merge_adapters: call it before quantize");
+  if (detail::ModelState::of(model).quantized) fail("merge_adapters: call it before quantize");
   const auto merge_all = [&] {
-    const std::vector<NamedVariable> all = model.state();
-    for (const auto& [path, scale] : adapters_of(state)) {
-      const auto own = [&, layer = path](const char* name) {
-        return model.parameter(layer.empty() ? name : layer + '.' + name);
-      };
-      const Variable weight = own("weight"), up = own("lora_B.weight");
-      if (std::ranges::count(all, weight, &NamedVariable::variable) > 1)
-        fail("merge_adapters: the weight of \"{}\" is tied, so another layer would change", path);
-      weight.assign(weight + matmul(up, own("lora_A.weight")) * scale);
+    for (const auto& [path, scale] : mergeable_adapters(model)) {
+      const Variable weight = model.parameter(path_in(path, "weight")),
+                     up = model.parameter(path_in(path, "lora_B.weight"));
+      weight.assign(weight + matmul(up, model.parameter(path_in(path, "lora_A.weight"))) * scale);
       up.assign(full(up.shape(), 0));
     }
   };

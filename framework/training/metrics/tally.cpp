@@ -54,12 +54,29 @@ bool is_metric_learning(Value loss, Value output, Value target, int axis) {
   return relates;
 }
 
-/// The classifying loss that was given `target` itself, else the first unless there are other targets.
-std::optional<Classification> classification_of(Value loss, Value output, Value target, bool is_joint) {
+/// Whether `scores` are computed from the first of `outputs`, without passing through another.
+bool is_of_first(Value scores, const std::vector<Value>& outputs) {
   const Trace& trace = Trace::current();
+  const NodeId first = trace.id(outputs[0]);
+  std::set<NodeId> reached{first};
+  for (NodeId id = first + 1; id <= trace.id(scores); ++id) {
+    if (std::ranges::any_of(trace.graph()[id].inputs,
+                            [&](NodeId input) { return reached.contains(input); }) &&
+        std::ranges::none_of(outputs, [&](Value output) { return trace.id(output) == id; }))
+      reached.insert(id);
+  }
+  return reached.contains(trace.id(scores));
+}
+
+/// The classifying loss that was given `target` itself, else the first unless there are other targets.
+std::optional<Classification> classification_of(Value loss, const std::vector<Value>& outputs, Value target,
+                                                bool is_joint) {
+  const Trace& trace = Trace::current();
+  const Value output = outputs[0];
   const std::vector<Classification>& noted = trace.step.classifications;
   for (Classification compared : noted) {
-    if (trace.id(compared.target) != trace.id(target)) continue;
+    if (trace.id(compared.target) != trace.id(target) || (is_joint && !is_of_first(compared.scores, outputs)))
+      continue;
     // The other terms of a joint loss count every sample alike.
     if (is_joint) compared.denominator.reset();
     return compared;
@@ -116,7 +133,7 @@ Tally::Counted Tally::add(const Model& model, Mode mode, const Loss& loss_of, st
   Trace::current().step.classifications.clear();
   Trace::current().step.losses_are_sums.reset();
   const Value loss = measured(loss_of, "the loss");
-  Counted batch{outputs[0], targets[0], loss, classification_of(loss, outputs[0], targets[0], is_joint)};
+  Counted batch{outputs[0], targets[0], loss, classification_of(loss, outputs, targets[0], is_joint)};
   count(batch);
   return batch;
 }

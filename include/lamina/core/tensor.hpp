@@ -10,6 +10,10 @@
 #include <lamina/core/shape.hpp>
 
 namespace lamina {
+namespace detail {
+/// Waits for a copy between `tensor` and `other` if the tensor is borrowed, as its owner can't wait for it.
+void finish_copy(const Tensor& tensor, Device other);
+}  // namespace detail
 
 /// A shape and a buffer, in row-major order: data that exists. Copies share the buffer.
 class Tensor {
@@ -83,6 +87,7 @@ class Tensor {
   void copy_from(const Tensor& source) const;
 
  private:
+  friend void detail::finish_copy(const Tensor& tensor, Device other);
   static Tensor borrowed(const Shape& shape, DType dtype, const void* elements, Device device,
                          std::shared_ptr<const void> owner);
   Tensor converted(DType dtype) const;
@@ -91,6 +96,7 @@ class Tensor {
 
   Shape shape_;
   DType dtype_;
+  bool is_borrowed_ = false;
   std::shared_ptr<void> buffer_;
 };
 

@@ -31,6 +31,23 @@ struct Classification {
   std::optional<Value> denominator = std::nullopt;
 };
 
+/// One direction of one recurrent layer. Its weights have the gates in PyTorch's order.
+struct Recurrence {
+  /// `gru_reset_first` applies the reset gate before the hidden state's product, as the original GRU does.
+  enum class Cell : std::uint8_t { lstm, gru, gru_reset_first, tanh, relu };
+  Cell cell;
+  bool reverse;
+  /// [steps, batch, width], and booleans [steps, batch, 1] for the steps that each sample has.
+  Value x;
+  std::optional<Value> counted;
+  /// The hidden state and, in an LSTM, the cell state: each [batch, hidden].
+  std::vector<Value> state;
+  Value input_weight, hidden_weight;
+  std::optional<Value> input_bias = std::nullopt, hidden_bias = std::nullopt;
+  /// The output [steps, batch, hidden], and then each final state.
+  std::vector<Value> results = {};
+};
+
 /// Values that a step hands to the host after each run, besides its results.
 struct Outfeed {
   std::function<void(const std::vector<Tensor>&)> receive;
@@ -53,6 +70,8 @@ struct StepContext {
   std::optional<DType> real;
   /// The losses tell the metrics, so that the two agree.
   std::vector<Classification> classifications;
+  /// The scans that an exporter can call by name.
+  std::vector<Recurrence> recurrences;
   /// Whether the last losses added up their samples, rather than averaging them.
   std::optional<bool> losses_are_sums;
   /// The nodes of models' real inputs that were given booleans or integers.

@@ -63,6 +63,7 @@ find_package(Iconv REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(LAMINA_STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
+find_path(LAMINA_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 # These are always linked dynamically: the first two are LGPL, and programs often have the others already.
 set(shared_libraries)
 set(shared_library_flags)
@@ -116,10 +117,10 @@ function(lamina_library target name)
     CXX_VISIBILITY_PRESET default SOVERSION ${lamina_VERSION_MAJOR}.${lamina_VERSION_MINOR})
 endfunction()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS framework/*.cpp layers/*.cpp data/*.cpp cpu/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS framework/*.cpp layers/*.cpp data/*.cpp onnx/*.cpp cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/cpu/kernels/[^/]*$")
 lamina_library(lamina lamina ${sources} backends.cpp)
-target_include_directories(lamina SYSTEM PRIVATE ${LAMINA_STB_INCLUDE_DIR})
+target_include_directories(lamina SYSTEM PRIVATE ${LAMINA_STB_INCLUDE_DIR} ${LAMINA_PROTOZERO_INCLUDE_DIR})
 target_link_libraries(lamina PRIVATE fmt::fmt Iconv::Iconv Threads::Threads ZLIB::ZLIB
   "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json;${shared_libraries}>"
   "$<INSTALL_INTERFACE:${shared_library_flags}>")

@@ -8,16 +8,17 @@
 #include <algorithm>
 #include <random>
 
+#include "examples/digit_networks.hpp"
 #include "examples/support/digits.hpp"
 #include "examples/support/settings.hpp"
 
 using namespace lamina;
+using namespace networks::ctc;
 
 namespace {
 
 /// A step of the sequence is so many columns of pixels.
 constexpr int columns = 4;
-constexpr int blank = 10;
 
 /// Strings of one to six digits side by side, as sequences [steps, columns * 28] with their labels.
 Dataset strings_of(const Dataset& digits, std::uint64_t seed) {
@@ -37,12 +38,6 @@ Dataset strings_of(const Dataset& digits, std::uint64_t seed) {
                        Tensor({std::ssize(labels)}, labels)});
   }
   return ragged_dataset(samples, {.fields = {0, 1}});
-}
-
-Value reader(Scope& self, Value strips, Value lengths) {
-  const Value features = self.apply("columns", linear(96) | relu(), strips);
-  const Value states = self.apply("lstm", lstm(64, {.bidirectional = true}), features, 0, 0, lengths)[0];
-  return log_softmax(self.apply("classes", linear(blank + 1), states), 2);
 }
 
 /// How many of a batch's strings are read right, by each step's likeliest class without repeats and blanks.

@@ -4,27 +4,14 @@
 
 #include <fmt/format.h>
 
+#include "examples/digit_networks.hpp"
 #include "examples/support/digits.hpp"
 #include "examples/support/settings.hpp"
 
 using namespace lamina;
+using namespace networks::gan;
 
 namespace {
-
-constexpr int latent = 64;
-
-// clang-format off
-// Gives pixels from -1 to 1.
-constexpr auto generating = input(latent)
-    | linear(128 * 7 * 7, {.bias = false}) | reshape({128, 7, 7}) | batch_norm() | relu()
-    | conv_transpose2d(64, 4, {.stride = 2, .padding = 1, .bias = false}) | batch_norm() | relu()
-    | conv_transpose2d(1, 4, {.stride = 2, .padding = 1}) | tanh();
-// Gives the logit that an image is real.
-constexpr auto judging = input(1, 28, 28)
-    | conv2d(64, 4, {.stride = 2, .padding = 1}) | leaky_relu(0.2)
-    | conv2d(128, 4, {.stride = 2, .padding = 1, .bias = false}) | batch_norm() | leaky_relu(0.2)
-    | flatten() | linear(1);
-// clang-format on
 
 void train(const support::Settings& settings, const std::string& output) {
   support::check_writable(output);

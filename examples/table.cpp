@@ -146,6 +146,7 @@ Model train(const Job& job, const Table& table, const TableData& data) {
   const Loss loss = classifies ? cross_entropy() : regresses ? mse() : binary_cross_entropy_with_logits();
   const std::vector<Epoch> history = fit_best(job, model, data, loss);
   if (!job.save.empty()) model.save(job.save);
+  if (!job.onnx.empty()) export_onnx(model, job.onnx);
 
   const Assessment assessment = assess(model, data.test, loss);
   print_results(model, data, assessment.metrics);
@@ -179,6 +180,7 @@ void run(const Job& job) {
     const TableEncoder encoder = read_table_encoder(job.load);
     Model model = build(job, encoder);
     model.load(job.load);
+    if (!job.onnx.empty()) export_onnx(model, job.onnx);
     predict(job, model, encoder, rows);
     return;
   }

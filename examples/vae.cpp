@@ -6,23 +6,14 @@
 
 #include <algorithm>
 
+#include "examples/digit_networks.hpp"
 #include "examples/support/digits.hpp"
 #include "examples/support/settings.hpp"
 
 using namespace lamina;
+using namespace networks::vae;
 
 namespace {
-
-constexpr int latent = 16;
-
-// clang-format off
-// Gives the mean and the log-variance of each number of the code.
-constexpr auto encoding = input(1, 28, 28)
-    | flatten() | linear(512) | relu() | linear(256) | relu() | linear(2 * latent);
-// Gives a logit for each pixel.
-constexpr auto decoding = input(latent)
-    | linear(256) | relu() | linear(512) | relu() | linear(28 * 28) | reshape({1, 28, 28});
-// clang-format on
 
 void train(const support::Settings& settings, const std::string& output) {
   support::check_writable(output);

@@ -30,8 +30,18 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev \
-    libstb-dev libcsv-dev libexif-dev libjpeg-dev libwebp-dev libminizip-dev libcli11-dev libgtest-dev
+    libstb-dev libcsv-dev libexif-dev libjpeg-dev libwebp-dev libminizip-dev libprotozero-dev \
+    libcli11-dev libgtest-dev
 }
+
+# install_python_packages REQUIREMENTS FOLDER: makes a virtual environment, unless it already has just those.
+install_python_packages() {
+  install_packages python3 python3-venv
+  cmp -s "$1" "$2/requirements.txt" && return 0
+  python3 -m venv --clear "$2"
+  "$2/bin/pip" install --quiet --disable-pip-version-check -r "$1"
+  cp "$1" "$2/requirements.txt"
+} >&2
 
 # build TARGET [-DOPTION=VALUE...]: configures the first time and when given options, then builds.
 build() {

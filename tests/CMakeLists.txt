@@ -54,6 +54,11 @@ target_link_libraries(allocations PRIVATE lamina::lamina GTest::gtest_main)
 target_compile_options(allocations PRIVATE -O0)
 add_test(NAME allocations COMMAND allocations)
 
+add_executable(onnx_run onnx/run.cpp)
+lamina_own_target(onnx_run)
+target_link_libraries(onnx_run PRIVATE lamina::lamina)
+target_compile_options(onnx_run PRIVATE -O0)
+
 include(design/design.cmake)
 include(toolkit/toolkit.cmake)
 include(programs/programs.cmake)

@@ -63,12 +63,14 @@ void describe_images(Model& model, const ImageDescription& description) {
   model.metadata()[key] = stored.dump();
 }
 
+ImageDescription image_description_in(const std::map<std::string, std::string>& metadata) {
+  if (!metadata.contains(key)) fail("it has no description of images: call describe_images before saving");
+  return parse(metadata.at(key));
+}
+
 ImageDescription read_image_description(const std::filesystem::path& path) {
   const auto metadata = detail::read_model_metadata(path);
-  return detail::naming_file(path, [&] {
-    if (!metadata.contains(key)) fail("it has no description of images: call describe_images before saving");
-    return parse(metadata.at(key));
-  });
+  return detail::naming_file(path, [&] { return image_description_in(metadata); });
 }
 
 }  // namespace lamina

@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include <lamina/onnx.hpp>
+
 #include "examples/support/json_line.hpp"
 
 namespace support {
@@ -39,6 +41,10 @@ void end_run(const Settings& settings, const Model& model, const std::vector<Epo
   if (!settings.save.empty()) {
     model.save(settings.save);
     fmt::print("saved {}\n", settings.save);
+  }
+  if (!settings.onnx.empty()) {
+    export_onnx(model, settings.onnx);
+    fmt::print("exported {}\n", settings.onnx);
   }
   double seconds = 0;
   for (const Epoch& epoch : history) seconds += epoch.seconds;

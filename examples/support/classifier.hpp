@@ -21,7 +21,7 @@ void begin_run(const Settings& settings, const lamina::Model& model, const lamin
 void report_run(const Settings& settings, const lamina::Model& model,
                 const std::vector<lamina::Epoch>& history, const lamina::Dataset& test,
                 const lamina::Loss& loss, const lamina::ReportOptions& options);
-/// Saves the model if asked, and reports the results.
+/// Saves and exports the model if asked, and reports the results.
 void end_run(const Settings& settings, const lamina::Model& model, const std::vector<lamina::Epoch>& history,
              const lamina::Metrics& test);
 

@@ -62,6 +62,7 @@ void add_run_flags(Flags& flags, Settings& settings) {
   add_checkpoint_flag(flags, settings);
   flags.path("--report", settings.report, "Write a report of the run to this file, as one HTML page");
   flags.path("--save", settings.save, "Write the trained weights to this file, as safetensors");
+  flags.path("--onnx", settings.onnx, "Write the trained model to this file, as ONNX");
 }
 
 std::future<ModelOptions> start_device(const Settings& settings) {
@@ -89,7 +90,7 @@ void check_writable(const std::filesystem::path& file) {
 }
 
 FitOptions resumable(const Settings& settings, FitOptions options) {
-  for (const std::string& file : {settings.save, settings.report, settings.checkpoint}) {
+  for (const std::string& file : {settings.save, settings.onnx, settings.report, settings.checkpoint}) {
     if (!file.empty()) check_writable(file);
   }
   if (settings.checkpoint.empty()) return options;

@@ -31,13 +31,14 @@ struct Settings {
   std::string checkpoint = {};
   std::string report = {};
   bool distributed = false;
+  std::string onnx = {};
 };
 
 /// --device, --precision, --threads and --seed.
 void add_device_flags(Flags& flags, Settings& settings);
 /// Those, --batch, and --steps and --checkpoint if the steps have a default, else --epochs.
 void add_training_flags(Flags& flags, Settings& settings);
-/// --checkpoint, --report and --save, for the examples that call `fit`.
+/// --checkpoint, --report, --save and --onnx, for the examples that call `fit`.
 void add_run_flags(Flags& flags, Settings& settings);
 
 /// Starts the device on another thread, since a GPU takes about as long to start as the data to load.

@@ -17,6 +17,10 @@ struct ModelState : std::enable_shared_from_this<ModelState> {
   /// It has no parameters until it is built.
   ModelState(const ModelOptions& options, std::vector<Input> inputs, Forward forward);
   static ModelState& of(const Model& model) { return model.self(); }
+  /// A model whose number of inputs is only known at run time.
+  static Model make(const ModelOptions& options, std::vector<Input> inputs, Forward forward) {
+    return {options, std::move(inputs), std::move(forward)};
+  }
 
   /// Creates the parameters that are missing, and initialises those that `draws` accepts.
   void build(const Draws& draws);

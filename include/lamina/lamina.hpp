@@ -35,6 +35,7 @@
 #include <lamina/layers/shapes.hpp>
 #include <lamina/layers/tap.hpp>
 #include <lamina/layers/transformer.hpp>
+#include <lamina/onnx.hpp>
 #include <lamina/plan/step.hpp>
 #include <lamina/training/finite_difference.hpp>
 #include <lamina/training/fit.hpp>

@@ -5,6 +5,7 @@
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb/stb_image_write.h>
 
+#include "framework/graph/trace.hpp"
 #include "tests/data/idx_bytes.hpp"
 #include "tests/data/image_bytes.hpp"
 #include "tests/files/fixture_values.hpp"
@@ -95,6 +96,49 @@ FuzzTarget checkpoint() {
           [=](const std::string& bytes) {
             file_of(bytes);
             train(2);
+          }};
+}
+
+Seeds onnx_files() {
+  Seeds seeds;
+  for (const std::string name : {"convnet", "convnet_fixed", "encoder", "mixed"})
+    seeds.push_back(read_bytes("tests/fixtures/" + name + ".onnx"));
+  const auto sum_up = as_layer([](Value x) {
+    const auto turn = [](const auto& total, const auto& entry) { return Turn{{total[0] + entry[0]}, total}; };
+    return scan(turn, {select(x, 1, 0)}, {x}, {.axis = 1}).outputs[0];
+  });
+  const ModelOptions options{.device = Device::cpu()};
+  export_onnx(Model(input(3, 2) | lstm(2) | gru(2) | sum_up | conv_transpose1d(2, 2), options), scratch());
+  seeds.push_back(read_bytes(scratch()));
+  export_onnx(Model(input(32) | linear(32), options), scratch("wide"), {.external_above = 0});
+  seeds.push_back(read_bytes(scratch("wide")));
+  return seeds;
+}
+
+bool is_quick(const Model& model, const std::vector<Tensor>& inputs) {
+  detail::Trace trace;
+  std::vector<Value> values;
+  values.reserve(inputs.size());
+  for (const Tensor& x : inputs) values.push_back(full(x.shape(), 0, x.dtype()));
+  model.outputs(values, Mode::eval);
+  for (int id = 0; id < trace.graph().size(); ++id) {
+    if (trace.graph()[id].shape.size() > 10'000) return false;
+  }
+  return true;
+}
+
+FuzzTarget onnx() {
+  return {onnx_files, [](const std::string& bytes) {
+            std::vector<Input> samples = onnx_layer(file_of(bytes)).inputs();
+            std::vector<Tensor> inputs;
+            for (auto& [shape, indices] : samples) {
+              for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] = std::abs(shape[axis] % 64);
+              if (shape.size() > 10'000) return;
+              inputs.push_back(Tensor::full(shape.inserted(0, 1), 1, indices ? DType::i32 : DType::f32));
+            }
+            const Model model =
+                import_onnx(scratch(), {.model = {.device = Device::cpu()}, .inputs = samples});
+            if (is_quick(model, inputs)) model.predict_outputs(inputs);
           }};
 }
 
@@ -239,6 +283,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
                                                          {"weights", weights()},
                                                          {"shard_index", shard_index()},
                                                          {"checkpoint", checkpoint()},
+                                                         {"onnx", onnx()},
                                                          {"idx", idx_file()},
                                                          {"cifar10", cifar10()},
                                                          {"table", table()},

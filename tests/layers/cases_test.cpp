@@ -1,9 +1,10 @@
-// Each case is declared once, and held against finite differences and against PyTorch in every precision.
-// Its twin in tests/fixtures/generate.py has the same name.
+// Each case is declared once, and held against finite differences, against PyTorch in every precision, and
+// against its export to ONNX. Its twin in tests/fixtures/generate.py has the same name.
 
 #include <optional>
 
 #include "tests/fixtures/fixture.hpp"
+#include "tests/onnx/round_trip.hpp"
 
 namespace lamina::test::cases_test {
 namespace {
@@ -67,6 +68,15 @@ void add_case(const std::string& name, const detail::ModelMaker& build, const Ca
     compare(to_string(precision), precision, false);
   }
   compare("plain", Precision::f64, true);
+  add_device_test("OnnxLayer", name, [=](Device device) {
+    const Fixture fixture("layers", name);
+    Model model = build({.device = device});
+    fixture.load(model, "before");
+    std::vector<Tensor> inputs;
+    Step with_more_samples([](Value x) { return cat({x, is_real(x.dtype()) ? -x : x}, 0); });
+    for (const auto& [key, tensor] : fixture.numbered("input")) inputs.push_back(with_more_samples(tensor));
+    expect_round_trip(name, model, inputs);
+  });
   add_device_test("LayerGradients", name, [=](Device device) {
     const Fixture fixture("layers", name);
     const std::int64_t batch = fixture.numbered("input").begin()->second.shape()[0];

@@ -4,7 +4,7 @@ import struct
 import unittest
 import zlib
 
-from program import ProgramTest, run
+from program import ROOT, ProgramTest, run
 
 IMAGES = os.environ["IMAGES"]
 COLOURS = {"blue": (0, 0, 200), "green": (0, 200, 0), "red": (200, 0, 0)}
@@ -30,8 +30,8 @@ class ImagesTest(ProgramTest):
                 self.write(f"{name}/{colour}/{number}.png", "").write_bytes(png(COLOURS[colour], noise))
         return self.folder / name
 
-    def train(self, data, *flags):
-        return self.output_of(run(IMAGES, "--data", data, "--epochs", 10, "--batch", 4, *flags))
+    def train(self, data, *flags, epochs=10):
+        return self.output_of(run(IMAGES, "--data", data, "--epochs", epochs, "--batch", 4, *flags))
 
     def classify(self, model, data, classes):
         photos = [data / colour / "0.png" for colour in classes]
@@ -55,6 +55,18 @@ class ImagesTest(ProgramTest):
         self.write("three/red/bad.jpg", "text")
         self.assertIn("skipped 1", self.train(data, "--from", first, "--save", second, "--skip-unreadable"))
         self.classify(second, data, ["green", "red", "blue"])
+
+    def test_fine_tunes_onnx_files(self):
+        first, second, weights = (self.folder / name for name in ["first.onnx", "second.onnx", "weights"])
+        data = self.paint("two", ["blue", "red"])
+        self.train(data, "--from", ROOT / "tests/fixtures/classifier.onnx", "--onnx", first, epochs=100)
+        self.classify(first, data, ["red", "blue"])
+
+        data = self.paint("three", COLOURS)
+        self.train(data, "--from", first, "--onnx", second, "--save", weights, epochs=100)
+        self.classify(second, data, ["green", "red", "blue"])
+        self.assert_one_line_error(run(IMAGES, "--load", weights, "--classify", data / "red/0.png"), "--onnx")
+        self.assert_one_line_error(run(IMAGES, "--data", data, "--from", first, "--cut", "none"), "'none'")
 
     def test_bad_input_gives_one_line(self):
         data = self.paint("one", ["red"])

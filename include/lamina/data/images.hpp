@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -80,6 +81,8 @@ struct ImageDescription {
 void describe_images(Model& model, const ImageDescription& description);
 /// The description in a file of weights or a checkpoint of `fit`, without reading the tensors.
 ImageDescription read_image_description(const std::filesystem::path& path);
+/// The description in a model's metadata, as `import_onnx` brings it.
+ImageDescription image_description_in(const std::map<std::string, std::string>& metadata);
 
 /// For `read_image_folder`.
 struct ImageFolderOptions {

@@ -64,6 +64,7 @@ find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(LAMINA_STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 find_path(LAMINA_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+find_path(LAMINA_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 # These are always linked dynamically: the first two are LGPL, and programs often have the others already.
 set(shared_libraries)
 set(shared_library_flags)
@@ -120,7 +121,8 @@ endfunction()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS framework/*.cpp layers/*.cpp data/*.cpp onnx/*.cpp cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/cpu/kernels/[^/]*$")
 lamina_library(lamina lamina ${sources} backends.cpp)
-target_include_directories(lamina SYSTEM PRIVATE ${LAMINA_STB_INCLUDE_DIR} ${LAMINA_PROTOZERO_INCLUDE_DIR})
+target_include_directories(lamina SYSTEM PRIVATE
+  ${LAMINA_STB_INCLUDE_DIR} ${LAMINA_PROTOZERO_INCLUDE_DIR} ${LAMINA_DLPACK_INCLUDE_DIR})
 target_link_libraries(lamina PRIVATE fmt::fmt Iconv::Iconv Threads::Threads ZLIB::ZLIB
   "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json;${shared_libraries}>"
   "$<INSTALL_INTERFACE:${shared_library_flags}>")

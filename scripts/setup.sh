@@ -31,7 +31,7 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev \
     libstb-dev libcsv-dev libexif-dev libjpeg-dev libwebp-dev libminizip-dev libprotozero-dev \
-    libcli11-dev libgtest-dev
+    libdlpack-dev libcli11-dev libpcre2-dev libgtest-dev
 }
 
 # install_python_packages REQUIREMENTS FOLDER: makes a virtual environment, unless it already has just those.

@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
-include_directories(SYSTEM ${LAMINA_STB_INCLUDE_DIR})
+include_directories(SYSTEM ${LAMINA_STB_INCLUDE_DIR} ${LAMINA_DLPACK_INCLUDE_DIR})
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
 if(NOT LAMINA_CUDA)

@@ -23,9 +23,9 @@ endif()
 set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
   OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   PRTE_MCA_hwloc_default_binding_policy=none)
-set(suites Ranks AttentionInBf16 AttentionKernels Ragged Convolution Depthwise Dropout ElementwiseValues Fusion Gradient Indexing
-  LayerMatchesPyTorch LossMatchesPyTorch Losses Matmul Numerics OpMatchesPyTorch Pooling Random RandomConvolution
-  RandomGraphs RandomNetworks RandomPooling Reductions Rows Scan ShapeOps Tap Types)
+set(suites Ranks AttentionInBf16 AttentionKernels Ragged Convolution Cumsum Depthwise Dropout ElementwiseValues Fusion Gradient
+  Indexing Integers LayerMatchesPyTorch LossMatchesPyTorch Losses Matmul Numerics OpMatchesPyTorch Pooling Random RandomConvolution
+  RandomGraphs RandomNetworks RandomPooling Recomputed Reductions Rows Scan ShapeOps Tap Types)
 list(JOIN suites ".*:" filter)
 foreach(count 1 2 3)
   add_test(NAME ranks.${count} WORKING_DIRECTORY ${lamina_SOURCE_DIR}

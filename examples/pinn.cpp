@@ -76,13 +76,14 @@ void train(const support::Settings& settings, std::int64_t iterations) {
                      [](const Results& last) { return fmt::format("loss {:.2e}", last.item()); });
   fmt::print("after Adam: relative L2 error {:.3f}%\n", 100 * error_of(model));
 
-  // A line search needs the same points each time.
-  const Results points = Step(draw_points)();
-  const Variable x(points[0]), t(points[1]);
-  Lbfgs lbfgs(model.parameters(), [&] { return 1e4 * mean(square(residual_of(model, x, t))); },
-              {.iterations = static_cast<int>((iterations + 9) / 10)});
-  for (int tenth = 1; tenth <= 10; ++tenth)
-    fmt::print("L-BFGS {}/10: loss {:.2e}\n", tenth, lbfgs.step() / 1e4);
+  // A line search needs the same points each time. New ones now and then keep the network from fitting them.
+  for (int round = 1; round <= 5; ++round) {
+    const Results points = Step(draw_points)();
+    const Variable x(points[0]), t(points[1]);
+    Lbfgs lbfgs(model.parameters(), [&] { return 1e4 * mean(square(residual_of(model, x, t))); },
+                {.iterations = static_cast<int>((iterations + 4) / 5)});
+    fmt::print("L-BFGS {}/5: loss {:.2e}\n", round, lbfgs.step() / 1e4);
+  }
   fmt::print("after L-BFGS: relative L2 error {:.3f}%\n", 100 * error_of(model));
 }
 

@@ -125,7 +125,7 @@ void run(const support::Settings& settings, const Job& job) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  support::Settings settings{.epochs = 4, .batch = 16};
+  support::Settings settings{.epochs = 6, .batch = 16};
   Job job;
   support::Flags flags(
       "Trains a U-Net on images and their masks, and writes masks for new images of any size.");

@@ -29,7 +29,8 @@ TEST(GpuBudget, RecomputedBlocksNeedLessThanHalfOfTheArena) {
                       {.device = Device::cpu(), .precision = Precision::bf16});
     return training_plan(model, AdamW{}, 32, hopper).arena_bytes;
   };
-  const auto block = networks::prenorm_block(256, 4, true);
+  const auto block =
+      transformer_block(4, {.hidden = 1024, .dropout = 0.1, .norm_first = true, .causal = true});
   EXPECT_LT(2 * arena(recomputed(block)), arena(block));
 }
 

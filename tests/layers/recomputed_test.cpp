@@ -1,4 +1,5 @@
 #include "tests/plan/figures.hpp"
+#include "tests/plan/threads.hpp"
 
 namespace lamina::test::recomputed_test {
 namespace {
@@ -67,7 +68,11 @@ TEST(Recomputed, ADeepNetworkNeedsAFractionOfTheArena) {
     return make_plan(training_graph(model, Sgd{}, 4096), detail::backend(Device::cpu()).target(), {})
         .arena_bytes;
   };
-  EXPECT_LT(4 * arena(dropped), arena(kept));
+  // On one thread the weight gradients take the update as their epilogue.
+  for (const int count : {1, 2}) {
+    const Threads threads(count);
+    EXPECT_LT(4 * arena(dropped), arena(kept)) << count;
+  }
 }
 
 }  // namespace

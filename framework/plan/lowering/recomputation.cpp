@@ -21,9 +21,11 @@ class Replicator {
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (!live_[id]) continue;
       const int block = site(id).recomputed;
-      // A custom op may have effects, such as a sum over the ranks.
+      // A custom op may have effects, such as a sum over the ranks. One number costs nothing to keep, while a
+      // replica that read the random key would hold up the step's assignments.
       const Node& node = graph[id];
-      kept_[id] = block == 0 || is_backward(id) || node.inputs.empty() || node.op == Op::custom;
+      kept_[id] = block == 0 || is_backward(id) || node.inputs.empty() || node.op == Op::custom ||
+                  (node.op == Op::elementwise && node.shape.size() == 1);
       if (block == 0) continue;
       const NodeId start = is_backward(id) ? starts.emplace(block, id).first->second : 0;
       for (const NodeId input : node.inputs) {

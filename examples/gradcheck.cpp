@@ -59,6 +59,8 @@ std::vector<Case> all_cases() {
       layer("residual", input(6) | residual(linear(6) | relu())),
       layer("residual, shortcut", input(6) | residual(linear(4) | sigmoid(), linear(4))),
       layer("concat", input(6) | concat(linear(4), identity())),
+      layer("recomputed", input(6) | recomputed(linear(6) | sigmoid() | dropout(0.3))),
+      layer("lora", input(6) | lora(linear(4), {.rank = 2})),
       layer("repeat", input(6) | repeat(2, linear(6) | sigmoid())),
       // The rest share rows, since each row costs a GPU some compiling.
       layer("tanh, silu, gelu, softplus", input(6) | tanh() | silu() | gelu() | softplus()),
@@ -86,6 +88,7 @@ std::vector<Case> all_cases() {
       layer("transformer_block", input(3, 4) | transformer_block(2, {.hidden = 6})),
       layer("lstm", input(2, 3) | lstm(2)),
       layer("gru", input(2, 3) | gru(2)),
+      layer("rnn", input(2, 3) | rnn(2)),
       loss(
           "binary_cross_entropy, kl_div", input(6),
           [](Value x, Value y) { return binary_cross_entropy(sigmoid(x), y) + kl_div(log_softmax(x, 1), y); },
@@ -93,6 +96,7 @@ std::vector<Case> all_cases() {
       loss("binary_cross_entropy_with_logits", input(6), binary_cross_entropy_with_logits(), shares),
       loss(
           "l1_loss, huber", input(6), [](Value x, Value y) { return l1_loss(x, y) + huber(x, y); }, shares),
+      loss("dice_loss", input(6, 2), dice_loss(), label_rows),
       loss("mse", input(6), mse(), uniform(-1, 1)({3, 6}, 1)),
       loss("cross_entropy", input(6), cross_entropy(), labels),
       loss("cross_entropy, smoothed", input(2, 6), cross_entropy({.label_smoothing = 0.1, .axis = 1}),

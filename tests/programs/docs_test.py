@@ -35,6 +35,8 @@ def source_of(language):
     blocks = [block for page in PAGES if page != TUTORIAL for block in blocks_of(page, language)]
     source = f'#include "{ROOT}/tests/programs/given.hpp"\n'
     for number, (definitions, statements) in enumerate(blocks):
+        # Its own include, inside the namespace, then does nothing.
+        source += "".join(re.findall(r"^#include .*\n", definitions, re.M))
         source += f"namespace block{number} {{\n{definitions}void statements() {{\n{statements}}}}}\n"
     return source
 

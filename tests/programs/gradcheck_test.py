@@ -10,7 +10,8 @@ GRADCHECK = os.environ["GRADCHECK"]
 def built_in_names():
     """The functions that make a layer, a combinator or a loss."""
     text = "".join(path.read_text() for path in (ROOT / "include/lamina/layers").glob("*.hpp"))
-    return set(re.findall(r"^(?:constexpr (?!Shape )[A-Z][^(\n]*|Loss) (\w+)\(", text, re.MULTILINE))
+    names = re.findall(r"^(?:constexpr (?:detail::)?(?!Shape )[A-Z][^(\n]*|Loss) (\w+)\(", text, re.MULTILINE)
+    return set(names) - {"intersection_over_union"}  # a metric, without a gradient
 
 
 class GradcheckTest(ProgramTest):

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
 
 #include "framework/core/bytes.hpp"
@@ -40,7 +41,7 @@ Device device_from(DLDevice device) {
 struct Exported {
   Tensor tensor;
   std::vector<std::int64_t> shape, strides;
-  DLManagedTensor managed = {};
+  std::optional<DLManagedTensor> managed = std::nullopt;
 };
 
 }  // namespace
@@ -80,7 +81,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
   for (int axis = shape.rank() - 2; axis >= 0; --axis)
     own->strides[axis] = own->strides[axis + 1] * shape[axis + 1];
   const int code = std::ranges::find(dlpack_codes, tensor.dtype(), &std::pair<DType, int>::first)->second;
-  own->managed = {
+  own->managed = DLManagedTensor{
       {detail::address_of(tensor),
        {device.is_cuda() ? kDLCUDA : kDLCPU, device.is_cuda() ? device.index() : 0},
        shape.rank(),
@@ -90,7 +91,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
        0},
       own,
       [](DLManagedTensor* managed) { delete static_cast<Exported*>(managed->manager_ctx); }};
-  return &own->managed;
+  return &*own->managed;
 }
 
 }  // namespace lamina

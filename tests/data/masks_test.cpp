@@ -121,8 +121,8 @@ DEVICE_TEST(Augment, RotationAndScalingMoveImagesAndMasksAlike) {
 }
 
 DEVICE_TEST(Augment, ReflectedCropsRepeatNoEdge) {
-  std::vector<double> numbers;
-  for (int at = 0; at < 40 * 12; ++at) numbers.push_back(1 + at % 4);
+  std::vector<double> numbers(480);
+  for (int at = 0; at < std::ssize(numbers); ++at) numbers[at] = 1 + at % 4;
   const Tensor rows = tensor_of({40, 3, 4}, numbers, DType::u8);
   const Results cropped = augmented(device, random_crop(2, {.fields = {0, 1}, .reflect = true}), rows, rows);
   EXPECT_TRUE(same(cropped[0], cropped[1]));

@@ -41,6 +41,7 @@ TEST(Predict, ABadIndexReachesOnlyItsOwnThread) {
     for (int call = 0; call < 200; ++call) EXPECT_TRUE(throws([&] { model.predict(bad); }, {"out of range"}));
   });
   for (int call = 0; call < 200; ++call) EXPECT_TRUE(same(model.predict(good), expected));
+  other.get();
 }
 
 TEST(Predict, CallsWithEffectsTakeTurns) {

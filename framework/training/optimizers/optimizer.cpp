@@ -139,7 +139,7 @@ void OptimizerState::add_parameter(const NamedVariable& parameter) {
   while (tracked.group < options_.groups.size() && !takes(options_.groups[tracked.group], parameter))
     ++tracked.group;
   for (const auto& [name, initial] : groups_[tracked.group].rule.moments)
-    tracked.kept.push_back({claimed(path + '.' + name), initial});
+    tracked.kept.push_back({claimed(fmt::format("{}.{}", path, name)), initial});
   if (options_.accumulate > 1) tracked.kept.push_back({claimed(path + ".grad")});
   if (options_.average_decay) tracked.kept.push_back({claimed(path + ".average")});
   tracked_.push_back(std::move(tracked));

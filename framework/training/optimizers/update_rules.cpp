@@ -28,7 +28,8 @@ Moments moments_of(const Sgd& rule) {
   check_range("Sgd: dampening", rule.dampening);
   if (rule.nesterov && (rule.momentum == 0 || rule.dampening != 0))
     fail("Sgd: Nesterov's method needs momentum and no dampening");
-  return rule.momentum == 0 ? Moments{} : Moments{{"momentum_buffer"}};
+  if (rule.momentum == 0) return {};
+  return {{"momentum_buffer"}};
 }
 
 Value change(const Sgd& rule, const Update& update) {

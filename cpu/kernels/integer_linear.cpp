@@ -1,6 +1,6 @@
-// A quantised layer's sums. Each is a dot product of two rows, so the weights are read where they lie. A
-// vector of their bytes splits into the even and the odd ones as 16-bit numbers, whose products no level
-// saturates; the input is laid out to match.
+// A quantised layer's sums. Each is a dot product of two rows, so the weights are read where they lie. VNNI
+// multiplies their bytes as they are. Otherwise a vector of them splits into the even and the odd ones as
+// 16-bit numbers, whose products no level saturates, and the input is laid out to match.
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -42,6 +42,7 @@ template <class V>
   return x;
 }
 
+template <bool Vnni>
 class IntegerGemm {
  public:
   IntegerGemm(std::int64_t rows, std::int64_t columns, std::int64_t depth, std::int64_t threads)
@@ -55,8 +56,10 @@ class IntegerGemm {
   }
 
  private:
-  /// A block's sums, the halves of two vectors of weights, and three more fill 16 registers.
-  static constexpr int block_rows = 4;
+  /// A block's sums fill half of the registers.
+  static constexpr int block_rows = 4, block_columns = vector_registers / 8;
+  /// The vectors of the input that go with one of weights.
+  static constexpr int parts = Vnni ? 1 : 2;
   /// Columns whose weights stay in the cache while all rows of a chunk pass them.
   static constexpr std::int64_t panel = 16;
   static constexpr std::int64_t chunk_rows = 64;
@@ -68,23 +71,32 @@ class IntegerGemm {
     return std::min(step * vector_bytes, depth_ - vector_bytes);
   }
 
-  /// Writes a row's levels to every `pitch`-th pair of vectors. Returns what the zero point adds to its sums.
-  std::uint32_t spread_row(const std::uint8_t* codes, Words* to, std::int64_t pitch) const {
-    Sums total{};
-    for (std::int64_t step = 0; step < steps(); ++step, to += 2 * pitch) {
-      Vector<std::uint8_t> bytes = simd::load(codes + start_of(step));
-      for (std::int64_t i = 0; i < step * vector_bytes - start_of(step); ++i)
-        bytes[i] = IntegerLinear::zero_point;
-      to[0] = (std::bit_cast<Words>(bytes) & 0xff) - IntegerLinear::zero_point;
-      to[1] = (std::bit_cast<Words>(bytes) >> 8) - IntegerLinear::zero_point;
-      total += multiply_pairs(to[0] + to[1], Words{} + IntegerLinear::zero_point);
-    }
-    return add_lanes(total);
+  [[gnu::always_inline]] static Sums add_products(Sums sums, Words weights, int part, Words levels) {
+    if constexpr (!Vnni)
+      return in_register(sums + multiply_pairs(part == 0 ? weights & 0xff : weights >> 8, levels));
+#if defined(__AVX512BW__)
+    // As assembly it needs no level of its own.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(levels));
+#endif
+    return sums;
   }
 
-  [[gnu::always_inline]] static std::uint32_t add_lanes(Sums sums) {
+  /// Writes a row's levels to every `pitch`-th group of parts. Returns what the zero point adds to its sums.
+  std::uint32_t spread_row(const std::uint8_t* codes, Words* to, std::int64_t pitch) const {
+    constexpr std::uint8_t zero = IntegerLinear::zero_point;
+    const auto zeros = std::bit_cast<Words>(Vector<std::uint8_t>{} + zero);
+    Sums totals{};
+    for (std::int64_t step = 0; step < steps(); ++step, to += parts * pitch) {
+      Vector<std::uint8_t> bytes = simd::load(codes + start_of(step));
+      for (std::int64_t i = 0; i < step * vector_bytes - start_of(step); ++i) bytes[i] = zero;
+      for (int part = 0; part < parts; ++part) {
+        to[part] = Vnni ? std::bit_cast<Words>(bytes - zero)
+                        : (std::bit_cast<Words>(bytes) >> 8 * part & 0xff) - zero;
+        totals = add_products(totals, zeros, part, to[part]);
+      }
+    }
     std::uint32_t total = 0;
-    for (int lane = 0; lane < lanes<std::uint32_t>; ++lane) total += sums[lane];
+    for (int lane = 0; lane < lanes<std::uint32_t>; ++lane) total += totals[lane];
     return total;
   }
 
@@ -92,33 +104,47 @@ class IntegerGemm {
   template <int Rows>
   void multiply(const Words* levels, const std::uint32_t* excess, const std::uint8_t* weights,
                 std::int64_t count, Matrix<std::int32_t> result, std::span<const std::uint8_t> ahead) const {
-    const std::int64_t fetched_each = divide_up(std::ssize(ahead), divide_up(count, 2) * steps());
+    constexpr int width = lanes<std::uint32_t>, size = Rows * block_columns;
+    // A few rows finish a step too soon for one line to keep up with the memory.
+    constexpr int fetches =
+        Rows < block_rows ? block_columns * vector_bytes / 64 + (vector_bytes < 32 ? 1 : 0) : 1;
+    const std::int64_t fetched_each =
+        divide_up(std::ssize(ahead), fetches * divide_up(count, block_columns) * steps());
     const std::uint8_t* fetched = ahead.data();
-    for (std::int64_t column = 0; column < count; column += 2) {
-      const std::array columns{column, std::min(column + 1, count - 1)};
-      std::array<std::array<Sums, 2>, Rows> sums{};
+    for (std::int64_t first = 0; first < count; first += block_columns) {
+      std::array<const std::uint8_t*, block_columns> lines{};
+      for (int i = 0; i < block_columns; ++i) lines[i] = weights + std::min(first + i, count - 1) * depth_;
+      std::array<std::array<Sums, width>, divide_up(size, width)> sums{};
       const Words* x = levels;
-      const std::array rows{weights + columns[0] * depth_, weights + columns[1] * depth_};
       const auto take_in = [&](std::int64_t at) __attribute__((always_inline)) {
-        __builtin_prefetch(fetched, 0, 2), fetched += fetched_each;
-        const auto first = in_register(std::bit_cast<Words>(simd::load(rows[0] + at)));
-        const auto second = in_register(std::bit_cast<Words>(simd::load(rows[1] + at)));
+        for (int i = 0; i < fetches; ++i) __builtin_prefetch(fetched, 0, 2), fetched += fetched_each;
+        std::array<Words, block_columns> loaded;
+#pragma GCC unroll 4
+        for (int i = 0; i < block_columns; ++i)
+          loaded[i] = in_register(std::bit_cast<Words>(simd::load(lines[i] + at)));
 #pragma GCC unroll 8
-        for (int i = 0; i < 2 * Rows; ++i) {
-          auto& [left, right] = sums[i % Rows];
-          const Words own = in_register(x[2 * (i % Rows) + i / Rows]);
-          left = in_register(left + multiply_pairs(i < Rows ? first & 0xff : first >> 8, own));
-          right = in_register(right + multiply_pairs(i < Rows ? second & 0xff : second >> 8, own));
+        for (int i = 0; i < parts * Rows; ++i) {
+          const int row = i % Rows, part = i / Rows;
+          const Words own = in_register(x[parts * row + part]);
+#pragma GCC unroll 4
+          for (int column = 0; column < block_columns; ++column) {
+            Sums& sum = sums[(row * block_columns + column) / width][(row * block_columns + column) % width];
+            sum = add_products(sum, loaded[column], part, own);
+          }
         }
-        x += 2 * Rows;
+        x += parts * Rows;
       };
       const std::int64_t last = depth_ - vector_bytes;
       for (std::int64_t at = 0; at < last; at += vector_bytes) take_in(at);
       take_in(last);
-#pragma GCC unroll 8
-      for (int i = 0; i < 2 * Rows; ++i)
-        *result.from(i / 2, columns[i % 2]).data =
-            static_cast<std::int32_t>(add_lanes(sums[i / 2][i % 2]) - excess[i / 2]);
+      std::array<Sums, divide_up(size, width)> totals;
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < totals.size(); ++i) totals[i] = simd::sum_each<std::uint32_t>(sums[i]);
+      // Columns past the last repeat it, into the rest of the band.
+#pragma GCC unroll 16
+      for (int i = 0; i < size; ++i)
+        *result.from(i / block_columns, first + i % block_columns).data =
+            static_cast<std::int32_t>(totals[i / width][i % width] - excess[i / block_columns]);
     }
   }
 
@@ -130,7 +156,7 @@ class IntegerGemm {
     const auto* const weights = reinterpret_cast<const std::uint8_t*>(bound.other);
     const std::int64_t room = chunk_rows * band_columns;
     std::int32_t* const memory =
-        workspace<std::int32_t>(2 * room + chunk_rows * 2 * steps() * lanes<std::int32_t>);
+        workspace<std::int32_t>(2 * room + chunk_rows * parts * steps() * lanes<std::int32_t>);
     auto* const levels = reinterpret_cast<Words*>(memory + 2 * room);
     std::array<std::uint32_t, chunk_rows> excess{};
     for (std::int64_t top = 0; top < rows_; top += chunk_rows) {
@@ -140,8 +166,8 @@ class IntegerGemm {
       };
       for (std::int64_t row = 0; row < height; ++row) {
         const std::int64_t first = row - row % block_rows;
-        excess[row] = spread_row(codes + (top + row) * depth_, levels + 2 * (first * steps() + row - first),
-                                 height_at(first));
+        excess[row] = spread_row(codes + (top + row) * depth_,
+                                 levels + parts * (first * steps() + row - first), height_at(first));
       }
       for (std::int64_t left = own.first; left < own.end(); left += band_columns) {
         const Range band{left, std::min(band_columns, own.end() - left)};
@@ -154,7 +180,7 @@ class IntegerGemm {
           for (std::int64_t row = 0; row < height; row += block_rows) {
             const Range share = Range::piece(row / block_rows, divide_up(height, block_rows), next);
             (this->*kernels[height_at(row) - 1])(
-                levels + 2 * row * steps(), &excess[row], first, count, sums.from(row, at),
+                levels + parts * row * steps(), &excess[row], first, count, sums.from(row, at),
                 {first + count * depth_ + share.first, std::size_t(share.count)});
           }
         }
@@ -166,6 +192,12 @@ class IntegerGemm {
   std::int64_t rows_, columns_, depth_;
   std::int64_t items_;
 };
+
+template <bool Vnni>
+Launcher launcher_of(const Shape& result, std::int64_t depth, std::int64_t threads) {
+  return [gemm = IntegerGemm<Vnni>(result[0], result[1], depth, threads)](
+             const Task& task, Addresses addresses) { return gemm.bind(task, addresses); };
+}
 
 }  // namespace
 
@@ -179,11 +211,14 @@ NodeId lower_integer_linear(Lowering& out, const Node& node) {
     operands.push_back(out.in_memory(shape[-1] < depth ? out.slice(x, padding, depth) : x));
   }
   const double flops = 2.0 * static_cast<double>(node.shape.size()) * static_cast<double>(depth);
-  const IntegerGemm gemm(node.shape[0], node.shape[1], depth, threads_for(flops));
-  const Launcher launcher = [gemm](const Task& task, Addresses addresses) {
-    return gemm.bind(task, addresses);
-  };
-  return out.call({.name = "int8 gemm", .launcher = launcher, .epilogue = Epilogue{}, .flops = flops},
+  auto* launcher = &launcher_of<false>;
+#if defined(__AVX512BW__)
+  if (__builtin_cpu_supports("avx512vnni")) launcher = &launcher_of<true>;
+#endif
+  return out.call({.name = "int8 gemm",
+                   .launcher = launcher(node.shape, depth, threads_for(flops)),
+                   .epilogue = Epilogue{},
+                   .flops = flops},
                   operands, DType::i32, node.shape);
 }
 

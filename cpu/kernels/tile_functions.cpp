@@ -181,7 +181,16 @@ Reducer reducer_op() {
     const T* value = static_cast<const T*>(values) + first;
     Total total = accumulators.as<Total>()[at];
     int done = 0;
-    if (count >= 2 * ways) {
+    if (count >= 2 * ways && combine != Fn::add) {
+      // An extreme needs no wider type, and compilers don't vectorise its test for NaN.
+      Vector<T> best = simd::load(value);
+      for (done = lanes<T>; done + lanes<T> <= count; done += lanes<T>) {
+        const Vector<T> x = simd::load(value + done);
+        best = (combine == Fn::maximum ? x > best : x < best) ? x : best;
+        best = x == x ? best : x;  // NOLINT(misc-redundant-expression)
+      }
+      for (int lane = 0; lane < lanes<T>; ++lane) total = Formula<combine>::of(total, Total{best[lane]});
+    } else if (count >= 2 * ways) {
       std::array<Total, ways> partial;
       std::copy_n(value, ways, partial.begin());
       for (done = ways; done + ways <= count; done += ways) {

@@ -91,6 +91,19 @@ DEVICE_TEST(Reductions, NaNWinsAndInfinityLoses) {
   EXPECT_TRUE(same(results[2], list_of({1, 0})));
 }
 
+DEVICE_TEST(Reductions, FindAnExtremeOrANaNAnywhereInALongRow) {
+  constexpr int length = 101;
+  const auto all = [](Value x) { return std::array{amax(x, 1), amin(-x, 1)}; };
+  for (const auto& [dtype, odd] :
+       {std::pair{DType::f32, nan}, {DType::f64, nan}, {DType::f32, 9.0}, {DType::i64, 9.0}}) {
+    std::vector<double> values = random_integers({length, length}, -8, 8, 1).to_vector<double>();
+    for (int row = 0; row < length; ++row) values[row * length + row] = odd;
+    const Results results = run_once(device, all, tensor_of({length, length}, values, dtype));
+    EXPECT_TRUE(same(results[0], Tensor::full({length}, odd)));
+    EXPECT_TRUE(same(results[1], Tensor::full({length}, -odd)));
+  }
+}
+
 DEVICE_TEST(Reductions, TiesShareTheGradient) {
   const auto slope = [](Value x) { return gradient(amax(x, 0) + 10 * amin(x, 0), x); };
   EXPECT_TRUE(same(run_once(device, slope, list_of({3, 1, 3, 2, 1})), list_of({0.5, 5, 0.5, 0, 5})));

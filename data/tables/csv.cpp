@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <map>
 #include <memory>
 #include <optional>
@@ -176,6 +177,21 @@ Separator find_separator(std::string_view text, const std::vector<Separator>& ca
   return best;
 }
 
+/// As numpy.savetxt writes: the second row is only numbers between spaces. Two have a point, so those spaces
+/// don't group one number's thousands.
+bool has_spaced_reals(std::string_view text) {
+  const std::vector<Record> rows = first_rows(text, {' ', 1});
+  if (rows.size() < 2 || text.find('\t') != std::string::npos) return false;
+  int reals = 0;
+  for (const std::string& cell : rows[1].cells) {
+    double number = 0;
+    if (std::from_chars(cell.data(), cell.data() + cell.size(), number).ptr != cell.data() + cell.size())
+      return false;
+    reals += cell.find('.') != std::string::npos ? 1 : 0;
+  }
+  return reals >= 2;
+}
+
 }  // namespace
 
 std::size_t Record::extent() const {
@@ -195,7 +211,7 @@ Records read_records(const std::filesystem::path& path, const ReadTableOptions& 
     text.remove_prefix(text.find('\n') + 1);
   }
   std::vector<Separator> candidates{{'\t'}, {';'}, {'|'}, {','}};
-  if (text.substr(0, 4096).find("  ") != std::string::npos)
+  if (text.substr(0, 4096).find("  ") != std::string::npos || has_spaced_reals(text))
     candidates.insert(candidates.begin(), {{' ', 1}, {' ', 2}});
   if (separator) candidates = {{*separator}};
   if (separator == ' ') candidates.insert(candidates.end(), {{' ', 1}, {' ', 2}});

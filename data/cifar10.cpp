@@ -28,7 +28,7 @@ std::int64_t count_records(const fs::path& path) {
   return bytes / record_bytes;
 }
 
-LabelledImages read_records(const fs::path& folder, const std::vector<std::string>& names) {
+Dataset read_records(const fs::path& folder, const std::vector<std::string>& names) {
   std::vector<std::int64_t> counts;
   std::int64_t total = 0;
   for (const std::string& name : names)
@@ -49,19 +49,13 @@ LabelledImages read_records(const fs::path& folder, const std::vector<std::strin
       }
     });
   }
-  return read;
-}
-
-TrainAndTest standardised(const LabelledImages& train, const LabelledImages& test) {
-  const detail::Standardiser standardise(train);
-  return {standardise(train), standardise(test)};
+  return Dataset(read.pixels, read.labels);
 }
 
 TrainAndTest read_binary_files(const fs::path& folder) {
-  const LabelledImages train = read_records(
-      folder,
-      {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin", "data_batch_5.bin"});
-  return standardised(train, read_records(folder, {"test_batch.bin"}));
+  return {read_records(folder, {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin",
+                                "data_batch_4.bin", "data_batch_5.bin"}),
+          read_records(folder, {"test_batch.bin"})};
 }
 
 TrainAndTest read_image_folders(const fs::path& folder) {
@@ -73,13 +67,12 @@ TrainAndTest read_image_folders(const fs::path& folder) {
     fail("{}: CIFAR-10 has {} classes, but here are {} folders", (folder / "train").string(), classes,
          read.description.classes.size());
   }
-  const auto images = [](const Dataset& set) { return LabelledImages{set.fields()[0], set.fields()[1]}; };
-  return standardised(images(read.train), images(*read.test));
+  return {Dataset(read.train.fields()), Dataset(read.test->fields())};
 }
 
 }  // namespace
 
-TrainAndTest read_cifar10(const fs::path& folder) {
+TrainAndTest read_cifar10_bytes(const fs::path& folder) {
   std::error_code missing;
   if (!fs::is_directory(folder, missing)) fail("{}: no such folder", folder.string());
   for (const fs::path& place : {folder, folder / "cifar-10-batches-bin"}) {
@@ -90,6 +83,13 @@ TrainAndTest read_cifar10(const fs::path& folder) {
       "{}: found none of data_batch_1.bin, cifar-10-batches-bin/data_batch_1.bin, train/; it needs the "
       "binary version of CIFAR-10, unpacked, or folders of images",
       folder.string());
+}
+
+TrainAndTest read_cifar10(const fs::path& folder) {
+  const auto [train, test] = read_cifar10_bytes(folder);
+  const auto images = [](const Dataset& set) { return LabelledImages{set.fields()[0], set.fields()[1]}; };
+  const detail::Standardiser standardise(images(train));
+  return {standardise(images(train)), standardise(images(test))};
 }
 
 }  // namespace lamina

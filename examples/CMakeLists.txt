@@ -18,6 +18,9 @@ foreach(example IN ITEMS cifar10 ctc custom_op field finetune gan gradcheck imag
   target_link_libraries(${example} PRIVATE lamina_program_support)
 endforeach()
 
+target_sources(cifar10 PRIVATE cifar10/speedrun.cpp)
+target_link_libraries(cifar10 PRIVATE Eigen3::Eigen)
+
 find_library(LAMINA_PCRE2_LIBRARY pcre2-8 REQUIRED)
 target_sources(finetune PRIVATE finetune/hugging_face.cpp finetune/tokenizer.cpp)
 target_link_libraries(finetune PRIVATE nlohmann_json::nlohmann_json ${LAMINA_PCRE2_LIBRARY})

@@ -2,11 +2,15 @@
 
 #include <lamina/lamina.hpp>
 
+#include <fmt/format.h>
+
 #include <map>
 
+#include "examples/cifar10/speedrun.hpp"
 #include "examples/networks.hpp"
 #include "examples/support/classifier.hpp"
 #include "examples/support/job.hpp"
+#include "examples/support/json_line.hpp"
 
 using namespace lamina;
 
@@ -76,6 +80,32 @@ void train(support::Settings settings) {
   support::end_run(settings, model, history, evaluate(model, data.test, loss));
 }
 
+void race(support::Settings settings, std::int64_t runs) {
+  if (settings.distributed || !(settings.checkpoint + settings.report + settings.onnx).empty())
+    throw Error("speedrun takes none of --distributed, --checkpoint, --report and --onnx");
+  if (!settings.save.empty()) support::check_writable(settings.save);
+  std::future<ModelOptions> started = support::start_device(settings);
+  const TrainAndTest data = read_cifar10_bytes(settings.data.empty() ? default_data() : settings.data);
+  ModelOptions options = started.get();
+  for (std::int64_t done = 0; done < runs; ++done) {
+    options.seed = static_cast<std::uint64_t>(settings.seed) + done;
+    const auto [model, accuracy, seconds] = speedrun::run(
+        data, options, settings.epochs > 0 ? settings.epochs : 8, settings.batch > 0 ? settings.batch : 2000);
+    if (settings.json) {
+      support::print_json({{"test_accuracy", support::rounded(accuracy, 4)},
+                           {"record_s", support::rounded(seconds, 4)},
+                           {"device_name", model.device().name()},
+                           {"model", settings.model},
+                           {"precision", to_string(model.precision())},
+                           {"seed", static_cast<std::int64_t>(*options.seed)}});
+    } else {
+      fmt::print("seed {}: test accuracy {:.2f}% in {:.3f} s\n", *options.seed, 100 * accuracy, seconds);
+    }
+    std::fflush(stdout);
+    if (!settings.save.empty() && done + 1 == runs) model.save(settings.save);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -83,8 +113,16 @@ int main(int argc, char** argv) {
   support::Settings settings{.model = "resnet9", .epochs = 0, .batch = 0};
   support::Flags flags(
       "Trains a network on CIFAR-10, which `scripts/get-data cifar10` downloads. By default resnet9 takes 24 "
-      "epochs in batches of 512, and resnet20 40 in batches of 128.");
-  support::add_flags(flags, settings, support::keys_of(recipes));
+      "epochs in batches of 512, resnet20 40 in batches of 128, and speedrun 8 in batches of 2,000.");
+  support::Choices models = support::keys_of(recipes);
+  models.emplace_back("speedrun");
+  support::add_flags(flags, settings, models);
+  std::int64_t runs = 1;
+  flags.number("--runs", runs, "How often to repeat speedrun, each time with the next seed", 1);
   support::add_job_flag(flags, settings);
-  return flags.run(argc, argv, [&] { train(settings); });
+  return flags.run(argc, argv, [&] {
+    if (settings.model == "speedrun") return race(settings, runs);
+    if (runs > 1) throw Error("--runs is for --model speedrun");
+    train(settings);
+  });
 }

@@ -57,6 +57,9 @@ TEST(Cifar10, ReadsTheBinaryFiles) {
     EXPECT_TRUE(near(test.fields()[0], standardised(5, 2), 1e-6));
     EXPECT_TRUE(same(train.fields()[1], list_of({9, 8, 7, 6, 5})));
     EXPECT_TRUE(same(test.fields()[1], list_of({0, 3})));
+    const Tensor bytes = read_cifar10_bytes(folder.path()).test.fields()[0];
+    EXPECT_EQ(bytes.dtype(), DType::u8);
+    EXPECT_EQ(bytes.to_vector<int>()[4 * area + 70], level(6, 1, 70));
   }
 }
 

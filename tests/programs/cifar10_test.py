@@ -27,9 +27,25 @@ class Cifar10Test(ProgramTest):
         self.assertIn("frog", (self.folder / "page").read_text())
         self.assertEqual(self.train("--model", "resnet20", "--batch", 5), ["resnet20", 40, 5])
 
+    def test_the_speedrun_learns_and_repeats_with_new_seeds(self):
+        noise = random.Random(0)
+        for name in FILES:
+            # The class is the brightest channel.
+            planes = [
+                bytes([label, *(x // 2 + 100 * (at // 1024 == label) for at, x in enumerate(noise.randbytes(3072)))])
+                for label in [0, 1, 2, 0]
+            ]
+            (self.folder / name).write_bytes(b"".join(planes))
+        flags = ["--model", "speedrun", "--batch", 10, "--runs", 2, "--seed", 5, "--json"]
+        lines = [json.loads(x) for x in self.output_of(run(CIFAR10, "--data", self.folder, *flags)).splitlines()]
+        self.assertEqual([(x["seed"], x["test_accuracy"]) for x in lines], [(5, 1), (6, 1)])
+        self.assertGreater(lines[0]["record_s"], 0)
+
     def test_bad_input_gives_one_line(self):
         self.assert_one_line_error(run(CIFAR10, "--data", self.folder), self.folder, "data_batch_1.bin")
         self.assert_one_line_error(run(CIFAR10, "--epochs", 0), "--epochs")
+        self.assert_one_line_error(run(CIFAR10, "--runs", 2), "speedrun")
+        self.assert_one_line_error(run(CIFAR10, "--model", "speedrun", "--report", "x"), "--report")
 
 
 if __name__ == "__main__":

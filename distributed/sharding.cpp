@@ -144,7 +144,7 @@ Node node_of_part(const Node& node, const Split& split, const std::vector<Shape>
   auto* op = std::get_if<Contraction>(&part.attribute);
   // Terms keep their digits until they have been added.
   const bool may_widen = node.op == Op::matmul || (op != nullptr && op->result == Role::filter);
-  if (!split.result && may_widen && part.dtype == DType::bf16) part.dtype = DType::f32;
+  if (!split.result && may_widen) part.dtype = widened(part.dtype);
   if (op != nullptr) {
     const auto shape = [&](Role role) {
       return role == op->result ? part.shape : inputs[role == op->operand(0) ? 0 : 1];

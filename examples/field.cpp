@@ -6,36 +6,12 @@
 
 #include <cmath>
 
+#include "examples/application_networks.hpp"
 #include "examples/support/settings.hpp"
 
 using namespace lamina;
 
 namespace {
-
-constexpr int levels = 16, entries = 1 << 15, features = 2;
-
-/// Features [points, levels * features] of `points` [points, 2] from 0 to 1. Each level has 1.5 times the
-/// last one's cells, and blends the entries of a cell's four corners.
-Value hash_grid(Scope& self, Value points) {
-  const Value table =
-      self.parameter("table", {std::int64_t{levels} * entries, features}, uniform(-1e-4, 1e-4));
-  // The axes are [corners, points, levels].
-  const Value level = arange(levels), corner = reshape(arange(4), {4, 1, 1});
-  const Value cells = cast(floor(16 * pow(1.5, cast(level, DType::f64)) + 0.01), points.dtype());
-  Value hash = 0, weight = 1;
-  for (const int axis : {0, 1}) {
-    const Value place = slice(points, 1, axis, axis + 1) * cells, further = corner >> axis & 1;
-    // Only the low bits of the usual prime, 2654435761, reach the table.
-    hash = hash ^ (cast(floor(place), DType::i32) + further) * (axis == 0 ? 1 : 31'153);
-    weight = weight * where(further, place - floor(place), 1 - (place - floor(place)));
-  }
-  const Value found = index_select(table, 0, reshape(level * entries + (hash & (entries - 1)), {-1}));
-  return reshape(sum(reshape(found, {4, -1, levels, features}) * unsqueeze(weight, 3), 0),
-                 {points.shape()[0], -1});
-}
-
-constexpr auto field = input(2) | as_layer(&hash_grid) | repeat(2, linear(64, {.bias = false}) | relu()) |
-                       linear(3, {.bias = false});
 
 void train(const support::Settings& settings, const std::string& output) {
   if (settings.data.empty()) throw Error("name a photograph with --data");
@@ -49,7 +25,7 @@ void train(const support::Settings& settings, const std::string& output) {
     return transpose(index_select(reshape(photo, {3, -1}), 1, pixels), 0, 1) / 255.0;
   };
 
-  const Model model(field, support::start_device(settings).get());
+  const Model model(networks::field::network, support::start_device(settings).get());
   const Random random(settings.seed);
   Optimizer adam(
       Adam{.rate = 1e-2, .beta2 = 0.99, .epsilon = 1e-15, .schedule = warmup_decay(settings.steps, 0.02)},

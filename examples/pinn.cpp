@@ -8,6 +8,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "examples/application_networks.hpp"
 #include "examples/support/settings.hpp"
 
 using namespace lamina;
@@ -16,13 +17,6 @@ using std::numbers::pi;
 namespace {
 
 constexpr double viscosity = 0.01 / pi;
-
-/// The start and the two ends hold whatever the network gives, so the loss needs no terms for them.
-Value solution(Scope& self, Value x, Value t) {
-  const Value free =
-      self.apply("network", repeat(4, linear(32) | tanh()) | linear(1), cat({4 * x, 2 * t - 1}, 1));
-  return t * (1 - square(x)) * free - sin(pi * x);
-}
 
 /// Each point's u depends on that point alone, so the gradient of their sum holds all their derivatives.
 Value residual_of(const Model& model, Value x, Value t) {
@@ -52,7 +46,7 @@ double error_of(const Model& model) {
 }
 
 void train(const support::Settings& settings, std::int64_t iterations) {
-  Model model(inputs(input(1), input(1)), &solution, support::start_device(settings).get());
+  Model model(inputs(input(1), input(1)), &networks::pinn::solution, support::start_device(settings).get());
   model.initialize([](const NamedVariable& named) { return named.path.ends_with("weight"); },
                    glorot_normal());
   const Random random(settings.seed);

@@ -12,6 +12,7 @@
 #include <numeric>
 #include <random>
 
+#include "examples/application_networks.hpp"
 #include "examples/support/settings.hpp"
 
 using namespace lamina;
@@ -61,8 +62,6 @@ Tensor view_of(const auto& values) {
   return Tensor::borrow({turns, carts, std::ssize(values) / turns / carts}, std::span(values));
 }
 
-constexpr auto network(int outputs) { return input(4) | repeat(2, linear(64) | tanh()) | linear(outputs); }
-
 /// Generalised advantage estimation. A cart that only ran out of time would have gone on earning.
 Value advantages_of(Value values, Value next_values, Value failed, Value ended) {
   const auto turn = [](const std::vector<Value>& later, const std::vector<Value>& now) {
@@ -76,9 +75,9 @@ Value advantages_of(Value values, Value next_values, Value failed, Value ended) 
 void train(const support::Settings& settings, std::int64_t rollouts) {
   const auto start = std::chrono::steady_clock::now();
   ModelOptions options = support::start_device(settings).get();
-  Model actor(network(2), options);
+  Model actor(networks::ppo::network(2), options);
   options.seed = ~*options.seed;
-  Model critic(network(1), options);
+  Model critic(networks::ppo::network(1), options);
   const auto is_matrix = [](const NamedVariable& named) { return named.variable.shape().rank() == 2; };
   for (Model* model : {&actor, &critic}) model->initialize(is_matrix, orthogonal(std::numbers::sqrt2));
   actor.initialize("1.weight", orthogonal(0.01));

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <set>
 
+#include "examples/application_networks.hpp"
 #include "examples/support/digits.hpp"
 #include "examples/support/settings.hpp"
 
@@ -22,26 +23,6 @@ struct Job {
   bool mirror = false;
 };
 
-constexpr auto convolved(std::int64_t width) {
-  return conv2d(width, 3, {.padding = 1, .bias = false}) | batch_norm() | relu();
-}
-
-/// One level, with all those below it. It takes any size.
-Value level(Scope& self, Value x, std::int64_t width, int below) {
-  const Value skipped = self.apply("down", repeat(below > 0 ? 1 : 2, convolved(width)), x);
-  if (below == 0) return skipped;
-  const auto inner = [=](Scope& own, Value halved) { return level(own, halved, 2 * width, below - 1); };
-  Value doubled = self.apply(
-      "inner", max_pool2d(2, {.ceil_mode = true}) | inner | conv2d(width, 1) | upsample(2), skipped);
-  for (const int axis : {2, 3}) doubled = slice(doubled, axis, 0, skipped.shape()[axis]);
-  return self.apply("up", convolved(width), cat({skipped, doubled}, 1));
-}
-
-auto unet(std::int64_t width, std::int64_t classes) {
-  const auto levels = [=](Scope& self, Value x) { return level(self, x, width, 3); };
-  return input(3, 32, 32) | scale_pixels({}) | levels | conv2d(classes, 1);
-}
-
 /// Turns each of the masks' levels, such as 0 and 255, into its position among them. Returns them in order.
 std::vector<std::uint8_t> number_classes(const Tensor& masks) {
   const std::span labels(masks.buffer<std::uint8_t>().data(), masks.shape().size());
@@ -54,7 +35,7 @@ std::vector<std::uint8_t> number_classes(const Tensor& masks) {
 
 /// The model's state holds the level that stands for each class.
 auto with_levels(std::int64_t width, const Tensor& levels) {
-  return unet(width, levels.shape()[0]) |
+  return networks::segment::unet(width, levels.shape()[0]) |
          named("mask", [=](Scope& self, Value logits) { return self.state("levels", levels), logits; });
 }
 

@@ -16,7 +16,7 @@ inline Initializer fan_in_uniform(std::int64_t fan_in) {
   return lamina::uniform(-bound, bound);
 }
 
-/// A float bias doesn't widen a bf16 product.
+/// A float bias doesn't widen a product of halves.
 inline Value plus_bias(Value product, const std::optional<Value>& bias) {
   return bias ? cast(product + *bias, product.dtype()) : product;
 }

@@ -29,9 +29,9 @@ struct NormGroups {
 
 /// The biased variance of `x`, whose mean is `average`.
 inline Value variance_of(Value x, Value average, const NormGroups& groups) {
-  // Float sums resolve any spread that bf16 can express, so one pass will do. Below their rounding error
+  // Float sums resolve any spread that a half can express, so one pass will do. Below their rounding error
   // the difference is noise, and might be zero: the floor keeps such a channel from blowing up.
-  if (x.dtype() == DType::bf16) {
+  if (is_half(x.dtype())) {
     const Value variance = groups.mean_of(square(widened(x))) - square(average);
     const Value noise = detach(square(average)) * 0x1p-23;
     return where(variance < noise, noise, variance);

@@ -31,7 +31,7 @@ Shape last_sizes(Shape shape, int count) {
   return shape;
 }
 
-/// `x` with mean 0 and variance 1 over its last `count` axes; bf16 becomes float.
+/// `x` with mean 0 and variance 1 over its last `count` axes; a half becomes float.
 Value standardised(Value x, int count, double epsilon) {
   const Value wide = detail::widened(x);
   const Value average = mean(wide, last_axes(count), true);

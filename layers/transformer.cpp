@@ -82,7 +82,8 @@ Value causal_attention(Scope& self, Value query, Value key, Value value) {
     if (x.shape().rank() != 4)
       fail("causal_attention: keys and values must be [batch, steps, heads, width], not {}", x.shape());
     token_positions(x);
-    if (detail::product_precision(detail::as_real(x).dtype()) == Precision::bf16) x = cast(x, DType::bf16);
+    const DType factors = detail::factor_type(detail::product_precision(detail::as_real(x).dtype()));
+    if (detail::is_half(factors)) x = cast(x, factors);
   }
   const auto shape_for = [&](Value x) { return x.shape().erased(1).inserted(1, pass->cache->capacity); };
   const auto storage_for = [&](Value x) { return Variable(Tensor::full(shape_for(x), 0, x.dtype())); };

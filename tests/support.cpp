@@ -79,6 +79,7 @@ double tolerance_of(Precision precision) {
   switch (precision) {
     case Precision::f64: return 64 * 0x1p-53;
     case Precision::f32: return 64 * 0x1p-24;
+    case Precision::f16:
     case Precision::tf32: return 8 * 0x1p-11;
     default: return 8 * 0x1p-8;
   }

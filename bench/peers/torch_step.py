@@ -71,9 +71,12 @@ def measure(
     else:
         optimizer = torch.optim.AdamW(net.parameters(), 1e-4, fused=True, capturable=cuda)
 
+    half = torch.float16 if precision == "f16" else torch.bfloat16
+    scaler = torch.amp.GradScaler(device, enabled=precision == "f16")
+
     def loss_of_next_batch() -> torch.Tensor:
         x, y = next_batch()
-        with torch.autocast(device, torch.bfloat16, precision == "bf16", cache_enabled=False):
+        with torch.autocast(device, half, precision.endswith("16"), cache_enabled=False):
             if y.is_floating_point():
                 return nn.functional.mse_loss(net(x).float(), y)
             return nn.functional.cross_entropy(net(x).flatten(0, -2), y.flatten())
@@ -86,10 +89,12 @@ def measure(
     def step() -> None:
         optimizer.zero_grad()
         loss = loss_fn()
-        loss.backward()
+        scaler.scale(loss).backward()
         if work.clip_norm:
+            scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(net.parameters(), work.clip_norm)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         last["loss"] = loss.detach()
 
     wait = torch.cuda.synchronize if cuda else lambda: None
@@ -136,7 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("--workloads", nargs="+", default=EXAMPLES, choices=WORKLOADS)
     parser.add_argument("--modes", nargs="+", default=["eager", "graph", "compiled"])
     parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
-    parser.add_argument("--precision", default="bf16", choices=["f32", "tf32", "bf16"])
+    parser.add_argument("--precision", default="bf16", choices=["f32", "tf32", "bf16", "f16"])
     parser.add_argument("--batch", type=int, help="in place of each workload's own")
     parser.add_argument("--predict", action="store_true", help="time one sample's prediction on the CPU")
     parser.add_argument("--wait", action="store_true", help=turns.HELP)

@@ -286,7 +286,7 @@ Launcher attention_launcher(const AttentionProblem& problem, const Strides& mask
 
 NodeId lower_attention(Lowering& out, const Node& node) {
   const AttentionProblem problem(out.graph, node);
-  const DType dtype = std::max(node.dtype, DType::f32);
+  const DType dtype = widened(node.dtype);
   NodeIds operands = node.inputs;
   Strides mask_strides;
   if (problem.mask != none) {

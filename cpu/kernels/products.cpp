@@ -86,7 +86,7 @@ ContractionKernel contraction_kernel(const Contraction& op, bool plain) {
 
 }  // namespace
 
-// bf16 operands are rounded and then multiplied as floats, which gives a tensor core's products.
+// Halves are rounded and then multiplied as floats, which gives a tensor core's products.
 NodeId lower_contraction(Lowering& out, const Node& node) {
   const auto& op = node.as<Contraction>();
   const bool plain = out.options.plain;

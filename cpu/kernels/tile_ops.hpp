@@ -1,7 +1,7 @@
 #pragma once
 
 // The loops that a program's instructions run over one tile. In a tile, booleans and bytes are held as
-// i32, and bf16 as float.
+// i32, and halves as float.
 
 #include <cstddef>
 #include <cstdint>
@@ -26,8 +26,7 @@ struct alignas(64) Tile {
 };
 
 template <class T>
-using Held = std::conditional_t<std::is_same_v<T, BFloat16>, float,
-                                std::conditional_t<sizeof(T) == 1, std::int32_t, T>>;
+using Held = std::conditional_t<sizeof(T) == 2, float, std::conditional_t<sizeof(T) == 1, std::int32_t, T>>;
 constexpr int held_bytes(DType dtype) { return size_of(dtype) == 8 ? 8 : 4; }
 
 /// A value that is the same all over a tile fills only this many of its elements.

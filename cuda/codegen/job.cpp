@@ -76,10 +76,11 @@ std::vector<Job> make_jobs(const Plan& plan, const Hardware& hardware) {
 Job kernel_job(KernelText kernel) {
   if (!std::in_range<int>(kernel.grid[0])) fail("{} blocks are too many for one GPU launch", kernel.grid[0]);
   std::string source = fmt::format(
-      "#include \"cuda/kernels/{}.cuh\"\nusing namespace lamina;\n{}"
+      "{}#include \"cuda/kernels/{}.cuh\"\nusing namespace lamina;\n{}"
       "extern \"C\" __global__ void {}__launch_bounds__({}{}) run(const __grid_constant__ Slots<{}> slots{}) "
       "{{\n{}\n}}\n",
-      kernel.header, std::exchange(kernel.definitions, {}),
+      kernel.half == DType::f16 ? "#define LAMINA_F16\n" : "", kernel.header,
+      std::exchange(kernel.definitions, {}),
       kernel.cluster > 0 ? fmt::format("__cluster_dims__({}) ", kernel.cluster) : "", kernel.threads,
       kernel.maps ? ", 1" : "", kernel.slots.entries.size(),
       kernel.maps ? ", const __grid_constant__ TensorMap first, const __grid_constant__ TensorMap second"

@@ -14,7 +14,7 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-std::string register_type(DType dtype) { return dtype == DType::bf16 ? "f32" : to_string(dtype); }
+std::string register_type(DType dtype) { return to_string(widened(dtype)); }
 
 std::string literal(Number number, DType dtype) {
   if (!is_real(dtype))
@@ -197,8 +197,8 @@ class Writer {
                        each_lane(fmt::format("out.set(l, {});", name(value))), move);
   }
 
-  /// Whether `instruction` gives a bf16 without rounding, as it only picks among such values.
-  bool stays_bf16(const Instruction& instruction) const {
+  /// Whether `instruction` gives a half without rounding, as it only picks among such values.
+  bool stays_half(const Instruction& instruction) const {
     constexpr std::array picking{Fn::relu, Fn::where, Fn::maximum, Fn::minimum, Fn::negate, Fn::abs};
     return std::ranges::count(picking, instruction.function) > 0 &&
            std::ranges::all_of(instruction.arguments, [&](Register x) {
@@ -210,24 +210,22 @@ class Writer {
   std::string expression(Register at) const {
     const Instruction& instruction = program_.code[at];
     const char* lane = varies(at) ? "l" : "0";
-    const bool rounds = instruction.dtype == DType::bf16;
+    const bool rounds = is_half(instruction.dtype);
+    const std::string rounding = rounds ? fmt::format("round_to<{}>", instruction.dtype) : "";
     switch (instruction.kind) {
       case Kind::constant: return literal(instruction.number, instruction.dtype);
       case Kind::index: return position(instruction.access, true);
       case Kind::load: return fmt::format("{}.get({})", pack(at), width(instruction.access) > 1 ? "l" : "0");
-      case Kind::given:
-        return fmt::format("{}(given.v{}[{}])", rounds ? "round_to_bf16" : "", instruction.number.integer,
-                           lane);
+      case Kind::given: return fmt::format("{}(given.v{}[{}])", rounding, instruction.number.integer, lane);
       default: break;
     }
     std::vector<std::string> arguments;
     for (const Register x : instruction.arguments) {
       if (x != none) arguments.push_back(name(x));
     }
-    return fmt::format(
-        "{}(fn::{}({}))",
-        rounds && !stays_bf16(instruction) ? "round_to_bf16" : register_type(instruction.dtype),
-        info(instruction.function).name, fmt::join(arguments, ", "));
+    return fmt::format("{}(fn::{}({}))",
+                       rounds && !stays_half(instruction) ? rounding : register_type(instruction.dtype),
+                       info(instruction.function).name, fmt::join(arguments, ", "));
   }
 
   std::string define(Register at) const {

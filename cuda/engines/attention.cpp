@@ -10,7 +10,7 @@
 namespace lamina::detail::cuda {
 namespace {
 
-Job attention_job(const AttentionProblem& problem, const Call& call) {
+Job attention_job(const AttentionProblem& problem, DType half, const Call& call) {
   const Attention& pass = problem.pass;
   // In the order of `FlashAttention::Slot`. The result stands in for any that the pass doesn't have.
   std::vector<SlotId> slots;
@@ -43,7 +43,8 @@ Job attention_job(const AttentionProblem& problem, const Call& call) {
        .grid = {problem.batch * problem.heads, divide_up(pass.backward ? longest : problem.queries, 64),
                 pass.backward ? 2 : 1},
        .threads = 128,
-       .shared_bytes = static_cast<std::size_t>(2 * span * (2 * pitch + 8))});
+       .shared_bytes = static_cast<std::size_t>(2 * span * (2 * pitch + 8)),
+       .half = half});
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ bool attention_can_run(const Graph& graph, const Node& node, const Hardware& har
     if (is_real(mask.dtype) || mask.shape[1] * mask.shape[2] > 1) return false;
   }
   const std::int64_t longest = std::max(problem.queries, problem.keys);
-  return hardware.architecture >= 80 && node.dtype == DType::bf16 && problem.pass.dropout < 1 &&
+  return hardware.architecture >= 80 && is_half(node.dtype) && problem.pass.dropout < 1 &&
          problem.width % 8 == 0 && problem.width <= 128 && problem.value_width == problem.width &&
          longest < 1 << 20 && 3 * problem.batch * problem.heads * problem.width * (longest + 64) < 1 << 30;
 }
@@ -66,7 +67,9 @@ NodeId lower_attention(Lowering& out, const Node& node) {
   if (problem.pass.masked && !problem.is_packed)
     operands[problem.mask] = out.broadcast(operands[problem.mask], {problem.batch, 1, 1, problem.keys});
   for (NodeId& x : operands) x = out.in_memory(x);
-  const auto job = [problem](const Task& task) { return attention_job(problem, *task.call); };
+  const auto job = [problem, half = node.dtype](const Task& task) {
+    return attention_job(problem, half, *task.call);
+  };
   return out.call(
       {.name = "attention", .launcher = Launcher(job), .later_results = problem.later_results(node.dtype)},
       operands, node.dtype, node.shape);

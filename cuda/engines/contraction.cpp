@@ -89,8 +89,7 @@ NodeId lower_contraction(Lowering& out, const Node& node, const Hardware& hardwa
   const auto& op = node.as<Contraction>();
   const ConvEngine engine = out.options.plain ? ConvEngine::im2col : out.options.engine;
   if (engine == ConvEngine::automatic && suits_taps(op.layout))
-    return lower_by_taps(out, node, op.precision == Precision::bf16 ? DType::bf16 : sum_type(op.precision),
-                         false);
+    return lower_by_taps(out, node, factor_type(op.precision), false);
   const bool forced = engine == ConvEngine::implicit;
   const char* refusal = obstacle(op, hardware);
   if (forced && refusal != nullptr) fail("the implicit engine can't run {}", refusal);

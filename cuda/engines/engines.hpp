@@ -28,12 +28,12 @@ bool wgmma_can_run(const Contraction& op, DType result, const Hardware& hardware
 
 /// Why our tensor-core kernels can't multiply in this precision, or null.
 inline const char* tensor_core_obstacle(Precision precision, const Hardware& hardware) {
-  if (precision != Precision::bf16) return "a precision other than bf16";
+  if (!is_half(factor_type(precision))) return "a precision other than bf16 and f16";
   return hardware.architecture < 80 ? "a GPU older than Ampere" : nullptr;
 }
 /// The type of a product's operands in memory. Before Ampere, those that were rounded to bf16 are floats.
 inline DType operand_type(Precision precision, const Hardware& hardware) {
-  return precision == Precision::bf16 && hardware.architecture >= 80 ? DType::bf16 : sum_type(precision);
+  return precision == Precision::bf16 && hardware.architecture < 80 ? DType::f32 : factor_type(precision);
 }
 /// One kernel for all turns, which takes the addresses of the body's slots at entry 0, if the scan suits
 /// that.

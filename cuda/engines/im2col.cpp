@@ -17,7 +17,7 @@ struct Im2colConfig {
   DType operands;
   DType result;
   /// The data gradient's columns are partial sums, which keep the accumulators' digits.
-  DType matrix = op.result == Role::input ? std::max(operands, DType::f32) : operands;
+  DType matrix = op.result == Role::input ? widened(operands) : operands;
   std::int64_t splits = 1;
   std::int64_t blas_bytes = 0;
 };
@@ -122,8 +122,8 @@ void enqueue(const Im2colConfig& config, const Call& slots, const JobContext& co
 
 ContractionKernel im2col_kernel(const Contraction& op, DType result, const Hardware& hardware) {
   const DType operands = operand_type(op.precision, hardware);
-  const bool rounds = operands == DType::bf16 && result == DType::bf16 && op.result != Role::filter;
-  Im2colConfig config{op, operands, rounds ? DType::bf16 : sum_type(op.precision)};
+  const bool rounds = result == operands && op.result != Role::filter;
+  Im2colConfig config{op, operands, rounds ? operands : sum_type(op.precision)};
   config.splits = choose_splits(config, hardware);
   config.blas_bytes = blas_workspace_bytes(op.flops(), hardware);
   const std::int64_t elements = op.layout.pointwise() ? 0 : chunk_rows(config) * pitch_of(op.layout);

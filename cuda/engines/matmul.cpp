@@ -41,21 +41,22 @@ std::int64_t tile_count(const MatmulProblem& problem) {
 }
 
 Job own_job(const MatmulProblem& problem, DType dtype, const Task& task) {
-  const DType sums = std::max(dtype, DType::f32);
-  const int step = dtype != DType::bf16 ? 16 : problem.depth % 64 == 0 ? 64 : 32;
+  const DType sums = widened(dtype);
+  const int step = !is_half(dtype) ? 16 : problem.depth % 64 == 0 ? 64 : 32;
   SlotTable slots(task.call->operands);
   const std::string definitions =
       view_source("Left", problem, problem.left, problem.rows, !problem.left.transposed, dtype) +
       view_source("Right", problem, problem.right, problem.columns, problem.right.transposed, dtype) +
       programs_of(task, widest_lanes(task.body, 8), slots);
-  return kernel_job({"matmul",
-                     definitions,
-                     fmt::format("batched_matmul<{}, {}, Left, Right, {}, {}, Body>(slots.at);", dtype, sums,
-                                 problem.depth, step),
-                     slots,
-                     {tile_count(problem), 1, 1},
-                     128,
-                     64 * 72 * size_of(sums)});
+  return kernel_job({.header = "matmul",
+                     .definitions = definitions,
+                     .statements = fmt::format("batched_matmul<{}, {}, Left, Right, {}, {}, Body>(slots.at);",
+                                               dtype, sums, problem.depth, step),
+                     .slots = slots,
+                     .grid = {tile_count(problem), 1, 1},
+                     .threads = 128,
+                     .shared_bytes = 64 * 72 * size_of(sums),
+                     .half = dtype});
 }
 
 /// cuBLAS takes one batch axis, the longest. Each entry of the others is a call.
@@ -92,11 +93,11 @@ bool blas_is_faster(const MatmulProblem& problem, Precision precision, DType dty
   const double memory =
       each * static_cast<double>((depth * (rows + columns) + rows * columns) * size_of(dtype)) / 12;
   // For 16 of the depth: a tile's throughput, and the latency of its loads.
-  const std::int64_t step = dtype == DType::bf16 ? 100 : dtype == DType::f32 ? 800 : 2000;
+  const std::int64_t step = is_half(dtype) ? 100 : dtype == DType::f32 ? 800 : 2000;
   const std::int64_t waves = divide_up(tile_count(problem), hardware.multiprocessors);
-  const auto own = static_cast<double>(
-      divide_up(depth, 16) * std::max(waves * step, dtype == DType::bf16 ? step + 100 : step + 400));
-  const double flops_per_cycle = dtype == DType::bf16 ? 2500 : precision == Precision::tf32 ? 1200 : 200;
+  const auto own = static_cast<double>(divide_up(depth, 16) *
+                                       std::max(waves * step, is_half(dtype) ? step + 100 : step + 400));
+  const double flops_per_cycle = is_half(dtype) ? 2500 : precision == Precision::tf32 ? 1200 : 200;
   const std::int64_t calls = problem.batches() / std::ranges::max(batch);
   const double blas =
       each * 2 * static_cast<double>(round_up(rows, 32) * round_up(columns, 32) * depth) / flops_per_cycle;
@@ -118,8 +119,9 @@ NodeId lower_matmul(Lowering& out, const Node& node, const Hardware& hardware) {
   if (problem.batch.empty())
     problem.batch = {1}, problem.left.batch_strides = problem.right.batch_strides = {0};
   const DType result = dtype == node.dtype ? dtype : sum_type(precision);
+  const bool lacks_mma = is_half(dtype) && tensor_core_obstacle(precision, hardware) != nullptr;
   const bool on_blas =
-      engine == ConvEngine::im2col || node.shape.size() / problem.columns >= 1 << 30 ||
+      engine == ConvEngine::im2col || lacks_mma || node.shape.size() / problem.columns >= 1 << 30 ||
       (engine == ConvEngine::automatic && blas_is_faster(problem, precision, dtype, hardware));
   KernelConfig config =
       on_blas ? KernelConfig{"batched cublas",

@@ -30,7 +30,8 @@ Job conv_job(const Contraction& op, const ConvTiling& tiling, const Task& task) 
        .grid = {task.accumulates() || staging ? tiling.row_blocks : tiling.row_tiles, tiling.column_tiles,
                 tiling.splits},
        .threads = 32 * tiling.warps(),
-       .shared_bytes = (staging ? staging->bytes : 0) + floats * tiling.n * tiling.warps() * sizeof(float)});
+       .shared_bytes = (staging ? staging->bytes : 0) + floats * tiling.n * tiling.warps() * sizeof(float),
+       .half = factor_type(op.precision)});
 }
 
 Job wgrad_job(const Contraction& op, const WgradTiling& tiling, const Task& task) {
@@ -51,19 +52,21 @@ Job wgrad_job(const Contraction& op, const WgradTiling& tiling, const Task& task
                      .slots = slots,
                      .grid = {tiling.column_tiles, tiling.filter_tiles, tiling.splits},
                      .threads = 32 * tiling.warps(),
-                     .shared_bytes = scratch});
+                     .shared_bytes = scratch,
+                     .half = factor_type(op.precision)});
 }
 
 }  // namespace
 
 ContractionKernel mma_kernel(const Contraction& op, DType result, const Hardware& hardware) {
+  const DType half = factor_type(op.precision);
   const auto kernel = [&](const auto& tiling, auto job, std::int64_t sum_parts) {
     const bool whole = tiling.splits == 1;
     return ContractionKernel{
         {tiling.staging ? "mma staged" : "mma direct", Launcher(std::bind_front(job, op, tiling)),
          Epilogue{.sum_parts = whole ? sum_parts : 0}},
-        DType::bf16,
-        whole && result == DType::bf16 ? DType::bf16 : DType::f32,
+        half,
+        whole && result == half ? half : DType::f32,
         8,
         tiling.splits};
   };

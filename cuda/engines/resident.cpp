@@ -70,7 +70,7 @@ const Task* only_product(const Plan& body) {
       if (task.call) calls.push_back(&task);
     }
   }
-  // An epilogue is the mark of the tensor cores' engines, whose operands are bf16.
+  // An epilogue is the mark of the tensor cores' engines, whose operands are halves.
   return calls.size() == 1 && calls[0]->call->config->contraction && calls[0]->call->config->epilogue
              ? calls[0]
              : nullptr;
@@ -135,7 +135,8 @@ std::optional<Job> resident_job(const Call& call, const Hardware& hardware) {
                      .threads = threads,
                      .shared_bytes = static_cast<std::size_t>(parts * cluster_rows * (columns / blocks + 4)) *
                                      sizeof(float),
-                     .cluster = static_cast<int>(blocks)});
+                     .cluster = static_cast<int>(blocks),
+                     .half = factor_type(op.precision)});
 }
 
 }  // namespace lamina::detail::cuda

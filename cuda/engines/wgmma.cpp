@@ -37,7 +37,8 @@ std::string wgmma_source(int columns, bool a_transposed, bool b_transposed) {
   return fmt::format(
       "struct Wgmma {{\n  LAMINA_INLINE static void add(float* sums, unsigned long long a, unsigned long "
       "long b) {{\n"
-      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.bf16.bf16 {{{}}}, %{}, %{}, 1, 1, 1, "
+      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.\" LAMINA_HALVES \" {{{}}}, %{}, %{}, "
+      "1, 1, 1, "
       "{:d}, {:d};\"\n"
       "                 : {} : \"l\"(a), \"l\"(b));\n  }}\n}};\n",
       columns, fmt::join(names, ","), names.size(), names.size() + 1, a_transposed, b_transposed,
@@ -122,11 +123,13 @@ Job wgmma_conv_job(const Contraction& op, const WgmmaConvTiling& tiling, const H
        .grid = {tiling.column_tiles, tiling.row_blocks, 1},
        .threads = 512,
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + other_bytes),
-       .maps = [=](std::span<std::byte* const> addresses) {
-         return std::array{im2col_map(addresses[operands[0]], layout.batch, problem, 128 * tiling.m),
-                           row_map(addresses[operands[1]], layout.filters, layout.taps(),
-                                   padded_channels(layout.channels), backward ? 64 : tiling.columns)};
-       }});
+       .maps =
+           [=](std::span<std::byte* const> addresses) {
+             return std::array{im2col_map(addresses[operands[0]], layout.batch, problem, 128 * tiling.m),
+                               row_map(addresses[operands[1]], layout.filters, layout.taps(),
+                                       padded_channels(layout.channels), backward ? 64 : tiling.columns)};
+           },
+       .half = factor_type(op.precision)});
 }
 
 Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const Hardware& hardware,
@@ -145,11 +148,13 @@ Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const
        .grid = {tiling.box_tiles, tiling.filter_tiles, tiling.splits},
        .threads = 128 * tiling.groups + 32,
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + barrier_bytes),
-       .maps = [=](std::span<std::byte* const> addresses) {
-         return std::array{
-             im2col_map(addresses[operands[0]], layout.batch, problem, 64),
-             row_map(addresses[operands[1]], layout.rows(), 1, padded_channels(layout.filters), 64)};
-       }});
+       .maps =
+           [=](std::span<std::byte* const> addresses) {
+             return std::array{
+                 im2col_map(addresses[operands[0]], layout.batch, problem, 64),
+                 row_map(addresses[operands[1]], layout.rows(), 1, padded_channels(layout.filters), 64)};
+           },
+       .half = factor_type(op.precision)});
 }
 
 }  // namespace
@@ -160,15 +165,16 @@ bool wgmma_can_run(const Contraction& op, DType result, const Hardware& hardware
   const std::int64_t source_bytes =
       2 * (op.result == Role::input ? op.layout.rows() : op.layout.input_pixels()) * problem.source_channels;
   return hardware.architecture == 90 && fits_im2col_map(problem) && source_bytes >= 128 << 10 &&
-         (op.result == Role::filter || result == DType::bf16);
+         (op.result == Role::filter || result == factor_type(op.precision));
 }
 
 ContractionKernel wgmma_kernel(const Contraction& op, const Hardware& hardware) {
   const ConvProblem problem(layout_of(op), op.result == Role::input);
+  const DType half = factor_type(op.precision);
   if (op.result == Role::filter) {
     const WgmmaWgradTiling tiling = tile_wgmma_wgrad(problem, hardware);
     return {{"wgmma", Launcher(std::bind_front(wgmma_wgrad_job, op, tiling, hardware))},
-            DType::bf16,
+            half,
             DType::f32,
             8,
             tiling.splits};
@@ -177,10 +183,8 @@ ContractionKernel wgmma_kernel(const Contraction& op, const Hardware& hardware) 
   // A single warpgroup runs the epilogue, at under half of a map's speed, hidden only by a long sum.
   const Epilogue epilogue{.sum_parts = tiling.row_blocks,
                           .most_arithmetic = 24 + std::int64_t{problem.taps} * problem.source_channels / 32};
-  return {{"wgmma", Launcher(std::bind_front(wgmma_conv_job, op, tiling, hardware)), epilogue},
-          DType::bf16,
-          DType::bf16,
-          8};
+  return {
+      {"wgmma", Launcher(std::bind_front(wgmma_conv_job, op, tiling, hardware)), epilogue}, half, half, 8};
 }
 
 }  // namespace lamina::detail::cuda

@@ -218,8 +218,8 @@ class FlashAttention {
     for (int i = 0; i < Span / 16 * slices; ++i) {
       const int n = i % slices, k = i / slices;
       const auto a = [&](int part) {
-        return pack_bf16(weights[2 * k + part / 2][part % 2 * 2],
-                         weights[2 * k + part / 2][part % 2 * 2 + 1]);
+        return pair_of<Half>(weights[2 * k + part / 2][part % 2 * 2],
+                             weights[2 * k + part / 2][part % 2 * 2 + 1]);
       };
       const uint4 b = load_matrices<true>(tile + (16 * k + lane_ % 16) * pitch + 32 * n + lane_ / 16 * 16);
       mma(sums[2 * n], a(0), a(1), a(2), a(3), b.x, b.y);
@@ -232,7 +232,7 @@ class FlashAttention {
     for (int i = 0; i < 4 * slices; ++i) {
       const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
       own[i / 4][i % 4] =
-          load<bf16, 2>(slots_[slot], start(slot, position) + column,
+          load<Half, 2>(slots_[slot], start(slot, position) + column,
                         position < (is_by_key(slot) ? keys_ : Pass::queries) && column < width)
               .pairs[0];
     }
@@ -243,7 +243,7 @@ class FlashAttention {
       const float* pair = sums[i / 2] + i % 2 * 2;
       const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
       store(slots_[slot], start(slot, position) + column,
-            Pack<bf16, 2>{pack_bf16(pair[0] * factor, pair[1] * factor)}, position < length_of(slot));
+            Pack<Half, 2>{pair_of<Half>(pair[0] * factor, pair[1] * factor)}, position < length_of(slot));
     }
   }
 

@@ -8,9 +8,9 @@
 
 namespace lamina {
 
-/// `Count` neighbouring bf16, two to a register.
+/// `Count` neighbouring halves, two to a register.
 template <int Count>
-using Halves = Pack<bf16, Count>;
+using Halves = Pack<Half, Count>;
 
 /// Element `lane` of both rows in one register, for sums that run across rows.
 template <int Count>
@@ -47,7 +47,7 @@ struct DirectConvMainloop {
     UNROLL
     for (int r = 0; r < 2 * M; ++r) {
       const int at = problem.source_offset(corners[r]) + (problem.source_offset(reach) + channel);
-      in.a[r] = load<bf16, 8>(slots[0], at, exists && problem.holds(corners[r] + reach));
+      in.a[r] = load<Half, 8>(slots[0], at, exists && problem.holds(corners[r] + reach));
     }
     const int column = blockIdx.y * 8 * N + (N == 8 ? group % 2 * 4 + group / 2 : group) * N;
     UNROLL
@@ -55,7 +55,7 @@ struct DirectConvMainloop {
       const int filter = (Backward ? channel : column) + i, inner = Backward ? column : channel;
       const bool inside = (layout.filters % (Backward ? 8 : 8 * N) == 0 || filter < layout.filters) &&
                           (!Backward || pitch % (8 * N) == 0 || inner < pitch);
-      in.b[i] = load<bf16, Backward ? N : 8>(slots[1], (filter * layout.taps() + filter_tap) * pitch + inner,
+      in.b[i] = load<Half, Backward ? N : 8>(slots[1], (filter * layout.taps() + filter_tap) * pitch + inner,
                                              exists && inside);
     }
     return in;
@@ -144,9 +144,9 @@ struct DirectWgradMainloop {
       const int first = step * 16 + threadIdx.x % 4 * 4 + i / together * together;
       const Point at =
           problem.corner({}, first) + reach + Point{0, 0, 0, i % together * problem.width.step()};
-      in.a[i] = load<bf16, 2 * M>(slots[1], (first + i % together) * pitch + filter,
+      in.a[i] = load<Half, 2 * M>(slots[1], (first + i % together) * pitch + filter,
                                   first < problem.rows && filter < pitch);
-      in.b[i] = load<bf16, 8>(slots[0], problem.source_offset(at) + int(vector % per_tap * 8),
+      in.b[i] = load<Half, 8>(slots[0], problem.source_offset(at) + int(vector % per_tap * 8),
                               first < problem.rows && vector < problem.taps * per_tap && problem.holds(at));
     }
     return in;

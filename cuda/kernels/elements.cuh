@@ -14,10 +14,26 @@ using i32 = int;
 using i64 = long long;
 using f32 = float;
 using f64 = double;
-/// In memory only: in registers it is a float that has been rounded.
+// Halves exist in memory only: in registers they are floats that have been rounded.
 struct bf16 {
   unsigned short bits;
 };
+struct f16 {
+  unsigned short bits;
+};
+template <class T>
+constexpr bool is_f16 = false;
+template <>
+constexpr bool is_f16<f16> = true;
+
+// What this kernel's tensor cores multiply.
+#ifdef LAMINA_F16
+using Half = f16;
+#define LAMINA_HALVES "f16.f16"
+#else
+using Half = bf16;
+#define LAMINA_HALVES "bf16.bf16"
+#endif
 
 extern __shared__ __align__(1024) char shared[];
 
@@ -28,21 +44,47 @@ LAMINA_INLINE void grid_dependency_wait() {
 #endif
 }
 
-/// Rounds both to bf16, `low` into the lower half.
-LAMINA_INLINE unsigned pack_bf16(float low, float high) {
+LAMINA_INLINE unsigned short f16_bits(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+LAMINA_INLINE float f16_value(unsigned short bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+/// Rounds both to halves, `low` into the lower bits.
+template <class T>
+LAMINA_INLINE unsigned pair_of(float low, float high) {
 #if __CUDA_ARCH__ >= 800
   unsigned both;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  if constexpr (is_f16<T>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  }
   return both;
 #else
   const auto round = [](float x) {
+    if (is_f16<T>) return unsigned(f16_bits(x));
     const unsigned bits = __float_as_uint(x);
     return x != x ? 0x7fffU : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
   };
   return round(low) | round(high) << 16;
 #endif
 }
-LAMINA_INLINE float round_to_bf16(float x) { return __uint_as_float(pack_bf16(0, x)); }
+
+/// What a register holds for the real `T` that is nearest to `x`.
+template <class T>
+LAMINA_INLINE auto round_to(auto x) {
+  if constexpr (sizeof(T) > 2) {
+    return T(x);
+  } else {
+    return is_f16<T> ? f16_value(f16_bits(x)) : __uint_as_float(pair_of<T>(0, x));
+  }
+}
 
 /// `Count` neighbouring elements, moved with the widest instructions.
 template <class T, int Count>
@@ -52,24 +94,31 @@ struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Pack {
   LAMINA_INLINE T get(int lane) const { return lanes[lane]; }
   LAMINA_INLINE void set(int lane, T value) { lanes[lane] = value; }
 };
-template <>
-struct Pack<bf16, 1> {
+template <class T>
+  requires(sizeof(T) == 2)
+struct Pack<T, 1> {
   unsigned short bits;
 
-  LAMINA_INLINE float get(int) const { return __uint_as_float(unsigned(bits) << 16); }
-  LAMINA_INLINE void set(int, float rounded) { bits = __float_as_uint(rounded) >> 16; }
+  LAMINA_INLINE float get(int) const {
+    return is_f16<T> ? f16_value(bits) : __uint_as_float(unsigned(bits) << 16);
+  }
+  LAMINA_INLINE void set(int, float rounded) {
+    bits = is_f16<T> ? f16_bits(rounded) : __float_as_uint(rounded) >> 16;
+  }
 };
-template <int Count>
-struct alignas(2 * Count < 16 ? 2 * Count : 16) Pack<bf16, Count> {
+template <class T, int Count>
+  requires(sizeof(T) == 2 && Count > 1)
+struct alignas(2 * Count < 16 ? 2 * Count : 16) Pack<T, Count> {
   unsigned pairs[Count / 2];
 
   LAMINA_INLINE float get(int lane) const {
+    if (is_f16<T>) return f16_value(pairs[lane / 2] >> lane % 2 * 16);
     return __uint_as_float(lane % 2 ? pairs[lane / 2] & 0xffff0000U : pairs[lane / 2] << 16);
   }
   /// Lanes are set in order.
   LAMINA_INLINE void set(int lane, float rounded) {
-    pairs[lane / 2] =
-        lane % 2 ? __byte_perm(pairs[lane / 2], __float_as_uint(rounded), 0x7632) : __float_as_uint(rounded);
+    const unsigned bits = is_f16<T> ? f16_bits(rounded) : __float_as_uint(rounded);
+    pairs[lane / 2] = lane % 2 ? __byte_perm(pairs[lane / 2], bits, is_f16<T> ? 0x5410 : 0x7632) : bits;
   }
 };
 

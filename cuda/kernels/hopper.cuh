@@ -1,6 +1,6 @@
 #pragma once
 
-// Hopper's TMA and warpgroup products (wgmma). In shared memory every row is 64 bf16,
+// Hopper's TMA and warpgroup products (wgmma). In shared memory every row is 64 halves,
 // 128 bytes, swizzled in groups of 8 rows; a box is 64 such rows.
 
 #include "cuda/kernels/conv_problem.cuh"

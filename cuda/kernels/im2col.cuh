@@ -46,7 +46,7 @@ LAMINA_INLINE void col2im(const void* matrix, void* dx, Index first_row, Index r
   }
   Pack<T, Lanes> result;
   UNROLL
-  for (int l = 0; l < Lanes; ++l) result.set(l, sizeof(T) == 2 ? round_to_bf16(sums[l]) : sums[l]);
+  for (int l = 0; l < Lanes; ++l) result.set(l, round_to<T>(sums[l]));
   store(dx, at, result);
 }
 

@@ -2,7 +2,7 @@
 
 // A batched matmul whose operands have any strides, with an epilogue. Four warps compute a 64x64 tile. While
 // one step of the depth is multiplied from shared memory, the next arrives in registers, in vectors as wide
-// as the strides allow. bf16 runs on mma.sync, and the other types on plain multiply-adds.
+// as the strides allow. Halves run on mma.sync, and the other types on plain multiply-adds.
 
 #include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/mma.cuh"

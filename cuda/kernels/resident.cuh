@@ -20,7 +20,7 @@ class ResidentScan {
       const int column = left_ + 16 * (warp_ / Parts) + i % 2 * 8 + lane_ / 4,
                 term = first_term() + i / 8 * 32 + i / 2 % 4 * 2;
       const auto bits = [&](int k) -> unsigned {
-        return load<bf16, 1>(filter, Backward ? k * Columns + column : column * Depth + k).bits;
+        return load<Half, 1>(filter, Backward ? k * Columns + column : column * Depth + k).bits;
       };
       weights_[i] = bits(term) | bits(term + 1) << 16;
     }
@@ -43,11 +43,11 @@ class ResidentScan {
   /// Slot 0 is the source.
   template <class Body>
   LAMINA_INLINE void multiply(void* const* slots) const {
-    Pack<bf16, 8> source[steps];
+    Pack<Half, 8> source[steps];
     UNROLL
     for (int step = 0; step < steps; ++step)
       source[step] =
-          load<bf16, 8>(slots[0], min(top_ + lane_ / 4, Rows - 1) * Depth + first_term() + 32 * step);
+          load<Half, 8>(slots[0], min(top_ + lane_ / 4, Rows - 1) * Depth + first_term() + 32 * step);
     constexpr int across = width / Body::lanes, packs = (8 * across + threads - 1) / threads;
     const auto row_of = [&](int pack) { return (pack * threads + int(threadIdx.x)) / across; };
     const auto column_of = [&](int pack) {

@@ -80,8 +80,8 @@ struct WgmmaConv {
           const float* sum = sums[m] + 8 * n;
           asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
                            out + m * 64 * pitch + n * 32),
-                       "r"(pack_bf16(sum[0], sum[1])), "r"(pack_bf16(sum[2], sum[3])),
-                       "r"(pack_bf16(sum[4], sum[5])), "r"(pack_bf16(sum[6], sum[7]))
+                       "r"(pair_of<Half>(sum[0], sum[1])), "r"(pair_of<Half>(sum[2], sum[3])),
+                       "r"(pair_of<Half>(sum[4], sum[5])), "r"(pair_of<Half>(sum[6], sum[7]))
                        : "memory");
         }
       }
@@ -110,7 +110,7 @@ struct WgmmaConv {
         if (first < down) asm volatile("bar.sync %0, 384;" ::"n"(int(tile_ready)) : "memory");
         UNROLL
         for (int i = 0; i < batch; ++i) {
-          const auto pack = bit_cast<Pack<bf16, 8>>(*reinterpret_cast<const uint4*>(
+          const auto pack = bit_cast<Pack<Half, 8>>(*reinterpret_cast<const uint4*>(
               shared + Pipe::bytes + (first + i * down) * pitch + 2 * offset));
           float values[8];
           UNROLL

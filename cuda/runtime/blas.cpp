@@ -63,7 +63,10 @@ class Cublas {
     return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   }
   static cudaDataType type(const Matrix& matrix) {
-    return matrix.dtype == DType::f64 ? CUDA_R_64F : matrix.dtype == DType::f32 ? CUDA_R_32F : CUDA_R_16BF;
+    return matrix.dtype == DType::f64   ? CUDA_R_64F
+           : matrix.dtype == DType::f32 ? CUDA_R_32F
+           : matrix.dtype == DType::f16 ? CUDA_R_16F
+                                        : CUDA_R_16BF;
   }
   void check(cublasStatus_t status) const {
     if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS: {}", describe_(status));

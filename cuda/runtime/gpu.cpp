@@ -70,7 +70,7 @@ cudaStream_t Gpu::use() const {
 }
 
 bool Gpu::accelerates(Precision precision) const {
-  return precision == Precision::f32 || precision == Precision::f64 || hardware_.architecture >= 80;
+  return (precision != Precision::tf32 && precision != Precision::bf16) || hardware_.architecture >= 80;
 }
 
 cudaError_t Gpu::try_allocate(void*& memory, std::size_t bytes) {

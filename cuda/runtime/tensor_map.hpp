@@ -1,6 +1,7 @@
 #pragma once
 
-// Descriptions of bf16 tensors for Hopper's TMA, as cuda/kernels/hopper.cuh reads them.
+// Descriptions of 16-bit tensors for Hopper's TMA, as cuda/kernels/hopper.cuh reads them. It only moves their
+// bits.
 
 #include <array>
 #include <cstddef>

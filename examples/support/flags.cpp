@@ -83,11 +83,11 @@ int Flags::run(int argc, char** argv, const std::function<void()>& program) {
   }
 }
 
-Choices precision_names() { return {"f32", "f64", "tf32", "bf16"}; }
+Choices precision_names() { return {"f32", "f64", "tf32", "bf16", "f16"}; }
 
 lamina::Precision precision_named(const std::string& name) {
   using enum lamina::Precision;
-  for (const lamina::Precision precision : {f32, f64, tf32, bf16}) {
+  for (const lamina::Precision precision : {f32, f64, tf32, bf16, f16}) {
     if (to_string(precision) == name) return precision;
   }
   throw std::invalid_argument("there is no precision named " + name);

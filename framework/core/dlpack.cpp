@@ -16,11 +16,12 @@ namespace {
 using detail::fail;
 
 /// DLPack's code for each type. That of booleans has a name only from version 0.8 on.
-constexpr std::array<std::pair<DType, int>, 7> dlpack_codes{{{DType::boolean, 6},
+constexpr std::array<std::pair<DType, int>, 8> dlpack_codes{{{DType::boolean, 6},
                                                              {DType::u8, kDLUInt},
                                                              {DType::i32, kDLInt},
                                                              {DType::i64, kDLInt},
                                                              {DType::bf16, kDLBfloat},
+                                                             {DType::f16, kDLFloat},
                                                              {DType::f32, kDLFloat},
                                                              {DType::f64, kDLFloat}}};
 

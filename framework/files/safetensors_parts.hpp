@@ -32,6 +32,6 @@ OpenTensorFile open_safetensors(const std::filesystem::path& path, const Wanted&
 
 /// `write_safetensors`, with some real tensors stored in a 16-bit type.
 void write_narrowed(const std::filesystem::path& path, const TensorFile& file,
-                    const std::map<std::string, const StoredType*>& narrow_types);
+                    const std::map<std::string, DType>& narrow_types);
 
 }  // namespace lamina::detail

@@ -13,13 +13,14 @@ namespace detail {
 namespace {
 
 struct Outgoing {
-  const StoredType* type;
+  DType dtype;
   std::string name;
   Tensor tensor;
+  const StoredType* type = &stored_type_of(dtype);
 
   /// On the host, as the file holds them.
   Tensor elements() const try {
-    return type == &stored_type_of(tensor.dtype()) ? tensor.to(Device::cpu()) : narrowed(tensor, *type);
+    return dtype == tensor.dtype() ? tensor.to(Device::cpu()) : narrowed(tensor, dtype);
   } catch (const Error& error) {
     fail("tensor {}: {}", excerpt(name), error.what());
   }
@@ -53,12 +54,11 @@ std::string header_of(const std::vector<Outgoing>& entries, Metadata metadata) t
 }  // namespace
 
 void write_narrowed(const std::filesystem::path& path, const TensorFile& file,
-                    const std::map<std::string, const StoredType*>& narrow_types) {
+                    const std::map<std::string, DType>& narrow_types) {
   std::vector<Outgoing> entries;
   for (const auto& [name, tensor] : file.tensors) {
     const auto narrow = narrow_types.find(name);
-    entries.push_back(
-        {narrow != narrow_types.end() ? narrow->second : &stored_type_of(tensor.dtype()), name, tensor});
+    entries.push_back({narrow != narrow_types.end() ? narrow->second : tensor.dtype(), name, tensor});
   }
   // Widest types first, so that every tensor is aligned.
   std::ranges::stable_sort(entries, {}, &Outgoing::type);

@@ -16,13 +16,12 @@ namespace {
 /// What the largest exponent means.
 enum class Specials : std::uint8_t { ieee, one_nan, nan_for_minus_zero };
 
-/// A half, or an 8-bit float.
-template <class Bits, int Exponent, Specials Kind>
-struct SmallFloat {
-  Bits bits;
+template <int Exponent, Specials Kind>
+struct Float8 {
+  std::uint8_t bits;
 
   explicit operator float() const {
-    constexpr int digits = 8 * sizeof(Bits) - 1 - Exponent;
+    constexpr int digits = 7 - Exponent;
     constexpr unsigned sign = 1U << (digits + Exponent), top = (1U << Exponent) - 1;
     constexpr unsigned bias = top / 2 + (Kind == Specials::nan_for_minus_zero ? 1 : 0);
     if (Kind == Specials::one_nan && (bits & (sign - 1)) == sign - 1) return NAN;
@@ -35,17 +34,6 @@ struct SmallFloat {
     return (bits & sign) != 0 ? -magnitude : magnitude;
   }
 };
-
-/// The nearest half. Adding a power of two 2^13 times as large leaves just its digits, rounded.
-std::uint16_t half_bits(float x) {
-  const auto bits = std::bit_cast<std::uint32_t>(x);
-  const std::uint32_t sign = bits >> 16 & 0x8000;
-  if (!(std::abs(x) < 0x1p16F)) return sign | (std::isnan(x) ? 0x7e00 : 0x7c00);
-  const std::uint32_t exponent = std::max(bits >> 23 & 0xff, 113U);
-  const std::uint32_t shift = (exponent + 13) << 23;
-  return sign | (((exponent - 113) << 10) +
-                 std::bit_cast<std::uint32_t>(std::abs(x) + std::bit_cast<float>(shift)) - shift);
-}
 
 /// The scale of a block in the MX formats.
 struct PowerOfTwo {
@@ -80,13 +68,13 @@ constexpr std::array types{
     stored<std::int32_t>("I32", "i4"),
     stored<std::uint32_t, std::int64_t>("U32", "u4"),
     stored<BFloat16>("BF16", ""),
-    stored<SmallFloat<std::uint16_t, 5, Specials::ieee>, float>("F16", "f2"),
+    stored<Float16, float>("F16", "f2"),
     stored<std::int16_t, std::int32_t>("I16", "i2"),
     stored<std::uint16_t, std::int32_t>("U16", "u2"),
-    stored<SmallFloat<std::uint8_t, 4, Specials::one_nan>, float>("F8_E4M3", ""),
-    stored<SmallFloat<std::uint8_t, 5, Specials::ieee>, float>("F8_E5M2", ""),
-    stored<SmallFloat<std::uint8_t, 4, Specials::nan_for_minus_zero>, float>("F8_E4M3FNUZ", ""),
-    stored<SmallFloat<std::uint8_t, 5, Specials::nan_for_minus_zero>, float>("F8_E5M2FNUZ", ""),
+    stored<Float8<4, Specials::one_nan>, float>("F8_E4M3", ""),
+    stored<Float8<5, Specials::ieee>, float>("F8_E5M2", ""),
+    stored<Float8<4, Specials::nan_for_minus_zero>, float>("F8_E4M3FNUZ", ""),
+    stored<Float8<5, Specials::nan_for_minus_zero>, float>("F8_E5M2FNUZ", ""),
     stored<PowerOfTwo, float>("F8_E8M0", ""),
     stored<std::int8_t, std::int32_t>("I8", "i1"),
     stored<std::uint8_t>("U8", "u1"),
@@ -97,6 +85,8 @@ constexpr std::array types{
 }  // namespace
 
 const StoredType& stored_type_of(DType dtype) {
+  // Halves are written as they are, but read as floats.
+  if (dtype == DType::f16) return stored_type_named(&StoredType::safetensors, "F16");
   return *std::ranges::find_if(types, [&](const StoredType& type) {
     return type.dtype == dtype && (type.widen == nullptr || dtype == DType::boolean);
   });
@@ -111,20 +101,16 @@ const StoredType& stored_type_named(std::string_view StoredType::* format, std::
   return *found;
 }
 
-Tensor narrowed(const Tensor& reals, const StoredType& type) {
-  const std::vector<double> values = reals.to_vector<double>();
-  // It holds 16 bits of either kind.
-  Buffer<BFloat16> bits(Device::cpu(), values.size());
-  const bool is_half = type.dtype != DType::bf16;
-  std::ranges::transform(values, bits.data(), [&](double x) {
-    // Through float, as PyTorch rounds.
-    const auto single = static_cast<float>(x);
-    const std::uint16_t rounded = is_half ? half_bits(single) : BFloat16(single).bits;
-    if ((rounded & 0x7fff) == (is_half ? 0x7c00 : 0x7f80) && !std::isinf(x))
-      fail("{} is too large for {}", x, type.safetensors);
-    return std::bit_cast<BFloat16>(rounded);
-  });
-  return {reals.shape(), std::move(bits)};
+Tensor narrowed(const Tensor& reals, DType half) {
+  const Tensor host = reals.to(Device::cpu());
+  Tensor rounded = host.to(half);
+  const std::vector<double> before = host.to_vector<double>();
+  for (std::size_t at = 0; const float x : rounded.to_vector<float>()) {
+    if (std::isinf(x) && !std::isinf(before[at]))
+      fail("{} is too large for {}", before[at], stored_type_of(half).safetensors);
+    ++at;
+  }
+  return rounded;
 }
 
 Tensor read_elements(const Shape& shape, const StoredType& type, std::endian order,

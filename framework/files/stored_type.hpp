@@ -18,7 +18,7 @@ struct StoredType {
   std::string_view safetensors;
   std::string_view numpy;
   std::size_t bytes;
-  /// The narrowest type of ours that holds its values.
+  /// The type that it is read as.
   DType dtype;
   /// Converts `count` elements. Null where they already are `dtype`.
   void (*widen)(const std::byte* from, std::byte* to, std::int64_t count);
@@ -29,8 +29,8 @@ const StoredType& stored_type_of(DType dtype);
 /// Throws if no type has this name in `format`.
 const StoredType& stored_type_named(std::string_view StoredType::* format, std::string_view name);
 
-/// A CPU tensor with the bytes of `reals` in BF16 or F16, rounded to nearest even. Throws if one overflows.
-Tensor narrowed(const Tensor& reals, const StoredType& type);
+/// `reals` on the CPU, in bf16 or f16. Throws if one overflows.
+Tensor narrowed(const Tensor& reals, DType half);
 /// A CPU tensor of the elements that `read` supplies. The caller has checked that the file has them.
 Tensor read_elements(const Shape& shape, const StoredType& type, std::endian order,
                      const std::function<void(std::span<std::byte>)>& read);

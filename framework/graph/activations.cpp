@@ -9,7 +9,7 @@
 namespace lamina {
 namespace {
 
-/// Rounds bf16 once, rather than after each op of `formula`.
+/// Rounds a half once, rather than after each op of `formula`.
 template <class Formula>
 Value in_float(Value x, const Formula& formula) {
   x = detail::as_real(x);

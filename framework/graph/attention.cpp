@@ -156,13 +156,13 @@ class Attending {
 /// What attention over such operands multiplies.
 DType operand_type(const std::vector<Value>& operands) {
   DType dtype = DType::boolean;
-  for (const Value x : operands) dtype = std::max(dtype, as_real(x).dtype());
-  return product_precision(dtype) == Precision::bf16 ? DType::bf16 : dtype;
+  for (const Value x : operands) dtype = promoted(dtype, as_real(x).dtype());
+  return factor_type(product_precision(dtype));
 }
 
-/// Whether a GPU's kernel could read it packed: in bf16, with at most a mask of keys.
+/// Whether a GPU's kernel could read it packed: in halves, with at most a mask of keys.
 bool suits_packing(const Attention& pass, const std::vector<Value>& operands) {
-  if (operands[0].dtype() != DType::bf16 || pass.dropout == 1 || pass.has_lengths) return false;
+  if (!is_half(operands[0].dtype()) || pass.dropout == 1 || pass.has_lengths) return false;
   return !pass.masked ||
          (!is_real(operands[3].dtype()) && operands[3].shape()[1] * operands[3].shape()[2] == 1);
 }

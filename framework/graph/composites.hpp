@@ -9,7 +9,7 @@
 
 namespace lamina::detail {
 
-/// Self-attention in bf16. The operands are the packed queries, keys and values [batch, length, 3, heads,
+/// Self-attention in halves. The operands are the packed queries, keys and values [batch, length, 3, heads,
 /// width]; if `masked`, the keys that may be seen [batch, length]; and with dropout, the random key and each
 /// sample's number. The results are the output [batch, length, heads, width] and each query's log-sum-exp in
 /// base 2 [batch, heads, length].

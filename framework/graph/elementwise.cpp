@@ -19,7 +19,7 @@ DType common_type(const std::vector<Value>& operands, bool among_numbers) {
   DType widest_number = DType::boolean;
   for (const Value x : operands) {
     DType& dtype = is_weak(x) ? widest_number : widest;
-    dtype = std::max(dtype, x.dtype());
+    dtype = promoted(dtype, x.dtype());
   }
   if (among_numbers) return widest_number;
   if (is_real(widest_number) && !is_real(widest)) return default_real();
@@ -46,10 +46,8 @@ Value convert(Value x, DType dtype, bool weak) {
                               {x});
 }
 
-/// Numbers beside bf16 stay float, as in PyTorch: bf16 arithmetic runs in float anyway.
-Value operand_as(Value x, DType dtype) {
-  return convert(x, is_weak(x) && dtype == DType::bf16 ? DType::f32 : dtype, is_weak(x));
-}
+/// Numbers beside a half stay float, as in PyTorch.
+Value operand_as(Value x, DType dtype) { return convert(x, is_weak(x) ? widened(dtype) : dtype, is_weak(x)); }
 
 Value arithmetic(Fn function, std::vector<Value> inputs, Backward backward) {
   DType dtype = common_type(inputs, std::ranges::all_of(inputs, is_weak));
@@ -120,7 +118,7 @@ Value elementwise(Fn function, DType dtype, std::vector<Value> inputs, Backward 
 }
 
 Value as_real(Value x) { return is_real(x.dtype()) ? x : cast(x, default_real()); }
-Value widened(Value x) { return x.dtype() == DType::bf16 ? cast(x, DType::f32) : x; }
+Value widened(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
 
 Value quotient(Value a, std::int64_t divisor) { return arithmetic(Fn::divide, {a, divisor}, {}); }
 Value mix(Value key, Value counter) { return elementwise(Fn::mix, DType::i64, {key, counter}); }

@@ -18,6 +18,7 @@
 
 #include "framework/core/fault_word.hpp"
 #include "framework/core/small_vector.hpp"
+#include "framework/core/types.hpp"
 #include "framework/graph/composites.hpp"
 #include "framework/graph/im2col_layout.hpp"
 

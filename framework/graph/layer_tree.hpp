@@ -11,6 +11,8 @@
 
 #include <lamina/graph/scope.hpp>
 
+#include "framework/core/types.hpp"
+
 namespace lamina::detail {
 
 struct LayerNode {
@@ -70,8 +72,6 @@ struct ModelPass {
 /// What `initializer` gives, which must have the `shape` that it was asked for.
 Tensor draw(const Initializer& initializer, const Shape& shape, std::uint64_t seed);
 
-constexpr DType weight_type(Precision precision) {
-  return precision == Precision::f64 ? DType::f64 : DType::f32;
-}
+constexpr DType weight_type(Precision precision) { return sum_type(precision); }
 
 }  // namespace lamina::detail

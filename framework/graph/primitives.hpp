@@ -18,7 +18,7 @@ Value elementwise(Fn function, DType dtype, std::vector<Value> inputs, Backward 
 Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b, int exempt = 0);
 /// `x`, with integers converted to the step's real type.
 Value as_real(Value x);
-/// `x` as float if it is bf16, for sums and other arithmetic that needs the digits.
+/// `x` as float if it is a half, for sums and other arithmetic that needs the digits.
 Value widened(Value x);
 
 Value reduce(Fn combine, Value x, const Axes& axes, Backward backward = {});

@@ -45,11 +45,10 @@ Value batched(Value a, Value b, Precision precision, DType dtype) {
 DType promote(Value& data, Value& filter) {
   data = as_real(data);
   filter = as_real(filter);
-  const DType dtype = std::max(data.dtype(), filter.dtype());
-  if (product_precision(dtype) != Precision::bf16) return dtype;
+  const DType dtype = factor_type(product_precision(promoted(data.dtype(), filter.dtype())));
   // As under PyTorch's autocast, the data's gradient is rounded too. The filter's keeps its digits.
-  data = cast(data, DType::bf16);
-  return DType::bf16;
+  if (is_half(dtype)) data = cast(data, dtype);
+  return dtype;
 }
 
 }  // namespace
@@ -63,7 +62,7 @@ int narrow(std::int64_t size) {
 Precision product_precision(DType operands) {
   const Precision model = Trace::current().precision;
   if (operands == DType::f32) return model == Precision::f64 ? Precision::f32 : model;
-  return operands == DType::f64 ? Precision::f64 : Precision::bf16;
+  return operands == DType::f64 ? Precision::f64 : operands == DType::f16 ? Precision::f16 : Precision::bf16;
 }
 
 Value product(const Im2colLayout& layout, Role result, Value data, Value filter, const Shape& shape) {

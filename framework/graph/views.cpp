@@ -149,7 +149,7 @@ Value cat(const std::vector<Value>& parts, int axis) {
       fail("cat: the first part {} and a later part {} differ in more than axis {}", shape, part.shape(),
            axis);
     }
-    dtype = std::max(dtype, part.dtype());
+    dtype = detail::promoted(dtype, part.dtype());
     starts.push_back(starts.back() + part.shape()[axis]);
   }
   shape[axis] = starts.back();

@@ -115,9 +115,7 @@ Register Evaluator::fold(const Node& node, Coordinates at, Register guard) {
     at.back() = dense ? excess + term * window.stride : code_.number(term);
     const Register part = code_.select(covers, node.dtype, element(x, at, code_.both(guard, covers)),
                                        code_.constant({}, node.dtype));
-    sum = sum == none
-              ? part
-              : code_.apply(Fn::add, node.dtype == DType::bf16 ? DType::f32 : node.dtype, {sum, part, none});
+    sum = sum == none ? part : code_.apply(Fn::add, widened(node.dtype), {sum, part, none});
   }
   return sum == none ? code_.constant({}, node.dtype) : code_.cast(sum, node.dtype);
 }

@@ -40,7 +40,7 @@ FirstProduct trace_first_product(ModelState& model) {
     }
     if (uses != 1 || id == used)
       fail("Incremental: the model's input must go to a linear layer, and nowhere else");
-  } while (graph[id].op == Op::reshape || (graph[id].is(Fn::cast) && graph[id].dtype == DType::bf16));
+  } while (graph[id].op == Op::reshape || (graph[id].is(Fn::cast) && detail::is_half(graph[id].dtype)));
 
   const Node& node = graph[id];
   const Node& weight = graph[node.inputs.back()];
@@ -65,8 +65,8 @@ struct Incremental::State {
   std::shared_ptr<ModelState> model;
   Variable weight = first_weight(*model);
   /// The weight as the model's product rounds it, transposed so that a change reads one stretch of memory.
-  Variable columns{Tensor::empty({weight.shape()[1], weight.shape()[0]},
-                                 model->precision == Precision::bf16 ? DType::bf16 : weight.dtype())};
+  Variable columns{
+      Tensor::empty({weight.shape()[1], weight.shape()[0]}, detail::factor_type(model->precision))};
   Variable product{Tensor::empty({1, weight.shape()[0]}, DType::f64)};
   StepOptions options{.device = model->device};
 

@@ -16,8 +16,8 @@ inline constexpr std::int64_t exported_opset = 17;
 
 /// Runtimes have few kernels for booleans and bytes.
 constexpr DType computed_type(DType dtype) { return dtype < DType::i32 ? DType::i32 : dtype; }
-/// bf16 is written as float.
-constexpr DType written_type(DType dtype) { return dtype == DType::bf16 ? DType::f32 : dtype; }
+/// Halves are written as floats.
+constexpr DType written_type(DType dtype) { return widened(dtype); }
 
 [[noreturn]] inline void fail_in(const std::string& layer, std::string_view reason) {
   fail("{}: {}", layer.empty() ? "the model" : "layer " + layer, reason);
@@ -58,6 +58,9 @@ class Emitter {
   std::optional<std::string> biased_product(const Node& sum);
   std::string reduction(const Node& node);
 
+  // bits.cpp.
+  std::string bitwise(Fn function, DType dtype, const std::string& a, const std::string& b);
+
   // moves.cpp: windows, gathers and scatters.
   Named one_tap(const Node& node);
   std::string windows(const Node& node);
@@ -93,7 +96,7 @@ class Emitter {
   std::string expanded(const Named& x, const Shape& shape);
   /// The smallest value that broadcasts to a node.
   Named unexpanded(NodeId id);
-  /// The node that this one passes on, but for rounding to bf16.
+  /// The node that this one passes on, but for rounding to a half.
   NodeId unconverted(NodeId id) const;
   void bind(NodeId id, const std::string& name, bool is_entry = false);
 

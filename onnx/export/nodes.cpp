@@ -77,7 +77,7 @@ std::string Emitter::elementwise(const Node& node) {
   if (function == Fn::cast) return as(node.inputs[0], node.dtype);
   if (const std::optional<std::string> fused = function == Fn::add ? biased_product(node) : std::nullopt)
     return *fused;
-  // Opset 17 has no bitwise ops, but on booleans they are logical ones.
+  // On booleans, bitwise ops are logical ones.
   const auto is_truth = [&](NodeId id) {
     while (graph_[id].dtype != DType::boolean &&
            (graph_[id].op == Op::broadcast || graph_[id].op == Op::reshape || graph_[id].is(Fn::cast)))
@@ -116,6 +116,7 @@ std::string Emitter::formula(Fn function, DType dtype, const Names& in) {
                                                      {Fn::both, "And"},     {Fn::either, "Or"},
                                                      {Fn::where, "Where"},  {Fn::less_equal, "LessOrEqual"}};
   if (direct.contains(function)) return add(direct.at(function), in);
+  if (function >= Fn::bit_and && function <= Fn::shift_right) return bitwise(function, dtype, in[0], in[1]);
   const std::string& x = in[0];
   const auto plus = [&](const std::string& a, double b) { return add("Add", {a, number(b, dtype)}); };
   const auto is_negative = [&](const std::string& a) { return add("Less", {a, number(0, dtype)}); };

@@ -16,14 +16,15 @@ Outputs unary(Call& call) {
   return function(call[0]);
 }
 
-/// As in `plus_bias`, a weight or a number doesn't widen bf16.
+/// As in `plus_bias`, a weight or a number doesn't widen a half.
 template <auto function>
 Outputs binary(Call& call) {
   const Value a = call[0], b = call[1], y = function(a, b);
   const auto is_stored = [&](int input) { return std::holds_alternative<Stored>(call.operand(input)); };
-  const bool is_bf16 =
-      (a.dtype() == DType::bf16 && is_stored(1)) || (b.dtype() == DType::bf16 && is_stored(0));
-  return is_bf16 && is_real(y.dtype()) ? cast(y, DType::bf16) : y;
+  const DType computed = is_half(a.dtype()) && is_stored(1) ? a.dtype()
+                         : is_stored(0)                     ? b.dtype()
+                                                            : y.dtype();
+  return is_half(computed) && is_real(y.dtype()) ? cast(y, computed) : y;
 }
 
 template <auto function>

@@ -65,7 +65,7 @@ DEVICE_TEST(Borrow, PinnedMemoryMayBeRefilledOnceACallReturns) {
 DEVICE_TEST(Dlpack, SharesEveryType) {
   const std::vector<std::tuple<DType, int, int>> types{
       {DType::boolean, 6, 8}, {DType::u8, 1, 8},   {DType::i32, 0, 32}, {DType::i64, 0, 64},
-      {DType::bf16, 4, 16},   {DType::f32, 2, 32}, {DType::f64, 2, 64}};
+      {DType::bf16, 4, 16},   {DType::f32, 2, 32}, {DType::f64, 2, 64}, {DType::f16, 2, 16}};
   for (const auto& [dtype, code, bits] : types) {
     const Tensor original = Tensor::full({2, 3}, 0, dtype, device);
     DLManagedTensor* const managed = to_dlpack(original);
@@ -91,8 +91,8 @@ TEST(Dlpack, CallsTheDeleterOnceUnlessItRefuses) {
                           [](DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }};
   EXPECT_TRUE(throws([&] { from_dlpack(&managed); }, {"axis 2", "contiguous"}));
   strides = {2, 99, 1};
-  managed.dl_tensor.dtype.bits = 16;
-  EXPECT_TRUE(throws([&] { from_dlpack(&managed); }, {"16 bits"}));
+  managed.dl_tensor.dtype.bits = 8;
+  EXPECT_TRUE(throws([&] { from_dlpack(&managed); }, {"8 bits"}));
   managed.dl_tensor.dtype.bits = 32;
   {
     const Tensor view = from_dlpack(&managed).reshape({4});

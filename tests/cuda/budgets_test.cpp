@@ -55,6 +55,20 @@ TEST(Dump, HasTheSourceOfEachLaunch) {
   EXPECT_TRUE(throws([&] { dump_to(own / "plan.txt"); }, {"LAMINA_DUMP_CUDA", "plan.txt"}));
 }
 
+TEST(Kernels, ADeepModelCompilesEachDistinctLayerOnce) {
+  const auto distinct_kernels = [](int blocks) {
+    const Model model(input<int>(64) | embedding(96, 128) |
+                          repeat(blocks, transformer_block(4, {.dropout = 0.1})) | linear(96),
+                      {.device = Device::cpu(), .precision = Precision::bf16});
+    std::set<std::string> sources;
+    for (const detail::cuda::Job& job : make_jobs(training_plan(model, AdamW{}, 32, hopper), hopper))
+      sources.insert(job.source);
+    return sources.size();
+  };
+  // Launches that pack many small kernels can differ, but 42 more blocks add far fewer than one each.
+  EXPECT_LT(distinct_kernels(48), distinct_kernels(6) + 10);
+}
+
 TEST(Kernels, ThatDifferOnlyInAnOffsetShareTheirCode) {
   const auto source_bytes = [](int count) {
     detail::Trace trace;

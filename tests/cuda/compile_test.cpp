@@ -59,7 +59,7 @@ TEST(Kernels, DivisionsBitsAndInt8Compile) {
   const Model model = quantize(Model(input(1100) | linear(24), {.device = Device::cpu()}));
   detail::Trace trace;
   std::vector<Value> results{model(Variable(Tensor::empty({3, 1100}, DType::f32)), Mode::eval)};
-  for (const DType dtype : {DType::u8, DType::i64, DType::bf16, DType::f64}) {
+  for (const DType dtype : {DType::u8, DType::i64, DType::bf16, DType::f16, DType::f64}) {
     const Value a = Variable(Tensor::empty({9}, dtype)), b = Variable(Tensor::empty({9}, dtype));
     results.push_back(a % b + floor_divide(a, b) +
                       (is_real(dtype) ? atan2(tan(a), b) : (a << b & a >> b) ^ (a | b)));
@@ -101,6 +101,25 @@ TEST(Kernels, HoppersWideEngineCompiles) {
     compiled += detail::cuda::compile(job.source, hopper.architecture).starts_with("\177ELF") ? 1 : 0;
   }
   EXPECT_EQ(compiled, 5);
+}
+
+TEST(Kernels, EveryEngineCompilesInF16) {
+  const Model model(input(64, 16, 16) | conv2d(64, 3, {.bias = false}) | conv2d(16, 3, {.bias = false}) |
+                        reshape({72, 32}) | multi_head_attention(2) | lstm(32) | flatten(),
+                    {.device = Device::cpu(), .precision = Precision::f16});
+  for (const Hardware& hardware : {hopper, turing}) {
+    std::string names;
+    for (const detail::cuda::Job& job : make_jobs(training_plan(model, Sgd{}, 128, hardware), hardware)) {
+      for (const char* name : {"Wgmma", "Mma", "FlashAttention", "ResidentScan", "im2col<"}) {
+        if (job.source.find(name) == std::string::npos || names.find(name) != std::string::npos) continue;
+        names += name;
+        const std::string ptx = detail::cuda::compile(job.source, hardware.architecture, true);
+        EXPECT_EQ(ptx.find(".f16.f16") != std::string::npos, hardware.architecture == 90) << name;
+        EXPECT_EQ(ptx.find(".bf16"), std::string::npos) << name;
+      }
+    }
+    EXPECT_EQ(names, hardware.architecture == 90 ? "WgmmaMmaFlashAttentionResidentScan" : "im2col<");
+  }
 }
 
 // These take the same branches of the source as one of those below, so a small network will do.

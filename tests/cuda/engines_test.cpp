@@ -14,12 +14,13 @@ struct Geometry {
   Shape input;
   Shape filter;
   ConvOptions options = {};
+  Precision precision = Precision::bf16;
 };
 
 /// All three passes, each with a program behind it, and sums for each channel.
 std::vector<Value> passes(const Geometry& geometry, Value x, Value w) {
-  x = cast(x, DType::bf16);
-  detail::Trace::current().precision = Precision::bf16;
+  x = cast(x, detail::factor_type(geometry.precision));
+  detail::Trace::current().precision = geometry.precision;
   const Value y = geometry.input.rank() == 2 ? linear(x, w) : convolution(x, w, geometry.options);
   const Value wide = cast(y, DType::f32);
   const Value upstream = cast(wide > 1, DType::f32) - cast(wide < 0, DType::f32);
@@ -119,6 +120,15 @@ const bool added = [] {
     if (seed < 24)
       on_gpu("Wide" + number,
              [=](Device device) { expect_exact(wide_geometry(seed), ConvEngine::automatic, device); });
+  }
+  for (unsigned seed = 0; seed < 7; ++seed) {
+    on_gpu("InF16_" + std::to_string(seed), [=](Device device) {
+      Geometry narrow = random_geometry(seed), wide = wide_geometry(seed);
+      narrow.precision = wide.precision = Precision::f16;
+      expect_exact(narrow, ConvEngine::implicit, device);
+      expect_exact(narrow, ConvEngine::im2col, device);
+      expect_exact(wide, ConvEngine::automatic, device);
+    });
   }
   // Long sums that are split, and more tiles than blocks.
   const std::vector<Geometry> large{

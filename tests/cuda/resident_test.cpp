@@ -47,9 +47,9 @@ TEST(Kernels, ResidentScansCompileForSmallCellsThatKeepSamplesApart) {
 
 DEVICE_TEST(ResidentScan, EqualsItsLaunches) {
   if (!device.is_cuda()) GTEST_SKIP() << "the CPU has one way";
-  const auto expect_same = [&](const auto& layer, std::int64_t batch) {
+  const auto expect_same = [&](const auto& layer, std::int64_t batch, Precision precision = Precision::bf16) {
     const auto results_with = [&](ConvEngine engine) {
-      const Model model(input(6, 32) | layer, {.device = device, .precision = Precision::bf16, .seed = 1});
+      const Model model(input(6, 32) | layer, {.device = device, .precision = precision, .seed = 1});
       const auto all = [&](Value x) {
         Values sources{x};
         for (const NamedVariable& parameter : model.parameters()) sources.emplace_back(parameter.variable);
@@ -62,9 +62,10 @@ DEVICE_TEST(ResidentScan, EqualsItsLaunches) {
     };
     const Results expected = results_with(ConvEngine::im2col), found = results_with(ConvEngine::automatic);
     for (std::size_t i = 0; i < found.size(); ++i)
-      EXPECT_TRUE(near(found[i], expected[i], tolerance_of(Precision::bf16))) << batch << ' ' << i;
+      EXPECT_TRUE(near(found[i], expected[i], tolerance_of(precision))) << batch << ' ' << i;
   };
   expect_same(lstm(256), 64);
+  expect_same(lstm(64), 16, Precision::f16);
   expect_same(gru(96, {.bidirectional = true}), 11);
   expect_same(
       [](Scope& self, Value x) { return lstm(64)(self, x, 0, 0, minimum(arange(x.shape()[0]), 6))[0]; }, 16);

@@ -86,6 +86,8 @@ DEVICE_TEST(Npy, WritesNumPysBytes) {
   }
   write_npy(folder / "out.npy", tensors["f4"].to(DType::bf16).to(device));
   EXPECT_EQ(read_bytes(folder / "out.npy"), read_bytes(file_fixture("f4.npy")));
+  write_npy(folder / "out.npy", read_npy(file_fixture("f2.npy")).to(DType::f16).to(device));
+  EXPECT_EQ(read_bytes(folder / "out.npy"), read_bytes(file_fixture("f2.npy")));
 }
 
 TEST(Npy, ReadsBackWhatItWrote) {

@@ -14,7 +14,7 @@ using Integers = std::vector<std::int64_t>;
 
 DEVICE_TEST(Integers, DivideTowardsMinusInfinity) {
   const auto both = [](Value a, Value b) { return std::array{floor_divide(a, b), a % b}; };
-  for (const DType dtype : {DType::i32, DType::i64, DType::bf16, DType::f64}) {
+  for (const DType dtype : {DType::i32, DType::i64, DType::bf16, DType::f16, DType::f64}) {
     const Results found =
         run_once(device, both, list_of({7, -7, 7, -7, 6, 5}, dtype), list_of({2, 2, -2, -2, -3, -1}, dtype));
     EXPECT_EQ(found[0].dtype(), dtype);

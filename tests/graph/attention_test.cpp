@@ -19,7 +19,7 @@ DEVICE_TEST(AttentionKernels, EqualTheOpsInEveryForm) {
               mask = pick({0, 0, 1, 2});
     const int value_width = device.is_cuda() ? width : pick({width, 3});
     const bool has_lengths = pick({0, 1}) == 1, drops = pick({0, 0, 1}) == 1;
-    const DType dtype = device.is_cuda() || seed % 4 == 0 ? DType::bf16
+    const DType dtype = device.is_cuda() || seed % 4 == 0 ? (seed % 3 == 2 ? DType::f16 : DType::bf16)
                         : seed % 4 == 1                   ? DType::f32
                                                           : DType::f64;
     const auto drawn = [&](const Shape& shape) {
@@ -53,6 +53,7 @@ DEVICE_TEST(AttentionKernels, EqualTheOpsInEveryForm) {
     };
     const Results expected = results_in(DType::f64, true), found = results_in(dtype, false);
     const Precision precision = dtype == DType::bf16  ? Precision::bf16
+                                : dtype == DType::f16 ? Precision::f16
                                 : dtype == DType::f32 ? Precision::f32
                                                       : Precision::f64;
     for (std::size_t i = 0; i < found.size(); ++i)

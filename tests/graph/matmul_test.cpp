@@ -60,9 +60,9 @@ DEVICE_TEST(Matmul, ReadsViewsOfItsOperands) {
 DEVICE_TEST(Matmul, BatchesWithAnyStrides) {
   const std::vector<std::array<int, 3>> sizes{{64, 64, 64}, {77, 40, 13}, {1, 130, 96},
                                               {3, 20, 200}, {130, 1, 24}, {72, 200, 8}};
-  for (int seed = 0; seed < 18; ++seed) {
+  for (int seed = 0; seed < 24; ++seed) {
     const auto [rows, columns, depth] = sizes[seed % 6];
-    const DType dtype = std::array{DType::bf16, DType::f32, DType::f64}.at(seed / 6);
+    const DType dtype = std::array{DType::bf16, DType::f32, DType::f64, DType::f16}.at(seed / 6);
     const auto stored = [&](int height, int width, bool flipped) {
       return random_integers({2, flipped ? width : height, 2, 3, flipped ? height : width}, -1, 1,
                              seed + height, dtype);

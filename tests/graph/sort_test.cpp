@@ -34,7 +34,8 @@ DEVICE_TEST(Sort, RowsOfAnyLength) {
       {3, 2049, 3}, {1, 50'257, 50}, {1, 11'000, 512}, {2, 9000, 9000}, {1, 2049, 513}};
   for (int seed = 0; const auto& [rows, length, count] : cases) {
     const DType dtype =
-        std::array{DType::f32, DType::i32, DType::bf16, DType::f64, DType::u8, DType::i64}.at(++seed % 6);
+        std::array{DType::f32, DType::i32, DType::bf16, DType::f64, DType::u8, DType::i64, DType::f16}.at(
+            ++seed % 7);
     expect_sorts(random_integers({rows, length}, dtype == DType::u8 ? 0 : -200, 200, seed, dtype), count,
                  seed % 2 == 0, device);
   }

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/support.hpp"
 
 namespace lamina::test::types_test {
@@ -7,7 +9,7 @@ TEST(Types, PromoteAsInPyTorch) {
   const Variable number(0.5);
   const auto check = [&] {
     const auto of = [](DType dtype) { return full({2}, 1, dtype); };
-    for (const DType real : {DType::bf16, DType::f32, DType::f64}) {
+    for (const DType real : {DType::bf16, DType::f16, DType::f32, DType::f64}) {
       EXPECT_EQ((of(real) * 0.1).dtype(), real);
       EXPECT_EQ((2 - of(real)).dtype(), real);
       EXPECT_EQ((number * of(real)).dtype(), real);
@@ -17,6 +19,10 @@ TEST(Types, PromoteAsInPyTorch) {
       EXPECT_EQ(mean(of(real)).dtype(), real);
     }
     EXPECT_EQ((of(DType::bf16) + of(DType::f32)).dtype(), DType::f32);
+    EXPECT_EQ((of(DType::f16) + of(DType::f32)).dtype(), DType::f32);
+    EXPECT_EQ((of(DType::f16) + of(DType::bf16)).dtype(), DType::f32);
+    EXPECT_EQ(cat({of(DType::f64), of(DType::f16)}, 0).dtype(), DType::f64);
+    EXPECT_EQ(matmul(of(DType::f16), of(DType::f32)).dtype(), DType::f32);
     EXPECT_EQ((of(DType::f32) + of(DType::f64)).dtype(), DType::f64);
     EXPECT_EQ((of(DType::u8) + of(DType::i32)).dtype(), DType::i32);
     EXPECT_EQ((of(DType::i32) + 1).dtype(), DType::i32);
@@ -63,6 +69,39 @@ DEVICE_TEST(Types, CastsRoundAsInPyTorch) {
   EXPECT_TRUE(same(results[0], list_of({-2, 0, 0, 1, 1})));
   EXPECT_TRUE(same(results[1], list_of({1, 0, 1, 1, 1})));
   EXPECT_TRUE(same(results[2], list_of({-2.75, 0, 0.5, 1, 1 + 0x1p-6})));
+}
+
+// Each finite half, the midpoint above it, and the floats on both sides of that.
+DEVICE_TEST(Types, FloatsRoundToTheNearestEvenHalf) {
+  const auto half = [](int bits) {
+    return bits < 1024 ? std::ldexp(bits, -24) : std::ldexp(1024 + bits % 1024, bits / 1024 - 25);
+  };
+  std::vector<double> given{NAN, HUGE_VAL, 1e30, -1e-40}, expected{NAN, HUGE_VAL, HUGE_VAL, 0};
+  for (int bits = 0; bits < 0x7c00; ++bits) {
+    const float sign = bits % 3 == 0 ? -1 : 1;
+    const double low = sign * half(bits), high = sign * (bits == 0x7bff ? HUGE_VAL : half(bits + 1));
+    const auto middle = static_cast<float>(sign * (half(bits) + half(bits + 1)) / 2);
+    given.insert(given.end(),
+                 {low, std::nextafter(middle, 0.0F), middle, std::nextafter(middle, 2 * middle)});
+    expected.insert(expected.end(), {low, low, bits % 2 == 0 ? low : high, high});
+  }
+  const Tensor floats = list_of(given, DType::f32);
+  const Tensor halves = run_once(device, [](Value x) { return cast(x, DType::f16); }, floats);
+  EXPECT_TRUE(same(halves, list_of(expected)));
+  EXPECT_TRUE(same(floats.to(DType::f16), list_of(expected)));
+  EXPECT_TRUE(same(run_once(device, [](Value x) { return cast(x, DType::f32); }, halves), list_of(expected)));
+}
+
+DEVICE_TEST(Types, HalvesKeepTheirOwnRangeAndSumInFloat) {
+  const auto all = [](Value x) {
+    return std::tuple(mean(x), cast(cast(cast(x * 200.0, DType::bf16), DType::f16), DType::f32),
+                      mean(cast(cast(x, DType::bf16), DType::f32)), var(x));
+  };
+  const Results results = run_once(device, all, Tensor::full({5000}, 327.5, DType::f16));
+  EXPECT_EQ(results[0].item(), 327.5);
+  EXPECT_EQ(results[1].to_vector<double>()[0], HUGE_VAL);
+  EXPECT_EQ(results[2].item(), 328);
+  EXPECT_EQ(results[3].item(), 0);
 }
 
 DEVICE_TEST(Types, AGradientHasTheTypeOfItsSource) {

@@ -64,7 +64,8 @@ void add_case(const std::string& name, const detail::ModelMaker& build, const Ca
                              options, plain);
     });
   };
-  for (const Precision precision : {Precision::f64, Precision::f32, Precision::tf32, Precision::bf16}) {
+  for (const Precision precision :
+       {Precision::f64, Precision::f32, Precision::tf32, Precision::bf16, Precision::f16}) {
     compare(to_string(precision), precision, false);
   }
   compare("plain", Precision::f64, true);

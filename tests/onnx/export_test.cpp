@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <random>
 
+#include "examples/application_networks.hpp"
 #include "examples/digit_networks.hpp"
+#include "examples/finetune/language_models.hpp"
 #include "examples/networks.hpp"
 #include "examples/resnet18.hpp"
 #include "onnx/proto.hpp"
@@ -79,6 +81,25 @@ DEVICE_TEST(OnnxExport, ArrayOps) {
             einsum("bij,bkj->bik", {x, y}),
             grid_sample(image, grid),
             grid_sample(image, grid, {.padding = GridPadding::reflection})};
+  });
+}
+
+DEVICE_TEST(OnnxExport, BitwiseOps) {
+  expect_exported("bits", device, [](Value x) -> Values {
+    const Value a = cast(x * 2e9, DType::i32), b = flip(a, 2), bytes = cast(abs(x) * 255, DType::u8);
+    const Value wide = cast(a, DType::i64) * 4'000'000'001, count = cast(x * 40, DType::i32);
+    Values results{a & b,
+                   a | b,
+                   a ^ 31'153,
+                   a >> count,
+                   (a >> 16) << (count & 15),
+                   wide ^ flip(wide, 1),
+                   wide >> 2 * count,
+                   bytes ^ flip(bytes, 2),
+                   bytes << 3};
+    // Their low bits would be lost in a comparison of reals.
+    for (Value& result : results) result = result % 1009;
+    return results;
   });
 }
 
@@ -266,6 +287,25 @@ TEST(OnnxExport, TheExamplesModels) {
   add("generator", Model(gan::generating));
   add("discriminator", Model(gan::judging));
   add("ctc", Model(inputs(input(7, 112), input<int>()), ctc::reader));
+  add("ppo", Model(ppo::network(2)));
+  add("pinn", Model(inputs(input(1), input(1)), &pinn::solution));
+  add("segment", Model(segment::unet(4, 3)));
+  add("field", Model(field::network));
+  for (const bool is_gpt2 : {true, false}) {
+    const finetune::Architecture architecture{.is_gpt2 = is_gpt2,
+                                              .vocabulary = 20,
+                                              .context = 8,
+                                              .width = 16,
+                                              .hidden = 24,
+                                              .depth = 2,
+                                              .heads = 4,
+                                              .key_heads = is_gpt2 ? 4 : 2,
+                                              .head_width = 4,
+                                              .epsilon = 1e-5,
+                                              .rotary_base = 1e4,
+                                              .ties_embedding = true};
+    add(is_gpt2 ? "gpt2" : "llama", Model(inputs(input<int>(5)), architecture));
+  }
 }
 
 }  // namespace

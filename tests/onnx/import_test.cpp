@@ -70,7 +70,7 @@ DEVICE_TEST(OnnxImport, PredictsTrainsAndExportsAsPyTorchDoes) {
 }
 
 DEVICE_TEST(OnnxImport, RunsInEveryPrecision) {
-  for (const Precision precision : {Precision::f64, Precision::tf32, Precision::bf16}) {
+  for (const Precision precision : {Precision::f64, Precision::tf32, Precision::bf16, Precision::f16}) {
     for (const std::string name : {"convnet", "encoder"}) {
       const Fixture fixture("onnx", name);
       EXPECT_TRUE(near(imported(name, {device, precision}).predict_outputs(inputs_of(fixture))[0],

@@ -22,7 +22,7 @@ Model language_model(Device device, Precision precision = Precision::f64) {
 }
 
 DEVICE_TEST(KeyValueCache, GivesWhatTheWholeSequenceGives) {
-  for (const Precision precision : {Precision::f64, Precision::bf16}) {
+  for (const Precision precision : {Precision::f64, Precision::bf16, Precision::f16}) {
     const Model model = language_model(device, precision);
     const KeyValueCache cache(2, 12);
     Step step([&](Value tokens) {

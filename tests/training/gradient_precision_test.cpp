@@ -10,7 +10,7 @@ DEVICE_TEST(GradientPrecision, ANetworkWithKinksAndDropoutPasses) {
   const auto network = input(3, 8, 8) | conv2d(8, 3, {.padding = 1}) | batch_norm() | relu() | max_pool2d(2) |
                        flatten() | dropout(0.3) | linear(16) | relu() | linear(5);
   const Tensor labels = random_integers({4}, 0, 4, 1);
-  for (const Precision precision : {Precision::f32, Precision::tf32, Precision::bf16}) {
+  for (const Precision precision : {Precision::f32, Precision::tf32, Precision::bf16, Precision::f16}) {
     const GradientReport report = check_gradients(network, cross_entropy(), labels,
                                                   {.device = device, .samples = 4, .precision = precision});
     EXPECT_TRUE(report);
@@ -29,8 +29,10 @@ TEST(GradientPrecision, ABiasBeforeBatchNormRaisesNoAlarm) {
 }
 
 DEVICE_TEST(GradientPrecision, CatchesAnErrorOfSomeDozenRoundings) {
-  for (const auto& [precision, error] :
-       {std::pair(Precision::f32, 1e-4), {Precision::tf32, 0.02}, {Precision::bf16, 0.15}}) {
+  for (const auto& [precision, error] : {std::pair(Precision::f32, 1e-4),
+                                         {Precision::tf32, 0.02},
+                                         {Precision::bf16, 0.15},
+                                         {Precision::f16, 0.02}}) {
     const auto faulty = [error = error](Scope& self, Value x) {
       const Value gain = self.parameter("gain", {4}, ones());
       const double factor = self.precision() == Precision::f64 ? 1 : 1 + error;

@@ -24,7 +24,7 @@ void wander(Incremental& incremental, std::vector<double>& sample, int updates, 
 }
 
 DEVICE_TEST(Incremental, EqualsTheFullPass) {
-  for (const Precision precision : {Precision::f64, Precision::f32, Precision::bf16}) {
+  for (const Precision precision : {Precision::f64, Precision::f32, Precision::bf16, Precision::f16}) {
     const Model model(network, {.device = device, .precision = precision});
     Incremental incremental(model);
     EXPECT_TRUE(

@@ -46,8 +46,7 @@ class Closer {
     // A product that rounds a carry would need a kernel for that in each turn, so the rounded one is carried
     // too.
     for (const auto& [id, node] : nodes) {
-      const bool rounds =
-          node.is(Fn::cast) && node.dtype == DType::bf16 && scan_.carries.contains(node.inputs[0]);
+      const bool rounds = node.is(Fn::cast) && is_half(node.dtype) && scan_.carries.contains(node.inputs[0]);
       if (scan_.carries.contains(id) || (rounds && !is_leaf(id))) carries_[id] = rounds ? node.inputs[0] : id;
     }
     for (const auto& [id, state] : carries_) add_input(id, Op::variable, scan_.carries.at(state).initial);

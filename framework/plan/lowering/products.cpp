@@ -64,7 +64,7 @@ const char* pass_name(const Contraction& op) {
 }
 
 NodeId rounded(Lowering& out, NodeId x, Precision precision, DType dtype) {
-  return out.cast(precision == Precision::bf16 ? out.cast(x, DType::bf16) : x, dtype);
+  return out.cast(is_half(factor_type(precision)) ? out.cast(x, factor_type(precision)) : x, dtype);
 }
 
 NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kernel) {

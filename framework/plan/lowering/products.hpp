@@ -6,8 +6,6 @@
 
 namespace lamina::detail {
 
-/// The type in which a product's terms are summed.
-inline DType sum_type(Precision precision) { return precision == Precision::f64 ? DType::f64 : DType::f32; }
 /// "forward", "dgrad" or "wgrad".
 const char* pass_name(const Contraction& op);
 /// `x` with the digits that `precision` keeps, as `dtype`.

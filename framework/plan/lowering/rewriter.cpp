@@ -84,9 +84,8 @@ std::optional<NodeId> Rewriter::simplify_elementwise(const Node& node) {
     if (x.op == Op::constant) {
       return add({Op::constant, node.dtype, node.shape, {}, x.as<Number>().converted(x.dtype, node.dtype)});
     }
-    const bool widened =
-        x.is(Fn::cast) && is_real(graph[x.inputs[0]].dtype) && x.dtype > graph[x.inputs[0]].dtype;
-    if (widened) return cast(x.inputs[0], node.dtype);
+    const DType source = x.is(Fn::cast) ? graph[x.inputs[0]].dtype : DType::boolean;
+    if (is_real(source) && promoted(source, x.dtype) == x.dtype) return cast(x.inputs[0], node.dtype);
   }
   if (node.is(Fn::divide) && is_real(node.dtype) && graph[node.inputs[1]].op == Op::constant) {
     // Only a power of two has an exact reciprocal.

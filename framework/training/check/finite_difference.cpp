@@ -62,7 +62,7 @@ Value values_at(const std::function<Value(Value)>& function, Value points) {
     fail("finite_difference: the function must give one value for each of the points {}, but gave {}",
          points.shape(), values.shape());
   }
-  if (values.dtype() < points.dtype()) {
+  if (detail::promoted(values.dtype(), points.dtype()) != values.dtype()) {
     fail("finite_difference: the function gives {}, too coarse for steps in {}; convert the points",
          values.dtype(), points.dtype());
   }

@@ -22,6 +22,7 @@ constexpr int strikes_to_fail = 3;
 double rounding_of(Precision precision) {
   switch (precision) {
     case Precision::bf16: return 8 * 0x1p-8;
+    case Precision::f16:
     case Precision::tf32: return 8 * 0x1p-11;
     default: return 64 * 0x1p-24;
   }

@@ -46,6 +46,11 @@ void collect(OptimizerState& self, TensorFile& contents) {
 void adapt(OptimizerState& self, const TensorFile& stored, TensorFile& expected) {
   const bool is_first = stored.metadata.at("version") == "1";
   if (is_first) expected.tensors.erase("calls_weight");
+  // A run may go on in another precision, which starts or drops the loss scale.
+  for (const auto& [name, variable] : detail::LossScale().state()) {
+    expected.tensors[name] = variable.tensor();
+    if (!stored.tensors.contains("loss_scale")) expected.tensors.erase(name);
+  }
   for (std::size_t i = 0; const Tracked& tracked : self.tracked()) {
     const bool absent =
         is_first ? i++ >= self.parameters() : stored.metadata.contains("stateless/" + tracked.path);
@@ -58,6 +63,7 @@ void adapt(OptimizerState& self, const TensorFile& stored, TensorFile& expected)
 
 void restore(OptimizerState& self, const TensorFile& stored) {
   for (const NamedVariable& named : self.common()) {
+    if (named.path.starts_with("loss_scale") && !stored.tensors.contains(named.path)) continue;
     std::vector<double> values;
     for (std::size_t i = 0; i < self.parameters() && is_count(named); ++i)
       values.push_back(stored.tensors.at(self.tracked()[i].path + '.' + named.path).item());

@@ -155,14 +155,13 @@ void build_pretrained(Model& model, const Pretrained& weights) {
 
 void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
   TensorFile file{.metadata = metadata()};
-  std::map<std::string, const detail::StoredType*> narrow_types;
+  std::map<std::string, DType> narrow_types;
   for (detail::VariableSet seen; const auto& [name, variable] : state()) {
     if (!seen.insert(variable) && options.tied_once) continue;
     file.tensors.emplace(name, variable.tensor());
     // State keeps its digits and its range: a variance may not fit a half.
     if (options.type != SavedType::own && is_real(variable.dtype()) && self().root.find(name)->trained)
-      narrow_types[name] = &detail::stored_type_named(&detail::StoredType::safetensors,
-                                                      options.type == SavedType::f16 ? "F16" : "BF16");
+      narrow_types[name] = options.type == SavedType::f16 ? DType::f16 : DType::bf16;
   }
   file.metadata["format"] = "pt";
   file.metadata[detail::weights_version_key] = detail::weights_version;

@@ -55,7 +55,7 @@ Value scheduled(Value rate, const Schedule& schedule, const Variable& updates) {
 }  // namespace
 
 VariableSet OptimizerState::minimize(Value loss, const std::optional<CallWeight>& weight) {
-  const Gradients gradients = gradients_of(loss);
+  const Gradients gradients = gradients_of(loss_scale_ ? loss_scale_->scaled(loss) : loss);
   VariableSet reached;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i]) reached.insert(tracked_[i].weight);
@@ -78,8 +78,10 @@ void OptimizerState::apply_leftovers(Device device) {
 
 void OptimizerState::advance(Gradients gradients, std::optional<Value> due, const CallWeight& weight) {
   make_missing_state();
-  std::optional<Value> chosen;
+  std::optional<Value> is_clean, chosen;
+  if (loss_scale_) is_clean = loss_scale_->unscale(gradients, due);
   if (due) chosen = accumulate(gradients, *due, weight);
+  if (is_clean) chosen = chosen.value_or(counted(full({}, 0, DType::f64), gradients)) * *is_clean;
   if (std::ranges::any_of(gradients, &std::optional<Value>::has_value)) {
     if (options_.clip_norm) clip(gradients, *options_.clip_norm);
     update(gradients, chosen);

@@ -42,6 +42,11 @@ std::vector<std::string> aliases_of(const NamedVariable& parameter) {
   return paths;
 }
 
+bool trains_in_f16(const NamedVariable& parameter) {
+  const std::shared_ptr<const ModelState> model = VariableState::of(parameter.variable).model.lock();
+  return model && model->precision == Precision::f16;
+}
+
 std::vector<NamedVariable> by_position(const std::vector<Variable>& variables) {
   std::vector<NamedVariable> named;
   named.reserve(variables.size());
@@ -100,6 +105,9 @@ OptimizerState::OptimizerState(const UpdateRule& rule, const std::vector<NamedVa
   if (options.accumulate > 1)
     window_ = Window{listed("calls", Variable(0.0)), listed("calls_weight", Variable(0.0)),
                      listed("pending", Variable(zeros))};
+  if (std::ranges::any_of(parameters, trains_in_f16)) {
+    for (const auto& [name, variable] : loss_scale_.emplace().state()) listed(name, variable);
+  }
 }
 
 std::string OptimizerState::claimed(const std::string& name) {

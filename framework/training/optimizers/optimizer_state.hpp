@@ -8,6 +8,7 @@
 #include <lamina/training/optimizer.hpp>
 
 #include "framework/graph/trace.hpp"
+#include "framework/training/optimizers/loss_scale.hpp"
 #include "framework/training/optimizers/rule.hpp"
 
 namespace lamina::detail {
@@ -101,6 +102,8 @@ class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
   /// For each parameter, how many updates it has had.
   Variable counts_{0.0};
   std::optional<Window> window_;
+  /// If a parameter belongs to a model in f16.
+  std::optional<LossScale> loss_scale_;
 };
 
 }  // namespace lamina::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Activations that are made of other ops, with PyTorch's gradients at their kinks. They compute bf16 in
+// Activations that are made of other ops, with PyTorch's gradients at their kinks. They compute halves in
 // float. `relu`, `sigmoid`, `tanh`, `softmax` and `log_softmax` are in <lamina/graph/ops.hpp>.
 
 #include <lamina/graph/value.hpp>

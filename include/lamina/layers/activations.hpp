@@ -62,7 +62,7 @@ struct detail::Softmax {
     return function(x, x.shape().erased(0).position(axis) + 1);
   }
 };
-/// Over `axis` of one sample. Both give float for bf16, since a loss usually follows.
+/// Over `axis` of one sample. Both give float for bf16 and f16, since a loss usually follows.
 constexpr detail::Softmax softmax(int axis = -1) { return {softmax, axis}; }
 constexpr detail::Softmax log_softmax(int axis = -1) { return {log_softmax, axis}; }
 

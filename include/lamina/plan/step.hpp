@@ -21,7 +21,8 @@ enum class ConvEngine : std::uint8_t {
   automatic,
   /// A materialised column matrix and cuBLAS.
   im2col,
-  /// Lamina's tensor-core kernels. They need bf16, Ampere or later, and no groups; otherwise this throws.
+  /// Lamina's tensor-core kernels. They need bf16 or f16, Ampere or later, and no groups; otherwise this
+  /// throws.
   implicit,
 };
 

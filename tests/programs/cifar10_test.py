@@ -29,15 +29,16 @@ class Cifar10Test(ProgramTest):
 
     def test_the_speedrun_learns_and_repeats_with_new_seeds(self):
         noise = random.Random(0)
-        for name in FILES:
+
+        def record(label):
             # The class is the brightest channel.
-            planes = [
-                bytes([label, *(x // 2 + 100 * (at // 1024 == label) for at, x in enumerate(noise.randbytes(3072)))])
-                for label in [0, 1, 2, 0]
-            ]
-            (self.folder / name).write_bytes(b"".join(planes))
+            return bytes([label, *(noise.randrange(128) + 100 * (at // 1024 == label) for at in range(3072))])
+
+        for name in FILES:
+            (self.folder / name).write_bytes(b"".join(map(record, [0, 1, 2, 0])))
         flags = ["--model", "speedrun", "--batch", 10, "--runs", 2, "--seed", 5, "--json"]
-        lines = [json.loads(x) for x in self.output_of(run(CIFAR10, "--data", self.folder, *flags)).splitlines()]
+        output = self.output_of(run(CIFAR10, "--data", self.folder, *flags))
+        lines = [json.loads(line) for line in output.splitlines()]
         self.assertEqual([(x["seed"], x["test_accuracy"]) for x in lines], [(5, 1), (6, 1)])
         self.assertGreater(lines[0]["record_s"], 0)
 

@@ -169,7 +169,7 @@ class MnistTest(ProgramTest):
 
     def test_a_bad_flag_is_one_line(self):
         for flags in [
-            ["--model", "vgg"], ["--device", "tpu"], ["--precision", "f16"], ["--epochs", "0"],
+            ["--model", "vgg"], ["--device", "tpu"], ["--precision", "f8"], ["--epochs", "0"],
             ["--epochs", "2147483648"], ["--batch", "1.5"], ["--seed", "-1"], ["--seed", "9" * 20],
             ["--data", ""], ["--epochs"], ["--colour"],
         ]:  # fmt: skip

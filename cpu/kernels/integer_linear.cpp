@@ -104,7 +104,7 @@ class IntegerGemm {
   template <int Rows>
   void multiply(const Words* levels, const std::uint32_t* excess, const std::uint8_t* weights,
                 std::int64_t count, Matrix<std::int32_t> result, std::span<const std::uint8_t> ahead) const {
-    constexpr int width = lanes<std::uint32_t>, size = Rows * block_columns;
+    constexpr int width = lanes<std::uint32_t>, size = Rows * block_columns, groups = divide_up(size, width);
     // A few rows finish a step too soon for one line to keep up with the memory.
     constexpr int fetches =
         Rows < block_rows ? block_columns * vector_bytes / 64 + (vector_bytes < 32 ? 1 : 0) : 1;
@@ -114,7 +114,7 @@ class IntegerGemm {
     for (std::int64_t first = 0; first < count; first += block_columns) {
       std::array<const std::uint8_t*, block_columns> lines{};
       for (int i = 0; i < block_columns; ++i) lines[i] = weights + std::min(first + i, count - 1) * depth_;
-      std::array<std::array<Sums, width>, divide_up(size, width)> sums{};
+      std::array<std::array<Sums, width>, groups> sums{};
       const Words* x = levels;
       const auto take_in = [&](std::int64_t at) __attribute__((always_inline)) {
         for (int i = 0; i < fetches; ++i) __builtin_prefetch(fetched, 0, 2), fetched += fetched_each;
@@ -137,9 +137,9 @@ class IntegerGemm {
       const std::int64_t last = depth_ - vector_bytes;
       for (std::int64_t at = 0; at < last; at += vector_bytes) take_in(at);
       take_in(last);
-      std::array<Sums, divide_up(size, width)> totals;
+      std::array<Sums, groups> totals;
 #pragma GCC unroll 4
-      for (std::size_t i = 0; i < totals.size(); ++i) totals[i] = simd::sum_each<std::uint32_t>(sums[i]);
+      for (int i = 0; i < groups; ++i) totals[i] = simd::sum_each<std::uint32_t>(sums[i]);
       // Columns past the last repeat it, into the rest of the band.
 #pragma GCC unroll 16
       for (int i = 0; i < size; ++i)

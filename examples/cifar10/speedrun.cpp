@@ -20,7 +20,7 @@ Value standardised(Value bytes) { return normalize(bytes, {125.3, 123.0, 113.9},
 auto block(std::int64_t width) {
   const auto convolve = conv2d(width, 3, {.padding = 1, .bias = false});
   const auto activate = batch_norm({.epsilon = 1e-12, .momentum = 0.4}) | gelu();
-  return convolve | max_pool2d(2) | activate | convolve | activate;
+  return convolve | max_pool2d(2) | activate | convolve | activate;  // NOLINT(misc-redundant-expression)
 }
 
 /// Once the whitening's bias is `settled`, no gradient needs to reach it.

@@ -222,7 +222,7 @@ struct detail::Lambda {
 /// A layer from a function of `Value`s, with or without a `Scope&` in front.
 template <class Function = Value (*)(Value)>
 constexpr detail::Lambda<Function> as_layer(Function function) {
-  return {function};
+  return {std::move(function)};
 }
 
 template <class Block>

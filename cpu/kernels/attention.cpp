@@ -21,8 +21,8 @@ struct AttentionCall {
   AttentionProblem problem;
   /// Of the mask, which is added to the scores.
   Strides mask_strides;
-  /// The keys and the values are bf16, of which each head widens those that it sees.
-  bool is_narrow;
+  /// Of the keys and the values. If they are halves, each head widens those that it sees.
+  DType cached;
   std::vector<std::byte*> operands = {};
   std::array<T*, 3> results = {};
   /// As the rows of a product or its terms, in steps of the first operand and of the other or the result.
@@ -63,8 +63,14 @@ class Head {
         free_(workspace<T>(2 * block_queries * call.scores_pitch() +
                            (7 * round_up(problem_.keys, 64) + 2 * block_queries + 64) *
                                (round_up(call.widest(), 64)))) {
-    for (int which = 1; which <= 2 && call.is_narrow; ++which) {
-      const Matrix<const BFloat16> from = in_memory<BFloat16>(which);
+    if (call.cached == DType::bf16) widen<BFloat16>();
+    if (call.cached == DType::f16) widen<Float16>();
+  }
+
+  template <class Half>
+  void widen() {
+    for (int which = 1; which <= 2; ++which) {
+      const Matrix<const Half> from = in_memory<Half>(which);
       const Matrix<T> to{take(keys_ * width_of(which)), width_of(which)};
       for (std::int64_t key = 0; key < keys_; ++key) {
         for (std::int64_t at = 0; at < to.pitch; at += 32) __builtin_prefetch(from.from(key + 16, at).data);
@@ -141,7 +147,7 @@ class Head {
   std::int64_t width_of(int which) const { return which < 2 ? problem_.width : problem_.value_width; }
   /// This head's rows of the query, the key, the value or the upstream.
   Matrix<const T> operand(int which) const {
-    return call_.is_narrow && (which == 1 || which == 2) ? widened_.at(which - 1) : in_memory<T>(which);
+    return is_half(call_.cached) && (which == 1 || which == 2) ? widened_.at(which - 1) : in_memory<T>(which);
   }
   template <class Element>
   Matrix<const Element> in_memory(int which) const {
@@ -266,9 +272,9 @@ class Head {
 };
 
 template <class T>
-Launcher attention_launcher(const AttentionProblem& problem, const Strides& mask_strides, bool is_narrow) {
+Launcher attention_launcher(const AttentionProblem& problem, const Strides& mask_strides, DType cached) {
   return [=](const Task& task, Addresses addresses) -> std::function<void()> {
-    AttentionCall<T> call{problem, mask_strides, is_narrow};
+    AttentionCall<T> call{problem, mask_strides, cached};
     for (const SlotId slot : task.call->operands) call.operands.push_back(addresses[slot]);
     for (std::size_t at = 0; const SlotId slot : task.call->results)
       call.results.at(at++) = slot == none ? nullptr : reinterpret_cast<T*>(addresses[slot]);
@@ -301,16 +307,14 @@ NodeId lower_attention(Lowering& out, const Node& node) {
     mask_strides = Layout::row_major(shape).strides;
   }
   // Widening all of a key-value cache would cost its capacity in each call.
-  const bool is_narrow =
-      out.graph[operands[1]].dtype == DType::bf16 && out.graph[operands[2]].dtype == DType::bf16;
+  const DType cached = out.graph[operands[1]].dtype;
   for (int which = 0; NodeId & x : operands) {
-    const bool stays = !is_real(out.graph[x].dtype) || (is_narrow && (which == 1 || which == 2));
+    const bool stays = !is_real(out.graph[x].dtype) || (is_half(cached) && (which == 1 || which == 2));
     x = out.in_memory(stays ? x : out.cast(x, dtype));
     ++which;
   }
-  const Launcher launcher =
-      (dtype == DType::f64 ? attention_launcher<double> : attention_launcher<float>)(problem, mask_strides,
-                                                                                     is_narrow);
+  const Launcher launcher = (dtype == DType::f64 ? attention_launcher<double>
+                                                 : attention_launcher<float>)(problem, mask_strides, cached);
   return out.cast(
       out.call({.name = "attention", .launcher = launcher, .later_results = problem.later_results(dtype)},
                operands, dtype, node.shape),

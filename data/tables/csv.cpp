@@ -177,19 +177,20 @@ Separator find_separator(std::string_view text, const std::vector<Separator>& ca
   return best;
 }
 
-/// As numpy.savetxt writes: the second row is only numbers between spaces. Two have a point, so those spaces
-/// don't group one number's thousands.
+/// As numpy.savetxt writes: below the first row there are only numbers between spaces. A space follows one
+/// that has a point, so they don't group one number's thousands.
 bool has_spaced_reals(std::string_view text) {
   const std::vector<Record> rows = first_rows(text, {' ', 1});
-  if (rows.size() < 2 || text.find('\t') != std::string::npos) return false;
-  int reals = 0;
-  for (const std::string& cell : rows[1].cells) {
-    double number = 0;
-    if (std::from_chars(cell.data(), cell.data() + cell.size(), number).ptr != cell.data() + cell.size())
-      return false;
-    reals += cell.find('.') != std::string::npos ? 1 : 0;
+  bool found = false;
+  for (std::size_t row = 1; row < rows.size(); ++row) {
+    for (std::size_t column = 0; const std::string& cell : rows[row].cells) {
+      double number = 0;
+      if (std::from_chars(cell.data(), cell.data() + cell.size(), number).ptr != cell.data() + cell.size())
+        return false;
+      found = (++column < rows[row].extent() && cell.find('.') != std::string::npos) || found;
+    }
   }
-  return reals >= 2;
+  return found && text.find('\t') == std::string::npos;
 }
 
 }  // namespace

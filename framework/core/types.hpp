@@ -11,6 +11,9 @@ constexpr bool is_half(DType dtype) { return dtype == DType::bf16 || dtype == DT
 /// Float in place of a half.
 constexpr DType widened(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
 
+/// For results that easily leave the range of f16, as under PyTorch's autocast.
+constexpr DType with_float_range(DType dtype) { return dtype == DType::f16 ? DType::f32 : dtype; }
+
 /// The type of a result from operands of these two.
 constexpr DType promoted(DType a, DType b) {
   return a != b && is_real(a) && is_real(b) ? std::max(widened(a), widened(b)) : std::max(a, b);

@@ -50,7 +50,8 @@ class Attending {
         key_(by_head(key, query.shape()[2])),
         value_(by_head(value, query.shape()[2])),
         scale_(1 / std::sqrt(static_cast<double>(query.shape()[3]))) {
-    const Value scores = masked(widened(matmul(query_, transpose(key_, 2, 3))) * scale_, options);
+    const Value scores =
+        masked(widened(matmul_with_float_range(query_, transpose(key_, 2, 3))) * scale_, options);
     const Value largest = detach(amax(scores, 3, true));
     const Value terms = exp(scores - where(largest == never, 0, largest));
     const Value total = sum(terms, 3, true);

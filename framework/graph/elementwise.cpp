@@ -119,6 +119,7 @@ Value elementwise(Fn function, DType dtype, std::vector<Value> inputs, Backward 
 
 Value as_real(Value x) { return is_real(x.dtype()) ? x : cast(x, default_real()); }
 Value widened(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
+Value with_float_range(Value x) { return x.dtype() == DType::f16 ? widened(x) : x; }
 
 Value quotient(Value a, std::int64_t divisor) { return arithmetic(Fn::divide, {a, divisor}, {}); }
 Value mix(Value key, Value counter) { return elementwise(Fn::mix, DType::i64, {key, counter}); }
@@ -207,6 +208,7 @@ Value minimum(Value a, Value b) {
   });
 }
 Value pow(Value base, Value exponent) {
+  base = detail::with_float_range(base), exponent = detail::with_float_range(exponent);
   return real_arithmetic(Fn::pow, {base, exponent}, [=](Value g, Value y, int which) {
     if (which == 0) return where(exponent == 0, 0, g * exponent * pow(base, exponent - 1));
     return where(base == 0 && exponent >= 0, 0, g * y * log(base));
@@ -214,16 +216,18 @@ Value pow(Value base, Value exponent) {
 }
 
 Value square(Value x) {
+  x = detail::with_float_range(x);
   return arithmetic(Fn::square, {x}, [=](Value g, Value, int) { return g * (x + x); });
 }
 Value sqrt(Value x) {
   return real_arithmetic(Fn::sqrt, {x}, [](Value g, Value y, int) { return g / (y + y); });
 }
 Value rsqrt(Value x) {
-  return real_arithmetic(Fn::rsqrt, {x}, [](Value g, Value y, int) { return g * (-0.5 * y * square(y)); });
+  return real_arithmetic(Fn::rsqrt, {detail::with_float_range(x)},
+                         [](Value g, Value y, int) { return g * (-0.5 * y * square(y)); });
 }
 Value exp(Value x) {
-  return real_arithmetic(Fn::exp, {x}, [](Value g, Value y, int) { return g * y; });
+  return real_arithmetic(Fn::exp, {detail::with_float_range(x)}, [](Value g, Value y, int) { return g * y; });
 }
 Value log(Value x) {
   return real_arithmetic(Fn::log, {x}, [=](Value g, Value, int) { return g / x; });

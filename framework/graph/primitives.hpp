@@ -20,6 +20,8 @@ Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b, int exemp
 Value as_real(Value x);
 /// `x` as float if it is a half, for sums and other arithmetic that needs the digits.
 Value widened(Value x);
+/// `x` as float if it is f16.
+Value with_float_range(Value x);
 
 Value reduce(Fn combine, Value x, const Axes& axes, Backward backward = {});
 /// In a step that the ranks share: sums over `axes`, of which the batch keeps a row for each rank's samples.
@@ -62,6 +64,8 @@ Precision product_precision(DType operands);
 Value product(const Im2colLayout& layout, Role result, Value data, Value filter, const Shape& shape);
 /// `linear` of two bf16 matrices, whose sums stay floats. It has no gradient.
 Value unrounded_linear(Value x, Value weight);
+/// `matmul` of operands with one real type and the same batch axes. In f16 it gives floats.
+Value matmul_with_float_range(Value a, Value b);
 /// The contraction `node` for all turns of a scan. Its operands but for a filter are stacked, and so is its
 /// result, unless that is a filter's gradient, which is summed.
 Value product_of_turns(const Node& node, const std::array<Value, 2>& operands);

@@ -76,6 +76,10 @@ Value unrounded_linear(Value x, Value weight) {
   return Trace::current().add({Op::contract, DType::f32, shape, {}, op}, {x, weight});
 }
 
+Value matmul_with_float_range(Value a, Value b) {
+  return a.dtype() == DType::f16 ? batched(a, b, Precision::f16, DType::f32) : matmul(a, b);
+}
+
 Value product_of_turns(const Node& node, const std::array<Value, 2>& operands) {
   Contraction op = node.as<Contraction>();
   const std::int64_t turns = operands.at(op.operand(0) == Role::filter ? 1 : 0).shape()[0];

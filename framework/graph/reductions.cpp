@@ -41,6 +41,11 @@ Value extreme(Fn combine, Value x, const Axes& axes, bool keep) {
 /// `x` in the type that its sums and products are taken in.
 Value as_terms(Value x) { return is_real(x.dtype()) ? widened(x) : cast(x, DType::i64); }
 
+/// The way back, for a `total` of the terms of `x`.
+Value as_total(Value total, Value x) {
+  return is_real(x.dtype()) ? cast(total, with_float_range(x.dtype())) : total;
+}
+
 /// Of [outer, length, inner]: within blocks, and then of the blocks' totals, which keeps the work linear.
 Value running_sums(Value x) {
   const Shape shape = x.shape();
@@ -99,7 +104,7 @@ using detail::Fn;
 Value sum(Value x, const Axes& axes, bool keep) {
   const Value total = detail::reduce(Fn::add, detail::as_terms(x), axes,
                                      [=](Value g, Value, int) { return broadcast_to(g, x.shape()); });
-  return detail::drop_unless(keep, is_real(x.dtype()) ? cast(total, x.dtype()) : total, axes);
+  return detail::drop_unless(keep, detail::as_total(total, x), axes);
 }
 Value sum(Value x) { return sum(x, detail::all_axes(x)); }
 
@@ -113,7 +118,7 @@ Value prod(Value x, const Axes& axes, bool keep) {
       product = halves[0] * (size % 2 == 0 ? halves[1] : pad(halves[1], axis, 0, 1, 1));
     }
   }
-  return detail::drop_unless(keep, is_real(x.dtype()) ? cast(product, x.dtype()) : product, axes);
+  return detail::drop_unless(keep, detail::as_total(product, x), axes);
 }
 Value prod(Value x) { return prod(x, detail::all_axes(x)); }
 
@@ -123,7 +128,7 @@ Value cumsum(Value x, int axis) {
   for (int before = 0; before < shape.position(axis); ++before) outer *= shape[before];
   const Value sums =
       reshape(detail::running_sums(reshape(detail::as_terms(x), {outer, shape[axis], -1})), shape);
-  return is_real(x.dtype()) ? cast(sums, x.dtype()) : sums;
+  return detail::as_total(sums, x);
 }
 
 Value mean(Value x, const Axes& axes, bool keep) {
@@ -152,7 +157,7 @@ Value var(Value x, const Axes& axes, bool keep) {
   const Value real = detail::as_real(x);
   const Value wide = detail::widened(real);
   const Value total = sum(square(wide - mean(wide, axes, true)), axes, keep);
-  return cast(total / (x.shape().size() / total.shape().size() - 1), real.dtype());
+  return detail::as_total(total / (x.shape().size() / total.shape().size() - 1), real);
 }
 Value var(Value x) { return var(x, detail::all_axes(x)); }
 

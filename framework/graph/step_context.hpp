@@ -68,6 +68,8 @@ struct StepContext {
   /// That of the step's models, and the widest type of their weights.
   std::optional<Device> device;
   std::optional<DType> real;
+  /// Whether one of them computes in f16, so that optimizers scale the loss.
+  bool has_f16 = false;
   /// The losses tell the metrics, so that the two agree.
   std::vector<Classification> classifications;
   /// The scans that an exporter can call by name.

@@ -102,6 +102,7 @@ std::vector<Value> ModelState::run(const std::vector<Value>& values, Mode mode, 
   if (step.device && *step.device != device)
     fail("a step runs on one device, but this one uses {} and {}", *step.device, device);
   step.device = device;
+  step.has_f16 = step.has_f16 || precision == Precision::f16;
   step.real = std::max(step.real.value_or(DType::f32), weight_type(precision));
   std::vector<Value> converted;
   for (const Input& input : inputs) {

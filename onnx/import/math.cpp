@@ -57,6 +57,11 @@ Outputs modulo(Call& call) {
   return call.flag("fmod") ? rest : where(rest != 0 && (rest < 0) != (b < 0), rest + b, rest);
 }
 
+Outputs multiplied(Call& call) {
+  const bool is_square = Trace::current().id(call[0]) == Trace::current().id(call[1]);
+  return is_square ? Outputs(square(call[0])) : binary<std::multiplies<>{}>(call);
+}
+
 Outputs power(Call& call) {
   const Value x = call[0], exponent = call[1];
   if (!is_real(x.dtype())) return cast(pow(exact_real(x), exponent), x.dtype());
@@ -73,7 +78,7 @@ Outputs clip(Call& call) {
 Outputs converted(Call& call, DType dtype) {
   call.flag("saturate");  // it concerns 8-bit floats
   const Value x = call[0];
-  return is_real(dtype) && is_real(x.dtype()) ? x : cast(x, call.frame.computed(dtype));
+  return is_real(dtype) && is_real(x.dtype()) ? with_float_range(x) : cast(x, call.frame.computed(dtype));
 }
 
 Outputs is_infinite(Call& call) {
@@ -135,7 +140,7 @@ Importers math_importers() {
       {"Tanh", unary<tanh>},
       {"Add", binary<std::plus<>{}>},
       {"Sub", binary<std::minus<>{}>},
-      {"Mul", binary<std::multiplies<>{}>},
+      {"Mul", multiplied},
       {"Div", binary<divided>},
       {"Equal", binary<std::equal_to<>{}>},
       {"Less", binary<std::less<>{}>},

@@ -61,6 +61,13 @@ DEVICE_TEST(AttentionKernels, EqualTheOpsInEveryForm) {
   }
 }
 
+DEVICE_TEST(AttentionKernels, HoldScoresPastTheRangeOfF16) {
+  const Tensor x = Tensor::full({2, 4, 2, 64}, 40, DType::f16);
+  for (const bool plain : {false, true})
+    EXPECT_TRUE(
+        same(Step([](Value q) { return attention(q, q, q); }, {.device = device, .plain = plain})(x), x));
+}
+
 DEVICE_TEST(AttentionKernels, NeverHoldTheScores) {
   if (device.is_cuda() && !device.accelerates(Precision::bf16)) GTEST_SKIP() << "no bf16 tensor cores";
   Step step(

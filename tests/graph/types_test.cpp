@@ -104,6 +104,24 @@ DEVICE_TEST(Types, HalvesKeepTheirOwnRangeAndSumInFloat) {
   EXPECT_EQ(results[3].item(), 0);
 }
 
+DEVICE_TEST(Types, WhatEasilyLeavesTheRangeOfF16IsFloat) {
+  const auto all = [](Value x) {
+    const Value small = x / 0x1p22;
+    return std::vector{sum(x),
+                       select(cumsum(x, 0), 0, -1),
+                       prod(slice(x, 0, 0, 2)),
+                       amax(square(x)),
+                       amax(pow(x, 3)),
+                       amax(exp(x / 32)),
+                       var(stack({x, -x}, 0)),
+                       amax(gradient(sum(rsqrt(small)) * 0x1p-10, small))};
+  };
+  const Results results = run_once(device, all, Tensor::full({256}, 1024, DType::f16));
+  const std::array expected{0x1p18, 0x1p18, 0x1p20, 0x1p20, 0x1p30, std::exp(32), 0x1p20 * 512 / 511, -128.0};
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    EXPECT_TRUE(near(results[i], tensor_of({}, {expected.at(i)}), tolerance_of(Precision::f32))) << i;
+}
+
 DEVICE_TEST(Types, AGradientHasTheTypeOfItsSource) {
   const auto slope = [](Value x) { return gradient(sum(square(cast(x, DType::f64))), x); };
   const Tensor result = run_once(device, slope, list_of({1, -3}, DType::f32));

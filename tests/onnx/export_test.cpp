@@ -103,6 +103,17 @@ DEVICE_TEST(OnnxExport, BitwiseOps) {
   });
 }
 
+DEVICE_TEST(OnnxExport, ANormsSquaresDoNotOverflowInF16) {
+  const Model model(
+      input(8) | as_layer([](Value x) { return x * 3000; }) | linear(16, {.bias = false}) | rms_norm(),
+      {device, Precision::f16, 1});
+  const TemporaryFolder folder;
+  export_onnx(model, folder / "model.onnx");
+  const Tensor x = random_tensor({3, 8}, 1);
+  EXPECT_TRUE(near(import_onnx(folder / "model.onnx", {{device, Precision::f16}}).predict(x),
+                   model.predict(x), tolerance_of(Precision::f16)));
+}
+
 DEVICE_TEST(OnnxExport, IndexingAndProducts) {
   expect_exported("indexing", device, [](Value x) -> Values {
     const auto [best, places] = topk(x, 2, 1, false);

@@ -45,6 +45,24 @@ DEVICE_TEST(LossScale, AnOverflowSkipsTheUpdateAndHalvesTheScale) {
   EXPECT_EQ(run.learn(NAN).second, 8192);
 }
 
+DEVICE_TEST(LossScale, ThrowsOnceNoScaleHelps) {
+  Run run(device, Sgd{.rate = 1});
+  for (int halvings = 1; halvings <= 26; ++halvings)
+    EXPECT_EQ(run.learn(NAN), std::pair(1.0, std::ldexp(65536, -halvings)));
+  EXPECT_TRUE(throws([&] { run.learn(NAN); }, {"NaN", "loss scale"}));
+  run.state("loss_scale").set(0);
+  EXPECT_EQ(run.learn(0.5), std::pair(0.5, 0x1p-10));
+}
+
+DEVICE_TEST(LossScale, ServesAVariableThatTrainsThroughAModel) {
+  Run run(device, Sgd{});
+  const Variable image(Tensor::full({1, 1}, 1));
+  Optimizer sgd(Sgd{.rate = 0x1p28}, std::vector{image});
+  Step([&] { sgd.minimize(sum(run.model(image)) * 0x1p-30); })();
+  EXPECT_EQ(image.item(), 0.75);
+  EXPECT_EQ(std::ranges::count(sgd.state(), "loss_scale", &NamedVariable::path), 1);
+}
+
 DEVICE_TEST(LossScale, DoublesAfter2000CleanUpdates) {
   Run run(device, Sgd{.rate = 0});
   run.learn(1);
@@ -73,10 +91,12 @@ DEVICE_TEST(LossScale, IsCheckpointedAndLetsThePrecisionChange) {
   checkpoint(second).load(folder / "f16");
   EXPECT_EQ(second.learn(0.5), std::pair(1.0, 512.0));
 
-  checkpoint(wide).load(folder / "f16");
+  wide.step(Tensor::full({}, 0));
   checkpoint(wide).save(folder / "f32");
   checkpoint(second).load(folder / "f32");
   EXPECT_EQ(second.learn(0.5), std::pair(0.75, 512.0));
+  checkpoint(wide).load(folder / "f16");
+  EXPECT_EQ(wide.learn(0.5), std::pair(0.75, 1024.0));
 }
 
 DEVICE_TEST(LossScale, FitFollowsFloat) {

@@ -46,7 +46,7 @@ void collect(OptimizerState& self, TensorFile& contents) {
 void adapt(OptimizerState& self, const TensorFile& stored, TensorFile& expected) {
   const bool is_first = stored.metadata.at("version") == "1";
   if (is_first) expected.tensors.erase("calls_weight");
-  // A run may go on in another precision, which starts or drops the loss scale.
+  // A run may go on in another precision, so either side may lack the loss scale.
   for (const auto& [name, variable] : detail::LossScale().state()) {
     expected.tensors[name] = variable.tensor();
     if (!stored.tensors.contains("loss_scale")) expected.tensors.erase(name);
@@ -62,6 +62,7 @@ void adapt(OptimizerState& self, const TensorFile& stored, TensorFile& expected)
 }
 
 void restore(OptimizerState& self, const TensorFile& stored) {
+  if (stored.tensors.contains("loss_scale")) self.loss_scale();
   for (const NamedVariable& named : self.common()) {
     if (named.path.starts_with("loss_scale") && !stored.tensors.contains(named.path)) continue;
     std::vector<double> values;

@@ -55,7 +55,8 @@ Value scheduled(Value rate, const Schedule& schedule, const Variable& updates) {
 }  // namespace
 
 VariableSet OptimizerState::minimize(Value loss, const std::optional<CallWeight>& weight) {
-  const Gradients gradients = gradients_of(loss_scale_ ? loss_scale_->scaled(loss) : loss);
+  const bool is_scaled = Trace::current().step.has_f16;
+  const Gradients gradients = gradients_of(is_scaled ? loss_scale().scaled(loss) : loss);
   VariableSet reached;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i]) reached.insert(tracked_[i].weight);
@@ -63,7 +64,7 @@ VariableSet OptimizerState::minimize(Value loss, const std::optional<CallWeight>
   const Origin origin("optimizer");
   std::optional<Value> due;
   if (window_ && parameters_ > 0) due = window_->calls + 1 >= options_.accumulate;
-  advance(gradients, due, weight.value_or(CallWeight{1}));
+  advance(gradients, due, weight.value_or(CallWeight{1}), is_scaled);
   return reached;
 }
 
@@ -71,15 +72,16 @@ void OptimizerState::apply_leftovers(Device device) {
   if (!window_ || window_->calls.item() == 0) return;
   const auto apply = [&] {
     const Origin origin("optimizer");
-    advance(Gradients(parameters_), full({}, 1, DType::boolean), {0});
+    advance(Gradients(parameters_), full({}, 1, DType::boolean), {0}, loss_scale_.has_value());
   };
   Step(apply, {.device = device, .distributed = false})();
 }
 
-void OptimizerState::advance(Gradients gradients, std::optional<Value> due, const CallWeight& weight) {
+void OptimizerState::advance(Gradients gradients, std::optional<Value> due, const CallWeight& weight,
+                             bool is_scaled) {
   make_missing_state();
   std::optional<Value> is_clean, chosen;
-  if (loss_scale_) is_clean = loss_scale_->unscale(gradients, due);
+  if (is_scaled) is_clean = loss_scale().unscale(gradients, due);
   if (due) chosen = accumulate(gradients, *due, weight);
   if (is_clean) chosen = chosen.value_or(counted(full({}, 0, DType::f64), gradients)) * *is_clean;
   if (std::ranges::any_of(gradients, &std::optional<Value>::has_value)) {

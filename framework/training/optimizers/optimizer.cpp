@@ -105,9 +105,14 @@ OptimizerState::OptimizerState(const UpdateRule& rule, const std::vector<NamedVa
   if (options.accumulate > 1)
     window_ = Window{listed("calls", Variable(0.0)), listed("calls_weight", Variable(0.0)),
                      listed("pending", Variable(zeros))};
-  if (std::ranges::any_of(parameters, trains_in_f16)) {
-    for (const auto& [name, variable] : loss_scale_.emplace().state()) listed(name, variable);
-  }
+  if (std::ranges::any_of(parameters, trains_in_f16)) loss_scale();
+}
+
+const LossScale& OptimizerState::loss_scale() {
+  if (loss_scale_) return *loss_scale_;
+  const LossScale& made = loss_scale_.emplace();
+  for (const auto& [name, variable] : made.state()) listed(name, variable);
+  return made;
 }
 
 std::string OptimizerState::claimed(const std::string& name) {

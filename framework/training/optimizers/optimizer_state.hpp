@@ -57,6 +57,8 @@ class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
   std::size_t parameters() const { return parameters_; }
   /// Gives it the state that it starts from.
   void reset(Tracked& tracked) const;
+  /// It joins the common variables when it is first needed.
+  const LossScale& loss_scale();
 
  private:
   friend class lamina::Optimizer;
@@ -85,7 +87,7 @@ class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
 
   Gradients gradients_of(Value loss) const;
   /// `due` says whether accumulated gradients are applied now.
-  void advance(Gradients gradients, std::optional<Value> due, const CallWeight& weight);
+  void advance(Gradients gradients, std::optional<Value> due, const CallWeight& weight, bool is_scaled);
   /// Replaces `gradients` by the window's means. Returns 1 for each parameter to update now, else 0.
   Value accumulate(Gradients& gradients, Value due, const CallWeight& weight) const;
   void update(const Gradients& gradients, std::optional<Value> chosen) const;
@@ -102,7 +104,6 @@ class OptimizerState : public std::enable_shared_from_this<OptimizerState> {
   /// For each parameter, how many updates it has had.
   Variable counts_{0.0};
   std::optional<Window> window_;
-  /// If a parameter belongs to a model in f16.
   std::optional<LossScale> loss_scale_;
 };
 

@@ -106,8 +106,7 @@ class IntegerGemm {
                 std::int64_t count, Matrix<std::int32_t> result, std::span<const std::uint8_t> ahead) const {
     constexpr int width = lanes<std::uint32_t>, size = Rows * block_columns, groups = divide_up(size, width);
     // A few rows finish a step too soon for one line to keep up with the memory.
-    constexpr int fetches =
-        Rows < block_rows ? block_columns * vector_bytes / 64 + (vector_bytes < 32 ? 1 : 0) : 1;
+    constexpr int fetches = Rows < block_rows ? divide_up(std::int64_t{block_columns} * vector_bytes, 64) : 1;
     const std::int64_t fetched_each =
         divide_up(std::ssize(ahead), fetches * divide_up(count, block_columns) * steps());
     const std::uint8_t* fetched = ahead.data();

@@ -57,6 +57,48 @@ constexpr auto field = input(32) | repeat(4, linear(64, {.bias = false}) | relu(
 
 constexpr auto recommender = input<int>(26) | embedding(1'000'000, 32)
     | flatten() | linear(512) | relu() | linear(256) | relu() | linear(10);
+
+// Mixer-S/16.
+constexpr auto mixing(int hidden, int width) { return linear(hidden) | gelu() | linear(width); }
+constexpr auto mixer = input(3, 224, 224) | conv2d(512, 16, {.stride = 16}) | reshape({512, 196}) | permute({1, 0})
+    | repeat(8, residual(layer_norm() | permute({1, 0}) | mixing(256, 196) | permute({1, 0}))
+                | residual(layer_norm() | mixing(2048, 512)))
+    | layer_norm() | permute({1, 0}) | global_avg_pool() | linear(1000);
+
+// A U-Net of the kind that diffusion models use.
+constexpr auto unet_block(int width) {
+  return residual(repeat(2, group_norm(32) | silu() | conv2d(width, 3, {.padding = 1})));
+}
+constexpr auto unet_level(int width, const auto& inner) {
+  return unet_block(width)
+      | concat(identity(), conv2d(2 * width, 3, {.stride = 2, .padding = 1}) | inner | upsample(2))
+      | conv2d(width, 3, {.padding = 1}) | unet_block(width);
+}
+constexpr auto unet = input(3, 64, 64) | conv2d(64, 3, {.padding = 1})
+    | unet_level(64, unet_level(128, unet_block(256))) | conv2d(3, 3, {.padding = 1});
+
+/// Eight heads of 128, which share two key heads.
+inline Value rotary_attention(Scope& self, Value x) {
+  const auto heads = [&](const char* name, int count) {
+    return reshape(self.apply(name, linear(128 * count, {.bias = false}), x), {-1, x.shape()[1], count, 128});
+  };
+  const Value positions = arange(x.shape()[1]), query = heads("query", 8), key = heads("key", 2);
+  const Value seen = attention(rotary_embedding(query, positions), rotary_embedding(key, positions),
+                               heads("value", 2), {.causal = true});
+  return self.apply("output", linear(1024, {.bias = false}), reshape(seen, x.shape()));
+}
+constexpr auto llama = input<int>(2048) | embedding(32'000, 1024)
+    | repeat(6, residual(rms_norm() | as_layer(&rotary_attention))
+                | residual(rms_norm() | product_of(linear(2816, {.bias = false}) | silu(), linear(2816, {.bias = false}))
+                           | linear(1024, {.bias = false})))
+    | rms_norm() | linear(32'000, {.bias = false});
+
+constexpr auto wavenet = input(1, 8192) | conv1d(128, 1)
+    | repeat(10, [](int layer) {
+        const auto dilated = conv1d(128, 3, {.padding = 1 << layer, .dilation = 1 << layer});
+        return residual(product_of(dilated | tanh(), dilated | sigmoid()) | conv1d(128, 1));
+      })
+    | relu() | conv1d(256, 1) | permute({1, 0});
 // clang-format on
 
 }  // namespace networks

@@ -54,6 +54,10 @@ inline const std::map<std::string, Workload> workloads{
     {"lstm", {build<char_lstm>, 64, adamw, FixedBatch{96, 96}}},
     {"field", {build<field>, 1 << 18, adamw, FixedBatch{0}}},
     {"recommender", {build<recommender>, 4096, adamw, FixedBatch{10, 1'000'000}}},
+    {"mixer", {build<mixer>, 128, adamw, FixedBatch{}}},
+    {"unet", {build<unet>, 64, adamw, FixedBatch{0}}},
+    {"llama", {build<llama>, 8, adamw, FixedBatch{32'000, 32'000}, 1}},
+    {"wavenet", {build<wavenet>, 16, adamw, FixedBatch{256}}},
 };
 
 }  // namespace networks

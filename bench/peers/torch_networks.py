@@ -40,6 +40,28 @@ class Transformer(nn.Module):
         return x + self.mlp(x)
 
 
+class RotaryAttention(nn.Module):
+    """Eight heads of 128, which share two key heads."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.projections = nn.ModuleList(nn.Linear(1024, 128 * heads, bias=False) for heads in (8, 2, 2, 8))
+        angles = torch.arange(length)[:, None] * 1e4 ** (-torch.arange(64) / 64)
+        self.cos, self.sin = nn.Buffer(angles.cos()), nn.Buffer(angles.sin())
+
+    def turned(self, x: torch.Tensor) -> torch.Tensor:
+        a, b = x.chunk(2, -1)
+        return torch.cat([a * self.cos - b * self.sin, b * self.cos + a * self.sin], -1).to(x.dtype)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        *inputs, output = self.projections
+        q, k, v = (project(x).unflatten(2, (-1, 128)).transpose(1, 2) for project in inputs)
+        seen = nn.functional.scaled_dot_product_attention(
+            self.turned(q), self.turned(k), v, is_causal=True, enable_gqa=True
+        )
+        return output(seen.transpose(1, 2).flatten(2))
+
+
 def build(layers: list[tuple], x: torch.Tensor) -> tuple[nn.Sequential, torch.Tensor]:
     """The network, and its output for `x`."""
     net = nn.Sequential()
@@ -70,8 +92,22 @@ def build(layers: list[tuple], x: torch.Tensor) -> tuple[nn.Sequential, torch.Te
                 module = Apply(lambda x: x.mean(1))
             case ("permute", *order):
                 module = Apply(lambda x, order=order: x.permute(0, *order))
-            case ("gelu",):
-                module = nn.GELU()
+            case ("gelu" | "silu" | "tanh" | "sigmoid" as name,):
+                module = {"gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}[name]()
+            case ("conv1d", out, kernel, dilation):
+                module = nn.Conv1d(x.shape[1], out, kernel, padding=kernel // 2 * dilation, dilation=dilation)
+            case ("rotary_attention",):
+                module = RotaryAttention(x.shape[1])
+            case ("rms_norm",):
+                module = nn.RMSNorm(x.shape[-1])
+            case ("group_norm", groups):
+                module = nn.GroupNorm(groups, x.shape[1])
+            case ("upsample",):
+                module = nn.Upsample(scale_factor=2)
+            case ("concat", body):
+                module = Apply(lambda x, f: torch.cat([x, f(x)], 1), build(body, x)[0])
+            case ("product", first, second):
+                module = Apply(lambda x, f, g: f(x) * g(x), build(first, x)[0], build(second, x)[0])
             case ("layer_norm",):
                 module = nn.LayerNorm(x.shape[-1])
             case ("batch_norm",):

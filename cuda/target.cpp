@@ -27,9 +27,15 @@ NodeId GpuTarget::lower(Lowering& out, const Node& node) const {
     case Op::matmul: return lower_matmul(out, node, hardware_);
     case Op::sort: return lower_sort(out, node, hardware_);
     case Op::scatter: return lower_scatter(out, node, hardware_);
-    case Op::composite: return lower_attention(out, node);
+    case Op::composite: return lower_attention(out, node, hardware_);
     default: return lower_custom(out, node);
   }
+}
+
+bool GpuTarget::holds_whole_rows(const Task& task) const { return cuda::holds_whole_rows(task, hardware_); }
+
+bool GpuTarget::can_chain(const std::vector<const Task*>& tasks, const std::vector<Slot>& slots) const {
+  return cuda::can_chain(tasks, slots, hardware_);
 }
 
 std::int64_t GpuTarget::parts(const Task& task) const { return reduction_parts(task, hardware_); }

@@ -53,8 +53,9 @@ template <Fn function, class First, class T>
 /// Functions that compilers leave scalar, and that Eigen has for whole vectors.
 template <Fn function, class T>
 constexpr bool by_vectors =
-    function == Fn::exp || (std::is_same_v<T, float> && (function == Fn::sigmoid || function == Fn::tanh ||
-                                                         function == Fn::erf || function == Fn::log));
+    function == Fn::exp ||
+    (std::is_same_v<T, float> && (function == Fn::sigmoid || function == Fn::tanh || function == Fn::erf ||
+                                  function == Fn::normal_cdf || function == Fn::log));
 
 /// It needs no exponential that overflows or underflows, so it takes half of the instructions of Eigen's.
 [[gnu::always_inline]] inline Vector<float> sigmoid_of(Vector<float> x) {
@@ -77,6 +78,8 @@ constexpr bool by_vectors =
 template <Fn function, class T>
 [[gnu::always_inline]] inline Vector<T> of_vector(Vector<T> x) {
   if constexpr (function == Fn::sigmoid) return sigmoid_of(x);
+  if constexpr (function == Fn::normal_cdf)
+    return 0.5F + 0.5F * of_vector<Fn::erf, T>(x * (std::numbers::sqrt2_v<T> / 2));
   Eigen::Array<T, lanes<T>, 1> array;
   simd::store(array.data(), x);
   if constexpr (function == Fn::exp) array = array.exp();

@@ -34,6 +34,15 @@ void dump(const Plan& plan, const std::vector<Job>& jobs, const std::filesystem:
   }
 }
 
+const char* macro_of(Precision precision) {
+  switch (precision) {
+    case Precision::f16: return "#define LAMINA_F16\n";
+    case Precision::tf32: return "#define LAMINA_TF32\n";
+    case Precision::f32: return "#define LAMINA_F32\n";
+    default: return "";
+  }
+}
+
 Job scan_job(const Call& call, const Hardware& hardware) {
   if (std::optional<Job> resident = resident_job(call, hardware)) return *std::move(resident);
   return {.source = is_unrolled(call) ? "" : "#include \"cuda/kernels/scan.cuh\"\n",
@@ -64,6 +73,10 @@ std::vector<Job> make_jobs(const Plan& plan, const Hardware& hardware) {
       jobs.push_back(scan_job(*first.call, hardware));
       continue;
     }
+    if (std::ranges::any_of(launch.tasks, &Task::chains)) {
+      jobs.push_back(chain_job(launch.tasks, plan.slots, hardware));
+      continue;
+    }
     jobs.push_back(first.call        ? std::any_cast<const Launcher&>(first.call->config->launcher)(first)
                    : first.is_join() ? Job{"", [](const JobContext&) {}}
                                      : loop_job(launch.tasks, hardware));
@@ -79,10 +92,11 @@ Job kernel_job(KernelText kernel) {
       "{}#include \"cuda/kernels/{}.cuh\"\nusing namespace lamina;\n{}"
       "extern \"C\" __global__ void {}__launch_bounds__({}{}) run(const __grid_constant__ Slots<{}> slots{}) "
       "{{\n{}\n}}\n",
-      kernel.half == DType::f16 ? "#define LAMINA_F16\n" : "", kernel.header,
-      std::exchange(kernel.definitions, {}),
+
+      macro_of(kernel.precision), kernel.header, std::exchange(kernel.definitions, {}),
       kernel.cluster > 0 ? fmt::format("__cluster_dims__({}) ", kernel.cluster) : "", kernel.threads,
-      kernel.maps ? ", 1" : "", kernel.slots.entries.size(),
+      kernel.resident_blocks > 0 ? fmt::format(", {}", kernel.resident_blocks) : "",
+      kernel.slots.entries.size(),
       kernel.maps ? ", const __grid_constant__ TensorMap first, const __grid_constant__ TensorMap second"
                   : "",
       kernel.statements);

@@ -58,8 +58,10 @@ struct KernelText {
   std::function<std::array<TensorMap, 2>(std::span<std::byte* const> addresses)> maps = {};
   /// If set, so many blocks form a cluster.
   int cluster = 0;
-  /// What its tensor cores multiply, which it knows as `Half`.
-  DType half = DType::bf16;
+  /// If set, registers are rationed so that a multiprocessor holds so many blocks.
+  int resident_blocks = 0;
+  /// What its tensor cores multiply.
+  Precision precision = Precision::bf16;
 };
 Job kernel_job(KernelText kernel);
 

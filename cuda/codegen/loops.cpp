@@ -71,13 +71,32 @@ struct ThreadLayout {
   std::int64_t turns;
 };
 
+/// A column's sum over rows that each bring a number of their own, as in a norm's backward pass, gives each
+/// block whole rows. It can then follow the task that finds those numbers, while the rows are in its cache.
+std::optional<ThreadLayout> whole_rows(const Task& task) {
+  const Program& body = task.body;
+  const auto is_of_row = [&](const Instruction& load) {
+    const Strides& strides = load.access.strides;
+    return load.kind == Instruction::Kind::load && strides.back() == 0 && strides[0] != 0;
+  };
+  if (!task.reduces_rows || body.stores.empty() || body.rows() <= 1024 ||
+      body.row_loops + 1 != body.loops() || std::ranges::none_of(body.code, is_of_row))
+    return std::nullopt;
+  const int lanes = widest_lanes(body, 8);
+  const std::int64_t packs = packs_of(body, lanes);
+  if (packs > threads) return std::nullopt;
+  const int across = power_of_two_above(packs, threads);
+  return ThreadLayout{lanes, across, 1, divide_up(body.rows(), threads / across)};
+}
+
 ThreadLayout thread_layout(const Task& task, const Hardware& hardware) {
+  if (const std::optional<ThreadLayout> layout = whole_rows(task)) return *layout;
   const Program& body = task.body;
   const int lanes = choose_lanes(body, hardware);
-  const std::int64_t packs = body.columns() / lanes;
+  const std::int64_t packs = packs_of(body, lanes);
   if (!task.reduces_rows) {
     const bool rows_suffice = body.rows() * 32 >= std::int64_t{hardware.multiprocessors} * threads * 2;
-    const int across = power_of_two_above(packs, rows_suffice ? 32 : threads);
+    const int across = power_of_two_above(packs, rows_suffice && packs < 4 * threads ? 32 : threads);
     return {lanes, across, divide_up(body.rows(), threads / across), divide_up(packs, across)};
   }
   // Narrower blocks are more blocks with fewer turns each.
@@ -139,22 +158,39 @@ std::optional<int> arrange_transposition(Program& program) {
   return std::nullopt;
 }
 
+/// Where the warps' sums for the same columns meet.
+std::size_t scratch_bytes(const ThreadLayout& layout) {
+  return threads / std::max(32, layout.across) * std::min(threads, layout.across * layout.lanes) *
+         sizeof(double);
+}
+
 constexpr const char* entry = "LAMINA_INLINE static void run(void* const* slots, unsigned block)";
 
 /// Tasks that continue each other's rows: the threads that have a row keep it.
 Section section_of(std::span<const Task> chain, const Hardware& hardware) {
   const ThreadLayout layout = thread_layout(chain.front(), hardware);
+  const std::optional<ThreadLayout> ending = whole_rows(chain.back());
   SlotTable slots;
   std::string phases;
   std::string calls;
-  for (int number = 0; const Task& task : chain) {
+  for (int number = 0; const Task& task : chain.first(chain.size() - (ending ? 1 : 0))) {
     phases += fmt::format("struct Phase{} {{\n{}}};\n", number,
                           programs_of(task, widest_lanes(task.body, layout.lanes), slots));
-    calls += fmt::format("  {1}reduce_columns<Phase{0}::Body, Phase{0}::Finish, {2}, 1>(slots, block);\n",
-                         number, number > 0 ? "__syncthreads();\n  " : "", layout.across);
-    ++number;
+    if (number > 0) calls += layout.across > 32 ? "  __syncthreads();\n" : "  __syncwarp();\n";
+    calls += fmt::format("  reduce_columns<Phase{0}::Body, Phase{0}::Finish, {1}, 1>(slots, block);\n",
+                         number++, layout.across);
   }
-  return {fmt::format("{}{} {{\n{}}}\n", phases, entry, calls), layout.blocks, threads / 32 * sizeof(double),
+  if (ending) {
+    phases += programs_of(chain.back(), ending->lanes, slots);
+    return {fmt::format("{}{} {{\n  reduce_rows<Body, Finish, {}, {}, {}>(slots, block, [&](unsigned block) "
+                        "{{\n{}  }});\n}}\n",
+                        phases, entry, ending->across, chain.back().parts, threads / layout.across, calls),
+            chain.back().parts, scratch_bytes(*ending), slots.entries};
+  }
+  // Asking for shared memory keeps so few long rows in flight that later phases find them in the cache.
+  const bool is_long = chain.front().body.columns() >= 1 << 15;
+  return {fmt::format("{}{} {{\n{}}}\n", phases, entry, calls), layout.blocks,
+          is_long ? std::size_t(hardware.shared_bytes / 3 + 1024) : threads / 32 * sizeof(double),
           slots.entries};
 }
 
@@ -168,12 +204,11 @@ Section section_of(Task task, const Hardware& hardware) {
     const std::string programs = programs_of(task, lanes, slots);
     const int turns = choose_turns(task.body, lanes, hardware);
     return {fmt::format("{}{} {{ map<Body, {}>(slots, block); }}\n", programs, entry, turns),
-            divide_up(task.body.size(), std::int64_t{threads} * lanes * turns), 0, slots.entries};
+            divide_up(packs_of(task.body, lanes), threads * turns), 0, slots.entries};
   }
   const ThreadLayout layout = thread_layout(task, hardware);
   const std::string programs = programs_of(task, layout.lanes, slots);
-  const std::size_t scratch =
-      threads / 32 * sizeof(double) * (task.reduces_rows ? layout.across * layout.lanes : 1);
+  const std::size_t scratch = task.reduces_rows ? scratch_bytes(layout) : threads / 32 * sizeof(double);
   return {fmt::format("{}{} {{ reduce_{}<Body, Finish, {}, {}>(slots, block); }}\n", programs, entry,
                       task.reduces_rows ? "rows" : "columns", layout.across, task.parts),
           layout.blocks * task.parts, scratch, slots.entries};
@@ -190,6 +225,10 @@ std::int64_t reduction_parts(const Task& task, const Hardware& hardware) {
   const std::int64_t least_turns = std::clamp<std::int64_t>(128 / turn, 1, 4);
   return std::clamp<std::int64_t>(4 * hardware.multiprocessors / layout.blocks, 1,
                                   std::max<std::int64_t>(1, layout.turns / least_turns));
+}
+
+bool holds_whole_rows(const Task& task, const Hardware& hardware) {
+  return task.parts >= hardware.multiprocessors && whole_rows(task);
 }
 
 Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware) {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
 
 namespace lamina::detail::cuda {
@@ -44,12 +45,35 @@ Starts starts_of(const Task& task) {
   return starts;
 }
 
+bool has_pitch(const Access& access) {
+  return std::any_of(access.strides.begin(), access.strides.end() - 1, std::identity{});
+}
+
+/// Whether the rows are long, and lie at a pitch that suits packs of `lanes`, whatever their own length.
+bool can_be_ragged(const Program& merged, int lanes) {
+  const bool is_flat = merged.row_loops == 0 && merged.accumulations.empty();
+  if (merged.extents.back() < least_ragged_row || (!is_flat && merged.row_loops + 1 < merged.loops()))
+    return false;
+  int aligned = 0, others = 0;
+  Program::each_access(merged, [&](const Access& access) {
+    if (access.slot == none || access.strides.back() != 1 || !has_pitch(access)) return;
+    const auto fits = [&](std::int64_t step) { return step % lanes == 0; };
+    ++(fits(access.offset) && std::all_of(access.strides.begin(), access.strides.end() - 1, fits) ? aligned
+                                                                                                  : others);
+  });
+  return aligned > 0 && others == 0;
+}
+
 class Writer {
  public:
   Writer(Program program, int lanes, SlotTable& slots, const Starts& starts)
       : program_(std::move(program)), lanes_(lanes), slots_(slots), starts_(starts) {
     Program::each_access(program_, [&](Access& access) { access.offset -= starts.at(access.slot); });
     program_.merge_loops();
+    if (lanes_ > 1) {
+      missing_ = round_up(program_.extents.back(), lanes_) - program_.extents.back();
+      program_.extents[program_.loops() - 1] += missing_;
+    }
     for (const Instruction& instruction : program_.code) {
       const auto any = [&](const std::vector<bool>& has) {
         return std::ranges::any_of(instruction.reads(), [&](Register x) { return x != none && has[x]; });
@@ -63,8 +87,12 @@ class Writer {
   std::string run() {
     const std::string place = "void* const* slots, Counter row, Counter column";
     std::string members;
-    std::string fetch;
-    std::string apply;
+    std::string fetch =
+        missing_ == 0 ? ""
+                      : fmt::format("  const int count = fn::minimum<Counter>(lanes, {1} - column % {0}U);\n",
+                                    program_.extents.back(), program_.extents.back() - missing_);
+    std::string apply = fetch;
+    std::string prefetch;
     const std::vector<bool> locates = needed_to_fetch();
     for (Register at = 0; at < std::ssize(program_.code); ++at) {
       const Instruction& instruction = program_.code[at];
@@ -74,14 +102,19 @@ class Writer {
                                                     moves_together(instruction.access) ? "" : "[lanes]");
         (late_[at] ? apply : members) += declaration;
         (late_[at] ? apply : fetch) += load(at);
+        const Access& access = instruction.access;
+        if (access.dynamic == none && access.guard == none && moves_with_rows(access) &&
+            !slots_.tiles.contains(access.slot))
+          prefetch += fmt::format("  prefetch_to_l2<{}>(slots[{}], {});\n", instruction.dtype,
+                                  number(access, instruction.dtype), position(access, false));
       }
       if (locates[at]) fetch += define(at);
       apply += define(at);
     }
     for (const Store& store : program_.stores) apply += write(store);
     for (int which = 0; const auto& [combine, value] : program_.accumulations) {
-      apply += each_lane(fmt::format("accumulators.v{0}[l] = fn::{1}(accumulators.v{0}[l], {2});", which++,
-                                     info(combine).name, name(value)));
+      apply += each_lane(fmt::format("{3}accumulators.v{0}[l] = fn::{1}(accumulators.v{0}[l], {2});", which++,
+                                     info(combine).name, name(value), missing_ > 0 ? "if (l < count) " : ""));
     }
     const bool wide = program_.index_type == DType::i64;
     return fmt::format(
@@ -90,10 +123,12 @@ class Writer {
         "{}, row_bytes = {};\n{}"
         "struct Fetched {{\n{}}};\n"
         "LAMINA_INLINE static Fetched fetch({}) {{\n  Fetched in;\n{}  return in;\n}}\n"
+        "LAMINA_INLINE static void prefetch({}) {{\n{}}}\n"
         "LAMINA_INLINE static void apply({}, const Fetched& in, const auto& given, auto& accumulators) "
         "{{\n{}}}\n",
-        wide ? "i64" : "i32", wide ? "long long" : "int", program_.rows(), program_.columns(), lanes_,
-        program_.accumulations.size(), row_bytes(), accumulators(), members, place, fetch, place, apply);
+        wide ? "i64" : "i32", wide ? "long long" : "int", program_.rows(), program_.columns() - missing_,
+        lanes_, program_.accumulations.size(), row_bytes(), accumulators(), members, place, fetch, place,
+        prefetch, place, apply);
   }
 
  private:
@@ -108,7 +143,8 @@ class Writer {
     const bool vector = lane_stride(access) == 1 && !varies(access.dynamic) && !varies(access.guard) &&
                         aligned(access.offset) && aligned(access.dynamic_step) &&
                         std::all_of(access.strides.begin(), access.strides.end() - 1, aligned);
-    return vector ? lanes_ : 1;
+    // A ragged row's last pack is read whole only from rows that have a pitch.
+    return vector && (missing_ == 0 || has_pitch(access)) ? lanes_ : 1;
   }
   bool moves_together(const Access& access) const {
     return width(access) == lanes_ ||
@@ -118,16 +154,16 @@ class Writer {
     return fmt::format("Pack<{}, {}>", to_string(dtype), width(access));
   }
 
+  bool moves_with_rows(const Access& access) const {
+    return std::any_of(access.strides.begin(), access.strides.begin() + program_.row_loops, std::identity{});
+  }
   /// What a fetch holds that differs from row to row.
   std::size_t row_bytes() const {
     std::size_t bytes = 0;
     for (const Instruction& instruction : program_.code) {
       const Access& access = instruction.access;
       if (instruction.kind != Kind::load) continue;
-      const bool moves =
-          access.dynamic != none ||
-          std::any_of(access.strides.begin(), access.strides.begin() + program_.row_loops, std::identity{});
-      if (moves) bytes += lanes_ * size_of(instruction.dtype);
+      if (access.dynamic != none || moves_with_rows(access)) bytes += lanes_ * size_of(instruction.dtype);
     }
     return bytes;
   }
@@ -164,8 +200,15 @@ class Writer {
     if (of_lane && lane_stride(access) != 0) sum += fmt::format(" + Index(l) * {}", lane_stride(access));
     return access.dynamic == none ? sum : sum + " + " + name(access.dynamic);
   }
-  std::string guard(const Access& access) const {
-    return access.guard == none ? "" : ", " + name(access.guard);
+  /// The arguments that say where a load or a store goes.
+  std::string place_of(const Access& access, DType dtype, bool of_lane) const {
+    if (!slots_.tiles.contains(access.slot))
+      return fmt::format("slots[{}], {}", number(access, dtype), position(access, of_lane));
+    return fmt::format("slots[{}], InTile{{row, column{}}}", number(access, dtype), of_lane ? " + l" : "");
+  }
+  std::string guard(const Access& access, bool of_lane) const {
+    return fmt::format("{}{}", access.guard == none ? "true" : name(access.guard),
+                       of_lane && missing_ > 0 ? " && l < count" : "");
   }
   std::string pack(Register at) const {
     return fmt::format("{}p{}{}", late_[at] ? "" : "in.", at,
@@ -180,8 +223,8 @@ class Writer {
     const Instruction& instruction = program_.code[at];
     const Access& access = instruction.access;
     const std::string statement = fmt::format(
-        "{} = load<{}, {}>(slots[{}], {}{});", pack(at), to_string(instruction.dtype), width(access),
-        number(access, instruction.dtype), position(access, !moves_together(access)), guard(access));
+        "{} = load<{}, {}>({}, {});", pack(at), instruction.dtype, width(access),
+        place_of(access, instruction.dtype, !moves_together(access)), guard(access, !moves_together(access)));
     return moves_together(access) ? "  " + statement + "\n" : each_lane(statement);
   }
 
@@ -190,8 +233,8 @@ class Writer {
     const std::string type = pack_type(program_.code[value].dtype, access);
     const bool together = width(access) == lanes_;
     const std::string move =
-        fmt::format("store(slots[{}], {}, out{});", number(access, program_.code[value].dtype),
-                    position(access, !together), guard(access));
+        fmt::format("{}{}, out, {});", together && missing_ > 0 ? "store_first(count, " : "store(",
+                    place_of(access, program_.code[value].dtype, !together), guard(access, !together));
     if (!together) return each_lane(fmt::format("{{ {} out; out.set(0, {}); {} }}", type, name(value), move));
     return fmt::format("  {{\n  {} out;\n{}  {}\n  }}\n", type,
                        each_lane(fmt::format("out.set(l, {});", name(value))), move);
@@ -255,6 +298,8 @@ class Writer {
 
   Program program_;
   int lanes_;
+  /// The lanes that a ragged row lacks in its last pack.
+  std::int64_t missing_ = 0;
   SlotTable& slots_;
   const Starts& starts_;
   /// Whether a register differs between lanes.
@@ -285,8 +330,14 @@ int widest_lanes(const Program& program, int limit) {
   Program merged = program;
   merged.merge_loops();
   if (merged.row_loops == merged.loops()) return 1;
-  while (merged.extents.back() % limit != 0) limit /= 2;
+  while (merged.extents.back() % limit != 0 && !can_be_ragged(merged, limit)) limit /= 2;
   return limit;
+}
+
+std::int64_t packs_of(Program program, int lanes) {
+  if (lanes == 1) return program.columns();
+  program.merge_loops();
+  return program.columns() / program.extents.back() * divide_up(program.extents.back(), lanes);
 }
 
 std::string programs_of(const Task& task, int lanes, SlotTable& slots) {

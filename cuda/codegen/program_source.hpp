@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,13 +24,19 @@ struct SlotTable {
   int number(const Entry& entry);
 
   std::vector<Entry> entries;
+  /// The slots whose rows lie in shared memory, as cuda/kernels/chain.cuh has them.
+  std::set<SlotId> tiles;
 };
 
 /// `layout` as a C++ expression.
 std::string source_of(const Im2colLayout& layout);
 
+/// From this length on, a row may end in a partial pack.
+inline constexpr std::int64_t least_ragged_row = 256;
 /// The most neighbouring columns, up to `limit`, that a thread can take at once.
 int widest_lanes(const Program& program, int limit);
+/// In one row.
+std::int64_t packs_of(Program program, int lanes);
 /// The structs `Body`, for `lanes` columns at a time, and `Finish`, as cuda/kernels/loops.cuh describes them.
 std::string programs_of(const Task& task, int lanes, SlotTable& slots);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/codegen/wgmma_source.hpp"
 #include "cuda/engines/engines.hpp"
 #include "framework/core/bytes.hpp"
 #include "framework/core/fail.hpp"
@@ -10,7 +11,7 @@
 namespace lamina::detail::cuda {
 namespace {
 
-Job attention_job(const AttentionProblem& problem, DType half, const Call& call) {
+Job attention_job(const AttentionProblem& problem, DType half, const Hardware& hardware, const Call& call) {
   const Attention& pass = problem.pass;
   // In the order of `FlashAttention::Slot`. The result stands in for any that the pass doesn't have.
   std::vector<SlotId> slots;
@@ -23,28 +24,45 @@ Job attention_job(const AttentionProblem& problem, DType half, const Call& call)
   for (int which = 0; which < 3; ++which)
     slots.push_back(call.results[pass.backward && !problem.is_packed ? which : 0]);
 
-  const std::int64_t longest = std::max(problem.queries, problem.keys);
-  const int span = problem.width > 64 || longest <= 256 ? 32 : 64;
-  const std::int64_t pitch = 2 * round_up(problem.width, 16) + 16;
+  const std::int64_t longest = std::max(problem.queries, problem.keys), lines = problem.batch * problem.heads;
+  // wgmma can't spare the warps that have no queries.
+  const bool wgmma = hardware.architecture == 90 && problem.queries > 32;
+  const int span = (wgmma && !pass.backward) || (problem.width <= 64 && longest >= 256) ? 64 : 32;
+  const Precision precision = half == DType::f16 ? Precision::f16 : Precision::bf16;
+  const auto width = static_cast<int>(round_up(problem.width, 16));
+  const std::string instructions =
+      wgmma ? wgmma_source("AlongWidth", precision, span, WgmmaOperand::registers, WgmmaOperand::along) +
+                  wgmma_source("AlongSpan", precision, width, WgmmaOperand::registers, WgmmaOperand::down)
+            : "";
+  // The heads that run together should stay in the second-level cache.
+  const std::int64_t together =
+      divide_up(lines, divide_up(lines * longest * width * (pass.backward ? 8 : 4), 6 << 20));
   return kernel_job(
       {.header = "attention",
        .definitions = fmt::format(
-           "struct Pass {{\n  static constexpr int queries = {}, keys = {}, heads = {}, key_heads = {}, "
-           "width = {};\n"
-           "  static constexpr bool packed = {}, causal = {}, from_end = {}, masked = {}, has_lengths = {};\n"
-           "  static constexpr bool backward = {}, keeps_log_sum_exp = {};\n"
-           "  static constexpr double dropout = {:a}, scale = {:a};\n}};\n",
-           problem.queries, problem.keys, problem.heads, problem.key_heads, problem.width, problem.is_packed,
-           pass.causal, pass.from_end, pass.masked, pass.has_lengths, pass.backward, keeps_log_sum_exp,
-           pass.dropout, 1 / std::sqrt(static_cast<double>(problem.width))),
+           R"(struct Pass {{
+  static constexpr int batch = {}, queries = {}, keys = {}, heads = {}, key_heads = {}, width = {};
+  static constexpr bool packed = {}, causal = {}, from_end = {}, masked = {}, has_lengths = {};
+  static constexpr bool backward = {}, keeps_log_sum_exp = {}, wgmma = {};
+  static constexpr double dropout = {:a}, scale = {:a};
+{}}};
+)",
+           problem.batch, problem.queries, problem.keys, problem.heads, problem.key_heads, problem.width,
+           problem.is_packed, pass.causal, pass.from_end, pass.masked, pass.has_lengths, pass.backward,
+           keeps_log_sum_exp, wgmma, pass.dropout, 1 / std::sqrt(static_cast<double>(problem.width)),
+           instructions),
        .statements = fmt::format("FlashAttention<Pass, {}>(slots.at).{}();", span,
                                  pass.backward ? "backward" : "forward"),
        .slots = slots,
-       .grid = {problem.batch * problem.heads, divide_up(pass.backward ? longest : problem.queries, 64),
-                pass.backward ? 2 : 1},
+       .grid = {together, pass.backward ? 2 * divide_up(longest, 64) : divide_up(problem.queries, 64),
+                divide_up(lines, together)},
        .threads = 128,
-       .shared_bytes = static_cast<std::size_t>(2 * span * (2 * pitch + 8)),
-       .half = half});
+       .shared_bytes = static_cast<std::size_t>(2 * (2 * divide_up(width, 64) * span * 128 + 1024)),
+       .resident_blocks = !wgmma || width > 64 ? 0
+                          : !pass.backward     ? 4
+                          : span == 32         ? 3
+                                               : 2,
+       .precision = precision});
 }
 
 }  // namespace
@@ -61,14 +79,14 @@ bool attention_can_run(const Graph& graph, const Node& node, const Hardware& har
          longest < 1 << 20 && 3 * problem.batch * problem.heads * problem.width * (longest + 64) < 1 << 30;
 }
 
-NodeId lower_attention(Lowering& out, const Node& node) {
+NodeId lower_attention(Lowering& out, const Node& node, const Hardware& hardware) {
   const AttentionProblem problem(out.graph, node);
   NodeIds operands = node.inputs;
   if (problem.pass.masked && !problem.is_packed)
     operands[problem.mask] = out.broadcast(operands[problem.mask], {problem.batch, 1, 1, problem.keys});
   for (NodeId& x : operands) x = out.in_memory(x);
-  const auto job = [problem, half = node.dtype](const Task& task) {
-    return attention_job(problem, half, *task.call);
+  const auto job = [problem, half = node.dtype, hardware](const Task& task) {
+    return attention_job(problem, half, hardware, *task.call);
   };
   return out.call(
       {.name = "attention", .launcher = Launcher(job), .later_results = problem.later_results(node.dtype)},

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/engines/engines.hpp"
 #include "cuda/engines/mma_tiling.hpp"
 #include "cuda/kernels/conv_problem.cuh"
 #include "framework/core/bytes.hpp"
@@ -41,9 +42,9 @@ bool double_warps(ConvTiling& tiling, std::int64_t steps) {
 }  // namespace
 
 ConvTiling direct_conv_tiling(const Contraction& op, const Hardware& hardware) {
-  const ConvProblem problem(op.layout, op.result == Role::input);
-  const std::int64_t steps = divide_up(std::int64_t{problem.taps} * problem.source_channels, 32);
-  const int n = fragments_for(problem.target_channels, 8, 2, 8);
+  const ConvProblem problem(in_halves(op), op.result == Role::input);
+  const int n = fragments_for(problem.group_targets, 8, 2, 8);
+  const std::int64_t steps = divide_up(std::int64_t{problem.taps} * problem.band(8 * n), 32);
   ConvTiling tiling{fragments_for(problem.rows, 16, 1, n == 8 ? 2 : 4), n};
   const auto count_tiles = [&] {
     tiling.row_tiles = divide_up(problem.rows, tiling.block_rows()) * problem.phases;
@@ -64,22 +65,25 @@ ConvTiling direct_conv_tiling(const Contraction& op, const Hardware& hardware) {
 WgradTiling direct_wgrad_tiling(const Contraction& op, const Hardware& hardware) {
   const ConvProblem problem(op.layout, false);
   const std::int64_t steps = divide_up(problem.rows, 16);
-  const std::int64_t warp_columns = divide_up(std::int64_t{problem.taps} * problem.source_channels, 64);
-  WgradTiling tiling{fragments_for(problem.target_channels, 16, 1, 4)};
+  const bool halves = is_half(factor_type(op.precision));
+  WgradTiling tiling{fragments_for(problem.group_targets, 16, 1, halves ? 4 : 2)};
+  const auto warp_columns = [&] {
+    return divide_up(std::int64_t{problem.taps} * problem.band(16 * tiling.m), 64);
+  };
   const auto filter_tiles = [&] { return divide_up(problem.target_channels, 16 * tiling.m); };
   // A warp should have a few steps for each sum that it hands on.
   while (tiling.m > 1 &&
-         filter_tiles() * warp_columns * divide_up(steps, 4 * tiling.m) < 4 * hardware.multiprocessors)
+         filter_tiles() * warp_columns() * divide_up(steps, 4 * tiling.m) < 4 * hardware.multiprocessors)
     tiling.m /= 2;
   // Warps side by side share their pixels through the cache, but each block then has more partial sums.
   for (const int warps : {2, 3, 5}) {
-    if (steps > 64 && warp_columns % warps == 0) tiling.column_warps = warps;
+    if (steps > 64 && warp_columns() % warps == 0) tiling.column_warps = warps;
   }
-  const int most_warps = tiling.m == 4 ? 6 : 12;  // by their registers
+  const int most_warps = tiling.m == 4 ? 6 : halves ? 12 : 8;  // by their registers
   tiling.depth_warps = static_cast<int>(
       std::clamp<std::int64_t>(steps / 2, 1, std::clamp(most_warps / tiling.column_warps, 1, 8)));
   while (tiling.depth_warps > 1 && tiling.scratch_bytes() > hardware.shared_bytes) --tiling.depth_warps;
-  tiling.column_tiles = warp_columns / tiling.column_warps;
+  tiling.column_tiles = warp_columns() / tiling.column_warps;
   tiling.filter_tiles = filter_tiles();
   // Split-K fills one wave of blocks, as long as each warp keeps four steps.
   const std::int64_t wave = (tiling.warps() <= 4 ? 2 : 1) * hardware.multiprocessors;

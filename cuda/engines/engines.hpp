@@ -11,24 +11,36 @@ namespace lamina::detail::cuda {
 // Each rewrites a node of its kind into calls.
 NodeId lower_contraction(Lowering& out, const Node& node, const Hardware& hardware);
 NodeId lower_matmul(Lowering& out, const Node& node, const Hardware& hardware);
-NodeId lower_attention(Lowering& out, const Node& node);
+NodeId lower_attention(Lowering& out, const Node& node, const Hardware& hardware);
 NodeId lower_sort(Lowering& out, const Node& node, const Hardware& hardware);
 NodeId lower_scatter(Lowering& out, const Node& node, const Hardware& hardware);
 NodeId lower_custom(Lowering& out, const Node& node);
 
 bool attention_can_run(const Graph& graph, const Node& node, const Hardware& hardware);
 
+/// A depthwise convolution on the plain arithmetic units, whose threads keep strips of pixels in registers.
+NodeId lower_depthwise(Lowering& out, const Node& node, const Hardware& hardware);
 /// A column matrix in memory, and cuBLAS.
 ContractionKernel im2col_kernel(const Contraction& op, DType result, const Hardware& hardware);
 /// An implicit GEMM on mma.sync, from Ampere on: any width, and the shortest latency for small products.
 ContractionKernel mma_kernel(const Contraction& op, DType result, const Hardware& hardware);
-/// An implicit GEMM on Hopper's TMA and wgmma: wide layers.
+/// An implicit GEMM on Hopper's TMA and wgmma: wide layers. In f32 it needs `with_floats_split`.
 ContractionKernel wgmma_kernel(const Contraction& op, const Hardware& hardware);
 bool wgmma_can_run(const Contraction& op, DType result, const Hardware& hardware);
 
+/// A narrow linear layer with many rows on Hopper, which shares a kernel with the tasks around it.
+ContractionKernel narrow_kernel(const Contraction& op, DType result, const Hardware& hardware);
+bool suits_chains(const Contraction& op, const Hardware& hardware);
+bool can_chain(const std::vector<const Task*>& tasks, const std::vector<Slot>& slots,
+               const Hardware& hardware);
+Job chain_job(const std::vector<Task>& tasks, const std::vector<Slot>& slots, const Hardware& hardware);
+
+/// The layout as the implicit engines see it: a float that a forward pass or a dgrad sums over is two halves.
+Im2colLayout in_halves(const Contraction& op);
+
 /// Why our tensor-core kernels can't multiply in this precision, or null.
 inline const char* tensor_core_obstacle(Precision precision, const Hardware& hardware) {
-  if (!is_half(factor_type(precision))) return "a precision other than bf16 and f16";
+  if (precision == Precision::f64) return "f64";
   return hardware.architecture < 80 ? "a GPU older than Ampere" : nullptr;
 }
 /// The type of a product's operands in memory. Before Ampere, those that were rounded to bf16 are floats.

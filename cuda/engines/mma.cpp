@@ -13,7 +13,7 @@ Job conv_job(const Contraction& op, const ConvTiling& tiling, const Task& task) 
   const std::string programs = programs_of(task, widest_lanes(task.body, std::min(8, 2 * tiling.n)), slots);
   const std::optional<Staging>& staging = tiling.staging;
   const std::string shape =
-      fmt::format("{}, {}, {}, {}, {}, {}", source_of(op.layout), op.result == Role::input, tiling.m,
+      fmt::format("{}, {}, {}, {}, {}, {}", source_of(in_halves(op)), op.result == Role::input, tiling.m,
                   tiling.n, tiling.row_warps, tiling.depth_warps);
   const std::string mainloop =
       staging ? fmt::format("StagedConvMainloop<{}, {}, {}>", shape, staging->pixels, staging->buffers)
@@ -31,7 +31,7 @@ Job conv_job(const Contraction& op, const ConvTiling& tiling, const Task& task) 
                 tiling.splits},
        .threads = 32 * tiling.warps(),
        .shared_bytes = (staging ? staging->bytes : 0) + floats * tiling.n * tiling.warps() * sizeof(float),
-       .half = factor_type(op.precision)});
+       .precision = op.precision});
 }
 
 Job wgrad_job(const Contraction& op, const WgradTiling& tiling, const Task& task) {
@@ -53,22 +53,23 @@ Job wgrad_job(const Contraction& op, const WgradTiling& tiling, const Task& task
                      .grid = {tiling.column_tiles, tiling.filter_tiles, tiling.splits},
                      .threads = 32 * tiling.warps(),
                      .shared_bytes = scratch,
-                     .half = factor_type(op.precision)});
+                     .precision = op.precision});
 }
 
 }  // namespace
 
 ContractionKernel mma_kernel(const Contraction& op, DType result, const Hardware& hardware) {
-  const DType half = factor_type(op.precision);
+  const DType factors = factor_type(op.precision);
   const auto kernel = [&](const auto& tiling, auto job, std::int64_t sum_parts) {
     const bool whole = tiling.splits == 1;
     return ContractionKernel{
-        {tiling.staging ? "mma staged" : "mma direct", Launcher(std::bind_front(job, op, tiling)),
-         Epilogue{.sum_parts = whole ? sum_parts : 0}},
-        half,
-        whole && result == half ? half : DType::f32,
-        8,
-        tiling.splits};
+        .config = {tiling.staging ? "mma staged" : "mma direct", Launcher(std::bind_front(job, op, tiling)),
+                   Epilogue{.sum_parts = whole ? sum_parts : 0}},
+        .operands = factors,
+        .result = whole && result == factors ? factors : DType::f32,
+        .channel_multiple = 8,
+        .splits = tiling.splits,
+        .transposed_filter = !is_half(factors) && op.result == Role::input};
   };
   if (op.result == Role::filter)
     return kernel(staged_wgrad_tiling(op, hardware).value_or(direct_wgrad_tiling(op, hardware)), wgrad_job,

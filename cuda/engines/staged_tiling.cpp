@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "cuda/engines/engines.hpp"
 #include "cuda/engines/mma_tiling.hpp"
 #include "cuda/kernels/halo.cuh"
 #include "framework/core/bytes.hpp"
@@ -21,7 +22,7 @@ bool worth_staging(const Contraction& op, const Halo& halo) {
   const ConvProblem& problem = halo.problem;
   const double numbered = static_cast<double>(op.layout.batch) * Halo::extent(problem.depth) *
                           Halo::extent(problem.height) * Halo::extent(problem.width);
-  return problem.rows * std::int64_t{problem.phases} >= 4096 &&
+  return op.layout.groups == 1 && problem.rows * std::int64_t{problem.phases} >= 4096 &&
          numbered * 1.5 < 1.0 * problem.rows * problem.taps && numbered * problem.source_channels < 1 << 30;
 }
 
@@ -36,7 +37,7 @@ int most_pixels(const Halo& halo, int rows) {
 }
 
 /// Completes `tiling`, whose warps are set, and gives the cycles of the busiest multiprocessor.
-std::int64_t complete(ConvTiling& tiling, const Halo& halo, int filter_taps, const Hardware& hardware) {
+std::int64_t complete(ConvTiling& tiling, const Halo& halo, const Contraction& op, const Hardware& hardware) {
   const ConvProblem& problem = halo.problem;
   const int m = tiling.m;
   const int n = tiling.n;
@@ -46,8 +47,10 @@ std::int64_t complete(ConvTiling& tiling, const Halo& halo, int filter_taps, con
   const std::int64_t tiles_each = divide_up(tiling.row_tiles * tiling.column_tiles, hardware.multiprocessors);
 
   // Shared memory holds the block's part of the filter, one or two tiles, and scratch for the sums.
-  const std::int64_t vectors = round_up(std::int64_t{filter_taps} * halo.vectors(), 2);
-  const std::int64_t filter_bytes = 128 * (problem.width.backward ? vectors * (n + 1) : (vectors + 1) * n);
+  const std::int64_t vectors = round_up(std::int64_t{op.layout.taps()} * halo.vectors(), 2);
+  const std::int64_t filter_bytes =
+      128 *
+      (problem.width.backward && is_half(factor_type(op.precision)) ? vectors * (n + 1) : (vectors + 1) * n);
   const int pixels = most_pixels(halo, rows);
   const std::int64_t tile_bytes = std::int64_t{pixels} * halo.pitch();
   const std::int64_t scratch_bytes =
@@ -68,8 +71,9 @@ std::int64_t complete(ConvTiling& tiling, const Halo& halo, int filter_taps, con
   tiling.row_blocks = buffers == 1 ? tiling.row_tiles : std::min(tiling.row_tiles, resident);
 
   // A step of 16 terms is bound by its ldmatrix or by its mma, and few warps can't hide their latency.
+  const int products = op.precision == Precision::f32 ? 3 : 1;
   const std::int64_t mainloop =
-      tiling.row_warps * vectors / 2 / problem.phases * std::max(4 * m + 2 * n, 2 * m * n);
+      tiling.row_warps * vectors / 2 / problem.phases * std::max(4 * m + 2 * n, 2 * m * n * products);
   const std::int64_t stalled = blocks * tiling.warps() < 8 ? mainloop * 3 / 2 : mainloop;
   const std::int64_t epilogue = rows * n * tiling.depth_warps / 2;
   return tiles_each * (stalled + tile_bytes / bytes_per_cycle + epilogue) +
@@ -111,14 +115,16 @@ std::int64_t complete(WgradTiling& tiling, const Halo& halo, int rows, const Har
 }  // namespace
 
 std::optional<ConvTiling> staged_conv_tiling(const Contraction& op, const Hardware& hardware) {
-  const Halo halo{{op.layout, op.result == Role::input}};
+  const Halo halo{{in_halves(op), op.result == Role::input}};
+  // The tiles that fit beside a wide filter of floats are too small.
+  if (!is_half(factor_type(op.precision)) && halo.vectors() > 16) return std::nullopt;
   if (!worth_staging(op, halo) || (halo.problem.phases > 1 && halo.vectors() % 2 == 1)) return std::nullopt;
   std::optional<ConvTiling> best;
   std::int64_t least = does_not_fit;
   for (const auto& [m, n] : {std::pair(2, 8), {4, 4}, {2, 4}, {4, 2}, {2, 2}}) {
     for (const auto& [row_warps, depth_warps] : {std::pair(8, 1), {4, 1}, {4, 2}, {2, 2}}) {
       ConvTiling tiling{m, n, row_warps, depth_warps};
-      const std::int64_t cycles = complete(tiling, halo, op.layout.taps(), hardware);
+      const std::int64_t cycles = complete(tiling, halo, op, hardware);
       if (cycles < least) least = cycles, best = tiling;
     }
   }
@@ -127,7 +133,8 @@ std::optional<ConvTiling> staged_conv_tiling(const Contraction& op, const Hardwa
 
 std::optional<WgradTiling> staged_wgrad_tiling(const Contraction& op, const Hardware& hardware) {
   const Halo halo{{op.layout, false}};
-  if (!worth_staging(op, halo)) return std::nullopt;
+  // ldmatrix transposes only halves.
+  if (!worth_staging(op, halo) || !is_half(factor_type(op.precision))) return std::nullopt;
   const std::int64_t warp_columns = divide_up(std::int64_t{halo.problem.taps} * halo.vectors(), 8);
   std::optional<WgradTiling> best;
   std::int64_t least = does_not_fit;

@@ -1,8 +1,7 @@
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <limits>
 
+#include "cuda/codegen/wgmma_source.hpp"
 #include "cuda/engines/engines.hpp"
 #include "cuda/runtime/tensor_map.hpp"
 #include "framework/core/bytes.hpp"
@@ -22,27 +21,10 @@ std::int64_t stage_cycles(int rows, int columns) {
 
 /// A product without windows is one long line of pixels, which TMA walks fastest.
 Im2colLayout layout_of(const Contraction& op) {
-  const Im2colLayout& layout = op.layout;
+  const Im2colLayout layout = in_halves(op);
   if (!layout.pointwise()) return layout;
   const auto pixels = static_cast<int>(layout.rows());
-  return {.channels = layout.channels, .filters = layout.filters, .width = {.in = pixels, .out = pixels}};
-}
-
-/// The wgmma instruction for 64 rows by `columns`. It names each of its registers, so it is written out here.
-std::string wgmma_source(int columns, bool a_transposed, bool b_transposed) {
-  std::vector<std::string> names;
-  std::vector<std::string> sums;
-  for (int i = 0; i < columns / 2; ++i)
-    names.push_back(fmt::format("%{}", i)), sums.push_back(fmt::format("\"+f\"(sums[{}])", i));
-  return fmt::format(
-      "struct Wgmma {{\n  LAMINA_INLINE static void add(float* sums, unsigned long long a, unsigned long "
-      "long b) {{\n"
-      "    asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.\" LAMINA_HALVES \" {{{}}}, %{}, %{}, "
-      "1, 1, 1, "
-      "{:d}, {:d};\"\n"
-      "                 : {} : \"l\"(a), \"l\"(b));\n  }}\n}};\n",
-      columns, fmt::join(names, ","), names.size(), names.size() + 1, a_transposed, b_transposed,
-      fmt::join(sums, ", "));
+  return {1, layout.channels, layout.filters, layout.groups, {}, {}, {.in = pixels, .out = pixels}};
 }
 
 /// The parameters of `WgmmaConv`.
@@ -53,11 +35,13 @@ struct WgmmaConvTiling {
   std::int64_t row_blocks = 0;
 };
 
-WgmmaConvTiling tile_wgmma_conv(const ConvProblem& problem, const Hardware& hardware) {
+WgmmaConvTiling tile_wgmma_conv(const ConvProblem& problem, DType factors, const Hardware& hardware) {
   WgmmaConvTiling best;
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
-  const std::int64_t steps = problem.taps * divide_up(problem.source_channels, 64);
   for (const auto& [m, columns] : {std::pair(2, 128), {1, 128}, {2, 64}, {1, 64}}) {
+    // So large a tile of floats would leave no room for stages.
+    if (!is_half(factors) && m * columns > 128) continue;
+    const std::int64_t steps = problem.taps * divide_up(problem.band(columns), 64);
     const std::int64_t column_tiles = divide_up(problem.target_channels, columns);
     const std::int64_t row_tiles = divide_up(problem.rows, 128 * m) * problem.phases;
     const std::int64_t row_blocks =
@@ -83,9 +67,9 @@ struct WgmmaWgradTiling {
 WgmmaWgradTiling tile_wgmma_wgrad(const ConvProblem& problem, const Hardware& hardware) {
   WgmmaWgradTiling best;
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
-  const int groups = problem.target_channels > 64 ? 2 : 1;
+  const int groups = problem.group_targets > 64 ? 2 : 1;
   const std::int64_t filter_tiles = divide_up(problem.target_channels, 64 * groups);
-  const std::int64_t all_boxes = problem.taps * divide_up(problem.source_channels, 64);
+  const std::int64_t all_boxes = problem.taps * divide_up(problem.band(64 * groups), 64);
   const std::int64_t steps = divide_up(problem.rows, 64);
   for (int boxes = 4; boxes > 0; --boxes) {
     const std::int64_t tiles = divide_up(all_boxes, boxes) * filter_tiles;
@@ -107,7 +91,11 @@ Job wgmma_conv_job(const Contraction& op, const WgmmaConvTiling& tiling, const H
   const Im2colLayout layout = layout_of(op);
   const ConvProblem problem(layout, backward);
   const int stage_bytes = (2 * tiling.m + tiling.columns / 64) * box_bytes;
-  const int other_bytes = barrier_bytes + 128 * tiling.m * (2 * tiling.columns + 16);
+  const DType factors = factor_type(op.precision);
+  const bool transposes = backward && is_half(factors);
+  const int other_bytes =
+      barrier_bytes + 128 * tiling.m * (tiling.columns + 8) * static_cast<int>(size_of(factors));
+  const int sources = backward ? op.layout.filters : op.layout.channels;
   const int stages = std::min(most_stages, (hardware.shared_bytes - other_bytes) / stage_bytes);
 
   const std::vector<SlotId> operands = source_and_filter(op, *task.call);
@@ -115,7 +103,9 @@ Job wgmma_conv_job(const Contraction& op, const WgmmaConvTiling& tiling, const H
   const std::string programs = programs_of(task, widest_lanes(task.body, 8), slots);
   return kernel_job(
       {.header = "wgmma_conv",
-       .definitions = wgmma_source(tiling.columns, false, backward) + programs,
+       .definitions = wgmma_source("Wgmma", op.precision, tiling.columns, WgmmaOperand::along,
+                                   transposes ? WgmmaOperand::down : WgmmaOperand::along) +
+                      programs,
        .statements =
            fmt::format("WgmmaConv<{}, {}, {}, {}, {}, Wgmma, Body, Finish>::run(slots.at, first, second);",
                        source_of(layout), backward, tiling.m, tiling.columns, stages),
@@ -125,11 +115,16 @@ Job wgmma_conv_job(const Contraction& op, const WgmmaConvTiling& tiling, const H
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + other_bytes),
        .maps =
            [=](std::span<std::byte* const> addresses) {
-             return std::array{im2col_map(addresses[operands[0]], layout.batch, problem, 128 * tiling.m),
-                               row_map(addresses[operands[1]], layout.filters, layout.taps(),
-                                       padded_channels(layout.channels), backward ? 64 : tiling.columns)};
+             std::byte* const filter = addresses[operands[1]];
+             return std::array{im2col_map({addresses[operands[0]], factors, sources}, layout.batch, problem,
+                                          128 * tiling.m),
+                               transposes
+                                   ? row_map({filter, factors, layout.channels}, sources, layout.taps(), 64)
+                                   : row_map({filter, factors, sources}, problem.target_channels,
+                                             layout.taps(), tiling.columns)};
            },
-       .half = factor_type(op.precision)});
+       .resident_blocks = 1,
+       .precision = op.precision});
 }
 
 Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const Hardware& hardware,
@@ -141,7 +136,8 @@ Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const
   const int stages = std::min(5, (hardware.shared_bytes - barrier_bytes) / stage_bytes);
   return kernel_job(
       {.header = "wgmma_wgrad",
-       .definitions = wgmma_source(64 * tiling.boxes, true, true),
+       .definitions =
+           wgmma_source("Wgmma", op.precision, 64 * tiling.boxes, WgmmaOperand::down, WgmmaOperand::down),
        .statements = fmt::format("WgmmaWgrad<{}, {}, {}, {}, {}, Wgmma>::run(slots.at, first, second);",
                                  source_of(layout), tiling.groups, tiling.boxes, tiling.splits, stages),
        .slots = std::vector{task.call->results[0]},
@@ -150,11 +146,13 @@ Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + barrier_bytes),
        .maps =
            [=](std::span<std::byte* const> addresses) {
+             const DType half = factor_type(op.precision);
              return std::array{
-                 im2col_map(addresses[operands[0]], layout.batch, problem, 64),
-                 row_map(addresses[operands[1]], layout.rows(), 1, padded_channels(layout.filters), 64)};
+                 im2col_map({addresses[operands[0]], half, layout.channels}, layout.batch, problem, 64),
+                 row_map({addresses[operands[1]], half, layout.filters}, layout.rows(), 1, 64)};
            },
-       .half = factor_type(op.precision)});
+       .resident_blocks = 1,
+       .precision = op.precision});
 }
 
 }  // namespace
@@ -164,27 +162,34 @@ bool wgmma_can_run(const Contraction& op, DType result, const Hardware& hardware
   // Some drivers describe tensors below 128 KB wrongly in im2col mode.
   const std::int64_t source_bytes =
       2 * (op.result == Role::input ? op.layout.rows() : op.layout.input_pixels()) * problem.source_channels;
-  return hardware.architecture == 90 && fits_im2col_map(problem) && source_bytes >= 128 << 10 &&
-         (op.result == Role::filter || result == factor_type(op.precision));
+  const DType factors = factor_type(op.precision);
+  // A weight gradient's operands lie across its sum, which only halves may.
+  const bool has_types = op.result == Role::filter ? is_half(factors) : result == factors;
+  return hardware.architecture == 90 && fits_im2col_map(problem) && source_bytes >= 128 << 10 && has_types;
 }
 
 ContractionKernel wgmma_kernel(const Contraction& op, const Hardware& hardware) {
   const ConvProblem problem(layout_of(op), op.result == Role::input);
-  const DType half = factor_type(op.precision);
+  ContractionKernel kernel{.config = {"wgmma"},
+                           .operands = factor_type(op.precision),
+                           .channel_multiple = 8,
+                           .reads_padding = false};
   if (op.result == Role::filter) {
     const WgmmaWgradTiling tiling = tile_wgmma_wgrad(problem, hardware);
-    return {{"wgmma", Launcher(std::bind_front(wgmma_wgrad_job, op, tiling, hardware))},
-            half,
-            DType::f32,
-            8,
-            tiling.splits};
+    kernel.config.launcher = Launcher(std::bind_front(wgmma_wgrad_job, op, tiling, hardware));
+    kernel.splits = tiling.splits;
+    return kernel;
   }
-  const WgmmaConvTiling tiling = tile_wgmma_conv(problem, hardware);
+  const WgmmaConvTiling tiling = tile_wgmma_conv(problem, kernel.operands, hardware);
+  kernel.config.launcher = Launcher(std::bind_front(wgmma_conv_job, op, tiling, hardware));
   // A single warpgroup runs the epilogue, at under half of a map's speed, hidden only by a long sum.
-  const Epilogue epilogue{.sum_parts = tiling.row_blocks,
-                          .most_arithmetic = 24 + std::int64_t{problem.taps} * problem.source_channels / 32};
-  return {
-      {"wgmma", Launcher(std::bind_front(wgmma_conv_job, op, tiling, hardware)), epilogue}, half, half, 8};
+  kernel.config.epilogue = {
+      .sum_parts = tiling.row_blocks,
+      .most_arithmetic = 24 + std::int64_t{problem.taps} * problem.band(tiling.columns) / 32,
+      .pitch_multiple = problem.target_channels >= least_ragged_row ? 8 : 1};
+  kernel.result = kernel.operands;
+  kernel.transposed_filter = !is_half(kernel.operands) && op.result == Role::input;
+  return kernel;
 }
 
 }  // namespace lamina::detail::cuda

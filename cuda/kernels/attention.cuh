@@ -2,13 +2,17 @@
 
 // Attention that never stores its scores. A warp keeps 16 positions of one head in registers, and the
 // others pass by in shared memory. The backward pass runs once by query and once by key, so no sum is shared.
+// Hopper's wgmma holds its sums and its first operand just as mma.sync does, so only the products differ.
 
 #include "cuda/kernels/mma.cuh"
+#include "cuda/kernels/wgmma.cuh"
 
 namespace lamina {
 
-/// `Pass` has the sizes, the fields of `detail::Attention`, `packed` and `keeps_log_sum_exp`. The grid is
-/// (batch times heads, blocks of 64 positions, sides of the backward pass), and a tile has `Span` positions.
+/// `Pass` has the sizes, the fields of `detail::Attention`, `packed`, `keeps_log_sum_exp` and `wgmma`, and
+/// with that the instructions `AlongWidth` and `AlongSpan`. A block has 64 positions, and a tile `Span`.
+/// The grid is (heads that run together, blocks of positions with the sides of the backward pass, further
+/// heads).
 template <class Pass, int Span>
 class FlashAttention {
  public:
@@ -31,6 +35,7 @@ class FlashAttention {
 
   LAMINA_INLINE explicit FlashAttention(void* const* slots) : slots_(slots) {
     grid_dependency_wait();
+    if (line_ >= Pass::batch * Pass::heads) asm volatile("exit;");
     if (Pass::has_lengths) keys_ = load<int, 1>(slots[lengths], sample_).get(0);
     if (Pass::dropout == 0) return;
     key_ = load<i64, 1>(slots[random_key], 0).get(0);
@@ -47,7 +52,9 @@ class FlashAttention {
         top, [&] { read(queries, query_in, top); },
         [&](int left, unsigned keys, unsigned values) {
           Scores scores;
-          compare<false>(scores, queries, keys, top, left);
+          multiply(scores, queries, keys);
+          await<0>(scores);
+          hide<false>(scores, top, left);
           float next[2] = {-infinity(), -infinity()}, shift[2], fade[2];
           each(scores, [&](float score, int half, int) { next[half] = fmaxf(next[half], score); });
           UNROLL
@@ -56,17 +63,18 @@ class FlashAttention {
               next[half] = fmaxf(next[half], __shfl_xor_sync(~0U, next[half], bit));
             next[half] = fmaxf(next[half] * binary_scale, largest[half]);
             shift[half] = next[half] == -infinity() ? 0 : next[half];
-            fade[half] = two_to(largest[half] - shift[half]);
+            fade[half] = fn::two_to(largest[half] - shift[half]);
             largest[half] = next[half];
             total[half] *= fade[half];
           }
           each(output, [&](float& sum, int half, int) { sum *= fade[half]; });
           each(scores, [&](float& score, int half, int column) {
-            score = two_to(score * binary_scale - shift[half]);
+            score = fn::two_to(score * binary_scale - shift[half]);
             total[half] += score;
             score *= kept(row(top, half), left + column);
           });
           accumulate(output, scores, values);
+          await<0>(output);
         });
 
     float factor[2];
@@ -82,13 +90,14 @@ class FlashAttention {
     write(output, result, top);
   }
 
-  LAMINA_INLINE void backward() const { blockIdx.z == 0 ? by_key() : by_query(); }
+  LAMINA_INLINE void backward() const { blockIdx.y % 2 == 0 ? by_key() : by_query(); }
 
  private:
   static constexpr int width = Pass::width, slices = (width + 15) / 16;
-  /// Of a tile's row; the padding avoids bank conflicts. A stage is two tiles and two floats for each row.
-  static constexpr int pitch = 32 * slices + 16, tile_bytes = Span * pitch,
-                       stage_bytes = 2 * tile_bytes + 8 * Span;
+  /// A stage is two tiles, and two floats for each of their rows.
+  static constexpr int tile_bytes = (slices + 3) / 4 * Span * 128, stage_bytes = 2 * tile_bytes + 1024;
+  /// The positions whose warps must take the same way.
+  static constexpr int unit = Pass::wgmma ? 64 : 16;
   /// Exponents are kept in base 2.
   static constexpr float binary_scale = Pass::scale * 1.4426950408889634;
   using Own = unsigned[slices][4];
@@ -113,19 +122,24 @@ class FlashAttention {
     };
     each_tile<false>(top, begin, [&](int left, unsigned keys, unsigned values) {
       Scores scores, by_weight;
-      compare<false>(scores, queries, keys, top, left);
+      multiply(scores, queries, keys);
       multiply(by_weight, own_upstream, values);
-      each(scores, by_weight, [&](float& score, float slope, int half, int column) {
-        score = two_to(score * binary_scale - exponent[half]) *
-                (slope * kept(row(top, half), left + column) - expected[half]);
+      await<1>(scores);
+      hide<false>(scores, top, left);
+      each(scores,
+           [&](float& score, int half, int) { score = fn::two_to(score * binary_scale - exponent[half]); });
+      await<0>(by_weight);
+      each(scores, by_weight, [&](float& weight, float slope, int half, int column) {
+        weight *= slope * kept(row(top, half), left + column) - expected[half];
       });
       accumulate(gradient, scores, keys);
+      await<0>(gradient);
     });
     write(gradient, result, top, Pass::scale);
   }
 
   LAMINA_INLINE void by_key() const {
-    const int top = 64 * blockIdx.y;
+    const int top = blockIdx.y / 2 * 64;
     if (Pass::keys < Pass::queries && top >= Pass::keys) return;
     Own keys, values;
     Sums key_gradient = {}, value_gradient = {};
@@ -133,16 +147,21 @@ class FlashAttention {
     each_tile<true>(top, begin, [&](int left, unsigned queries, unsigned their_upstream) {
       const auto* side = reinterpret_cast<const float*>(shared + (queries - base_) + 2 * tile_bytes);
       Scores scores, by_weight;
-      compare<true>(scores, keys, queries, top, left);
+      multiply(scores, keys, queries);
       multiply(by_weight, values, their_upstream);
-      each(scores, by_weight, [&](float& score, float& slope, int half, int column) {
-        const float weight = two_to(score * binary_scale - side[column]),
-                    factor = kept(left + column, row(top, half));
+      await<1>(scores);
+      hide<true>(scores, top, left);
+      each(scores,
+           [&](float& score, int, int column) { score = fn::two_to(score * binary_scale - side[column]); });
+      await<0>(by_weight);
+      each(scores, by_weight, [&](float& weight, float& slope, int half, int column) {
+        const float factor = kept(left + column, row(top, half));
         slope = weight * (slope * factor - side[Span + column]);
-        score = weight * factor;
+        weight *= factor;
       });
       accumulate(value_gradient, scores, their_upstream);
       accumulate(key_gradient, by_weight, queries);
+      await<0>(value_gradient), await<0>(key_gradient);
     });
     write(key_gradient, key_result, top, Pass::scale);
     write(value_gradient, value_result, top);
@@ -159,7 +178,7 @@ class FlashAttention {
     const auto copy = [&](int left) {
       each_vector<Span, 2 * slices, 128>([&](int line, int vector) {
         const bool inside = left + line < count && 8 * vector < width;
-        const unsigned to = stage(left) + line * pitch + 16 * vector;
+        const unsigned to = stage(left) + place(line, vector);
         constexpr Slot one = ByKey ? query_in : key_in, other = ByKey ? upstream : value_in;
         copy_async<16>(to, slots_[one], start(one, left + line) + 8 * vector, inside);
         copy_async<16>(to + tile_bytes, slots_[other], start(other, left + line) + 8 * vector, inside);
@@ -173,37 +192,51 @@ class FlashAttention {
     if (first < end) copy(first);
     begin();
     for (int left = first; left < end; left += Span) {
-      await_copies();
+      await_copies<Pass::wgmma>();
       if (left + Span < end) copy(left + Span);
-      const int own = top + 16 * warp_;
+      const int own = unit_top(top);
       const bool is_spare = !ByKey && Pass::queries < 64 && own >= Pass::queries;
       const bool hidden =
-          is_spare || (Pass::causal && (ByKey ? left + Span + lead() <= own : own + 16 + lead() <= left));
+          is_spare || (Pass::causal && (ByKey ? left + Span + lead() <= own : own + unit + lead() <= left));
       if (!hidden) visit(left, stage(left), stage(left) + tile_bytes);
     }
   }
 
-  /// Each own position times each of the tile's.
+  LAMINA_INLINE static int place(int line, int vector) { return swizzled(line, vector, Span); }
+  /// `sums` are ready after this, while so many later products may still run.
+  template <int Running>
+  LAMINA_INLINE static void await(auto& sums) {
+    if constexpr (Pass::wgmma) await_products<Running>(), pin(sums);
+  }
+
+  /// Starts each own position times each of the tile's.
   LAMINA_INLINE void multiply(Scores& out, const Own& own, unsigned tile) const {
-    each(out, [](float& sum, int, int) { sum = 0; });
-    UNROLL
-    for (int i = 0; i < Span / 16 * slices; ++i) {
-      const int n = i % (Span / 16), k = i / (Span / 16);
-      const uint4 b = load_matrices<false>(tile + (16 * n + lane_ / 16 * 8 + lane_ % 8) * pitch + 32 * k +
-                                           lane_ / 8 % 2 * 16);
-      mma(out[2 * n], own[k][0], own[k][1], own[k][2], own[k][3], b.x, b.y);
-      mma(out[2 * n + 1], own[k][0], own[k][1], own[k][2], own[k][3], b.z, b.w);
+    if constexpr (Pass::wgmma) {
+      start_products<slices>([&](int k) {
+        Pass::AlongWidth::add(out[0], own[k], operand<false>(tile + k / 4 * Span * 128, k % 4), k > 0);
+      });
+    } else {
+      each(out, [](float& sum, int, int) { sum = 0; });
+      UNROLL
+      for (int i = 0; i < Span / 16 * slices; ++i) {
+        const int n = i % (Span / 16), k = i / (Span / 16);
+        const uint4 b =
+            load_matrices<false>(tile + place(16 * n + lane_ / 16 * 8 + lane_ % 8, 2 * k + lane_ / 8 % 2));
+        mma(out[2 * n], own[k][0], own[k][1], own[k][2], own[k][3], b.x, b.y);
+        mma(out[2 * n + 1], own[k][0], own[k][1], own[k][2], own[k][3], b.z, b.w);
+      }
     }
   }
-  /// The same, and minus infinity where the query doesn't see the key.
+  /// Minus infinity where the query doesn't see the key.
   template <bool ByKey>
-  LAMINA_INLINE void compare(Scores& out, const Own& own, unsigned tile, int top, int left) const {
-    multiply(out, own, tile);
-    const bool diagonal = Pass::causal && (ByKey ? left + lead() < top + 64 : top + lead() < left + Span);
-    const bool is_inside = ByKey ? left + Span <= Pass::queries && (!Pass::has_lengths || top + 64 <= keys_)
+  LAMINA_INLINE void hide(Scores& out, int top, int left) const {
+    const int own = unit_top(top);
+    const bool diagonal = Pass::causal && (ByKey ? left + lead() < own + unit : own + lead() < left + Span);
+    const bool is_inside = ByKey ? left + Span <= Pass::queries && (!Pass::has_lengths || own + unit <= keys_)
                                  : left + Span <= keys_;
     if (!Pass::masked && !diagonal && is_inside) return;
-    constexpr bool is_even = !Pass::has_lengths && Pass::queries % 64 == 0 && Pass::keys % 64 == 0;
+    constexpr bool is_even =
+        !Pass::has_lengths && Pass::queries == Pass::keys && Pass::keys % 64 == 0 && Pass::keys % Span == 0;
     each(out, [&](float& score, int half, int column) {
       const int query = ByKey ? left + column : row(top, half), key = ByKey ? row(top, half) : left + column;
       bool seen =
@@ -212,18 +245,26 @@ class FlashAttention {
       if (!seen) score = -infinity();
     });
   }
-  /// Adds the tile's rows, weighted.
+  /// Starts to add the tile's rows, weighted.
   LAMINA_INLINE void accumulate(Sums& sums, const Scores& weights, unsigned tile) const {
+    unsigned a[Span / 16][4];
     UNROLL
-    for (int i = 0; i < Span / 16 * slices; ++i) {
-      const int n = i % slices, k = i / slices;
-      const auto a = [&](int part) {
-        return pair_of<Half>(weights[2 * k + part / 2][part % 2 * 2],
-                             weights[2 * k + part / 2][part % 2 * 2 + 1]);
-      };
-      const uint4 b = load_matrices<true>(tile + (16 * k + lane_ % 16) * pitch + 32 * n + lane_ / 16 * 16);
-      mma(sums[2 * n], a(0), a(1), a(2), a(3), b.x, b.y);
-      mma(sums[2 * n + 1], a(0), a(1), a(2), a(3), b.z, b.w);
+    for (int i = 0; i < Span / 4; ++i)
+      a[i / 4][i % 4] = pair_of<Half>(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
+    if constexpr (Pass::wgmma) {
+      UNROLL
+      for (int i = 0; i < Span / 4; ++i) asm volatile("" : "+r"(a[i / 4][i % 4]));
+      pin(sums);
+      start_products<Span / 16>(
+          [&](int k) { Pass::AlongSpan::add(sums[0], a[k], operand<true, Span * 128>(tile, k)); });
+    } else {
+      UNROLL
+      for (int i = 0; i < Span / 16 * slices; ++i) {
+        const int n = i % slices, k = i / slices;
+        const uint4 b = load_matrices<true>(tile + place(16 * k + lane_ % 16, 2 * n + lane_ / 16));
+        mma(sums[2 * n], a[k][0], a[k][1], a[k][2], a[k][3], b.x, b.y);
+        mma(sums[2 * n + 1], a[k][0], a[k][1], a[k][2], a[k][3], b.z, b.w);
+      }
     }
   }
 
@@ -267,7 +308,10 @@ class FlashAttention {
                : 0;
   }
   /// Late queries have the most to do, so they start first.
-  LAMINA_INLINE static int first_query() { return 64 * (gridDim.y - 1 - blockIdx.y); }
+  LAMINA_INLINE static int first_query() {
+    return (gridDim.y - 1 - blockIdx.y) / (Pass::backward ? 2 : 1) * 64;
+  }
+  LAMINA_INLINE int unit_top(int top) const { return Pass::wgmma ? top : top + 16 * warp_; }
   LAMINA_INLINE int row(int top, int half) const { return top + 16 * warp_ + 8 * half + lane_ / 4; }
   /// How far past its own position a causal query sees.
   LAMINA_INLINE int lead() const { return Pass::from_end ? keys_ - Pass::queries : 0; }
@@ -285,19 +329,16 @@ class FlashAttention {
             head_ / (Pass::heads / heads)) *
            width;
   }
-  LAMINA_INLINE static int row_index(int query) { return blockIdx.x * Pass::queries + query; }
+  LAMINA_INLINE int row_index(int query) const { return line_ * Pass::queries + query; }
   LAMINA_INLINE int sum_at(int query) const {
     return (sample_ * Pass::queries + query) * Pass::heads + head_;
   }
   LAMINA_INLINE static float infinity() { return __int_as_float(0x7f800000); }
-  LAMINA_INLINE static float two_to(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-  }
 
   void* const* slots_;
   const int lane_ = threadIdx.x % 32, warp_ = threadIdx.x / 32;
-  const int sample_ = blockIdx.x / Pass::heads, head_ = blockIdx.x % Pass::heads;
+  const int line_ = blockIdx.z * gridDim.x + blockIdx.x, sample_ = line_ / Pass::heads,
+            head_ = line_ % Pass::heads;
   const unsigned base_ = __cvta_generic_to_shared(shared);
   /// Those that this sample has.
   int keys_ = Pass::keys;

@@ -69,7 +69,26 @@ struct ConvProblem {
         phases(depth.phases() * height.phases() * width.phases()),
         taps(depth.taps() * height.taps() * width.taps()),
         rows(int(layout.batch) * depth.positions() * height.positions() * width.positions()),
-        target_pixels(int(backward ? layout.input_pixels() : layout.rows())) {}
+        target_pixels(int(backward ? layout.input_pixels() : layout.rows())),
+        group_sources((backward ? layout.filters : layout.channels) / layout.groups),
+        group_targets(target_channels / layout.groups) {}
+
+  /// A filter with groups is block-diagonal, so a tile of target channels from `left` on meets only a band of
+  /// the source's.
+  LAMINA_INLINE constexpr int band_start(int left) const {
+    return group_targets == target_channels ? 0 : left / group_targets * group_sources / 8 * 8;
+  }
+  /// The widest band of any tile of `width` target channels. It may reach past the last source channel.
+  LAMINA_INLINE constexpr int band(int width) const {
+    if (group_targets == target_channels) return source_channels;
+    int widest = 0;
+    for (int left = 0; left < target_channels; left += width) {
+      const int last = left + width < target_channels ? left + width - 1 : target_channels - 1;
+      const int own = padded_channels((last / group_targets + 1) * group_sources) - band_start(left);
+      widest = own > widest ? own : widest;
+    }
+    return widest;
+  }
 
   LAMINA_INLINE constexpr Point phase(int index) const {
     return Point::of(index, depth.phases(), height.phases(), width.phases());
@@ -93,10 +112,12 @@ struct ConvProblem {
   LAMINA_INLINE constexpr bool holds(const Point& at) const {
     return depth.holds(at.d) && height.holds(at.h) && width.holds(at.w);
   }
-  /// In elements. It is linear, so a corner's and a reach's add up.
+  /// These are linear, so a corner's and a reach's add up.
+  LAMINA_INLINE constexpr int source_pixel(const Point& at) const {
+    return ((at.sample * depth.sources() + at.d) * height.sources() + at.h) * width.sources() + at.w;
+  }
   LAMINA_INLINE constexpr int source_offset(const Point& at) const {
-    return (((at.sample * depth.sources() + at.d) * height.sources() + at.h) * width.sources() + at.w) *
-           source_channels;
+    return source_pixel(at) * source_channels;
   }
 
   /// -1 where the phase lacks this tap.
@@ -126,6 +147,7 @@ struct ConvProblem {
   /// Of one phase.
   int rows;
   int target_pixels;
+  int group_sources, group_targets;
 };
 
 }  // namespace lamina::detail

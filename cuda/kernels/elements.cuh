@@ -3,7 +3,7 @@
 // Element types and their way between memory and registers. Kernels include no toolkit header: those
 // would have to exist at run time, and triple the time to compile.
 
-#include "framework/graph/functions.hpp"
+#include "cuda/kernels/fast_functions.cuh"
 
 #define UNROLL _Pragma("unroll")
 
@@ -26,7 +26,7 @@ constexpr bool is_f16 = false;
 template <>
 constexpr bool is_f16<f16> = true;
 
-// What this kernel's tensor cores multiply.
+// What this kernel's tensor cores multiply. On its way to them a float counts as two halves.
 #ifdef LAMINA_F16
 using Half = f16;
 #define LAMINA_HALVES "f16.f16"
@@ -34,6 +34,14 @@ using Half = f16;
 using Half = bf16;
 #define LAMINA_HALVES "bf16.bf16"
 #endif
+#if defined(LAMINA_TF32) || defined(LAMINA_F32)
+using Term = float;
+#else
+using Term = Half;
+#endif
+constexpr int halves_per_term = sizeof(Term) / 2;
+/// Whether a pass reads the filter across its sum. Floats can't be, so they are stored transposed.
+constexpr bool transposes_filter(bool backward) { return backward && halves_per_term == 1; }
 
 extern __shared__ __align__(1024) char shared[];
 
@@ -151,9 +159,16 @@ LAMINA_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+/// Spares the test of a generic address, unless this kernel keeps some slots in shared memory.
+LAMINA_INLINE void assume_global(const void* slot) {
+#ifndef LAMINA_SHARED_SLOTS
+  __builtin_assume(__isGlobal(slot));
+#endif
+}
+
 template <class T, int Count, class Index>
 LAMINA_INLINE Pack<T, Count> load(const void* slot, Index at, bool wanted = true) {
-  __builtin_assume(__isGlobal(slot));
+  assume_global(slot);
   using Moved = Word<sizeof(T) * Count>;
   Moved word{};
   if (wanted) word = *reinterpret_cast<const Moved*>(static_cast<const T*>(slot) + at);
@@ -162,9 +177,27 @@ LAMINA_INLINE Pack<T, Count> load(const void* slot, Index at, bool wanted = true
 
 template <class T, int Count, class Index>
 LAMINA_INLINE void store(void* slot, Index at, const Pack<T, Count>& pack, bool wanted = true) {
-  __builtin_assume(__isGlobal(slot));
+  assume_global(slot);
   using Moved = Word<sizeof(T) * Count>;
   if (wanted) *reinterpret_cast<Moved*>(static_cast<T*>(slot) + at) = bit_cast<Moved>(pack);
+}
+
+/// Stores the first `count` lanes.
+template <class T, int Count, class Index>
+LAMINA_INLINE void store_first(int count, void* slot, Index at, const Pack<T, Count>& pack,
+                               bool wanted = true) {
+  if (count == Count) return store(slot, at, pack, wanted);
+  UNROLL
+  for (int l = 0; l < Count - 1; ++l) {
+    Pack<T, 1> one;
+    one.set(0, pack.get(l));
+    store(slot, at + l, one, wanted && l < count);
+  }
+}
+
+template <class T, class Index>
+LAMINA_INLINE void prefetch_to_l2(const void* slot, Index at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const T*>(slot) + at));
 }
 
 /// A launch's addresses.

@@ -25,14 +25,15 @@ struct Epilogue {
     return fetched;
   }
 
-  template <class Sum>
+  /// If all is known to be `Inside`, no branch keeps the compiler from interleaving several rows.
+  template <bool Inside = false, class Sum>
   LAMINA_INLINE void apply(void* const* slots, int row, int column, const Fetched& fetched, const Sum* sums) {
     UNROLL
     for (int p = 0; p < packs; ++p) {
       const struct {
         const Sum* v0;
       } given{sums + p * lanes};
-      if (row >= 0 && column + p * lanes < Body::columns)
+      if (Inside || (row >= 0 && column + p * lanes < Body::columns))
         Body::apply(slots, row, column + p * lanes, fetched.pack[p], given, accumulators[p]);
     }
   }

@@ -34,22 +34,23 @@ LAMINA_INLINE T from_lane(T value, int flipped_bits) {
   }
 }
 
-/// Runs `Body` at every `Step`-th position from `first` to `End`, with several loads of `Bytes` in flight.
+/// Runs `Body` at every `Step`-th position from `first` to `end`, with several loads of `Bytes` in flight.
 template <class Body, int Bytes, auto Step, auto End, class Counter, class Place, class Accumulators>
-LAMINA_INLINE void strided_loop(void* const* slots, Counter first, Place place, Accumulators& accumulators) {
+LAMINA_INLINE void strided_loop(void* const* slots, Counter first, Place place, Accumulators& accumulators,
+                                Counter end = End) {
   constexpr int most = Bytes > 64 ? 2 : Bytes > 16 ? 4 : Bytes > 8 ? 8 : 16;
   constexpr int batch = (End + Step - 1) / Step < most ? (End + Step - 1) / Step : most;
-  for (Counter base = first; base < End; base += batch * Step) {
+  for (Counter base = first; base < end; base += batch * Step) {
     typename Body::Fetched fetched[batch];
     UNROLL
     for (int i = 0; i < batch; ++i) {
-      const auto [row, column] = place(base + i * Step < End ? base + i * Step : base);
+      const auto [row, column] = place(base + i * Step < end ? base + i * Step : base);
       fetched[i] = Body::fetch(slots, row, column);
     }
     UNROLL
     for (int i = 0; i < batch; ++i) {
       const auto [row, column] = place(base + i * Step);
-      if (base + i * Step < End) Body::apply(slots, row, column, fetched[i], Nothing{}, accumulators);
+      if (base + i * Step < end) Body::apply(slots, row, column, fetched[i], Nothing{}, accumulators);
     }
   }
 }
@@ -59,42 +60,63 @@ struct Place {
   Counter row, column;
 };
 
-/// A total for each column. A block takes `Across` packs of columns, and every `Parts`-th band of rows.
-template <class Body, class Finish, int Across, int Parts>
-LAMINA_INLINE void reduce_rows(void* const* slots, unsigned block) {
+/// A total for each column. A block takes `Across` packs of columns, and every `Parts`-th band of rows. If
+/// those are `Band` rows, it first runs `prepare(number of the band)` for each.
+template <class Body, class Finish, int Across, int Parts, int Band = 0, class Prepare = int>
+LAMINA_INLINE void reduce_rows(void* const* slots, unsigned block, Prepare prepare = {}) {
   using Counter = typename Body::Counter;
-  constexpr int down = loop_threads / Across, width = Across * Body::lanes, warps = loop_threads / 32;
-  const unsigned part = block % Parts, lane = threadIdx.x % 32;
-  const Counter left = Counter(block / Parts) * width, column = left + threadIdx.x % Across * Body::lanes;
-  const bool finishes = threadIdx.x < width && left + threadIdx.x < Body::columns;
+  constexpr int down = loop_threads / Across, width = Across * Body::lanes;
+  // The threads whose sums meet in scratch, and the columns that they finish at a time.
+  constexpr int team = Across < 32 ? 32 : Across, stretch = width < loop_threads ? width : loop_threads;
+  const unsigned part = block % Parts, offset = threadIdx.x % Across * Body::lanes;
+  const Counter left = Counter(block / Parts) * width, column = left + offset;
+  const auto finishes = [&](int first) {
+    return threadIdx.x < stretch && left + first + threadIdx.x < Body::columns;
+  };
   typename Finish::Fetched fetched;
-  if (finishes) fetched = Finish::fetch(slots, part, left + threadIdx.x);
+  if (finishes(0)) fetched = Finish::fetch(slots, part, left + threadIdx.x);
 
   typename Body::template Accumulators<Body::lanes> accumulators;
-  if (column < Body::columns) {
+  if constexpr (Band > 0) {
+    for (Counter top = part * Band; top < Body::rows; top += Parts * Band) {
+      prepare(top / Band);
+      __syncthreads();
+      const auto place = [&](Counter row) { return Place<Counter>{top + row, column}; };
+      const Counter end = column < Body::columns ? fn::minimum<Counter>(Band, Body::rows - top) : 0;
+      strided_loop<Body, Body::row_bytes, down, Band>(slots, Counter(threadIdx.x / Across), place,
+                                                      accumulators, end);
+    }
+    __syncthreads();
+  } else if (column < Body::columns) {
     const auto place = [&](Counter row) { return Place<Counter>{row, column}; };
     strided_loop<Body, Body::row_bytes, Parts * down, Body::rows>(
         slots, Counter(part * down + threadIdx.x / Across), place, accumulators);
   }
 
-  typename Body::template Accumulators<1> result;
-  accumulators.each(result, [&]<class T>(T* own, T* out, auto combine) {
-    T* scratch = reinterpret_cast<T*>(shared);
-    UNROLL
-    for (int l = 0; l < Body::lanes; ++l) {
+  UNROLL
+  for (int first = 0; first < width; first += stretch) {
+    typename Body::template Accumulators<1> result;
+    accumulators.each(result, [&]<class T>(T* own, T* out, auto combine) {
+      T* scratch = reinterpret_cast<T*>(shared);
       UNROLL
-      for (int bit = Across; bit < 32; bit *= 2) own[l] = combine(own[l], from_lane(own[l], bit));
-      if (lane < Across) scratch[threadIdx.x / 32 * width + lane * Body::lanes + l] = own[l];
-    }
-    __syncthreads();
-    UNROLL
-    for (int warp = 0; warp < warps; ++warp) {
-      if (finishes) *out = combine(*out, scratch[warp * width + threadIdx.x]);
-    }
-    __syncthreads();
-  });
-  Nothing nothing;
-  if (finishes) Finish::apply(slots, part, left + threadIdx.x, fetched, result, nothing);
+      for (int l = 0; l < Body::lanes; ++l) {
+        UNROLL
+        for (int bit = Across; bit < 32; bit *= 2) own[l] = combine(own[l], from_lane(own[l], bit));
+        if (threadIdx.x % team < Across && offset - first < stretch)
+          scratch[threadIdx.x / team * stretch + offset - first + l] = own[l];
+      }
+      __syncthreads();
+      UNROLL
+      for (int other = 0; other < loop_threads / team; ++other) {
+        if (finishes(first)) *out = combine(*out, scratch[other * stretch + threadIdx.x]);
+      }
+      __syncthreads();
+    });
+    if (!finishes(first)) continue;
+    if (first > 0) fetched = Finish::fetch(slots, part, left + first + threadIdx.x);
+    Nothing nothing;
+    Finish::apply(slots, part, left + first + threadIdx.x, fetched, result, nothing);
+  }
 }
 
 /// A total for each row. `Across` threads share a row, and take every `Parts`-th stretch of it.

@@ -7,14 +7,39 @@
 
 namespace lamina {
 
-/// sum [16, 8] += a [16, 16] times b [16, 8].
+LAMINA_INLINE unsigned to_tf32(unsigned x) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(x) : "f"(__uint_as_float(x)));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(__uint_as_float(x)));
+#endif
+  return x;
+}
+
+/// sum [16, 8] += a [16, 16] times b [16, 8], counted in halves.
 LAMINA_INLINE void mma(float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0,
                        unsigned b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." LAMINA_HALVES
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-      "{%0,%1,%2,%3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  const auto add = [&](float(&to)[4], auto of_a, auto of_b) {
+#if defined(LAMINA_TF32) || defined(LAMINA_F32)
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32"
+#else
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." LAMINA_HALVES
+#endif
+        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(to[0]), "+f"(to[1]), "+f"(to[2]), "+f"(to[3])
+        : "r"(of_a(a0)), "r"(of_a(a1)), "r"(of_a(a2)), "r"(of_a(a3)), "r"(of_b(b0)), "r"(of_b(b1)));
+  };
+  const auto high = [](unsigned x) { return halves_per_term == 2 ? to_tf32(x) : x; };
+#ifdef LAMINA_F32
+  // Three products keep a float's digits, if the long sum is left to units that round: tensor cores truncate.
+  const auto low = [&](unsigned x) { return __float_as_uint(__uint_as_float(x) - __uint_as_float(high(x))); };
+  float part[4] = {};
+  add(part, low, high), add(part, high, low), add(part, high, high);
+  UNROLL
+  for (int i = 0; i < 4; ++i) sum[i] += part[i];
+#else
+  add(sum, high, high);
+#endif
 }
 
 /// Zeros unless `wanted`.
@@ -25,8 +50,10 @@ LAMINA_INLINE void copy_async(unsigned to, const void* slot, int element, bool w
                "r"(wanted ? Bytes : 0)
                : "memory");
 }
+template <bool ForWgmma = false>
 LAMINA_INLINE void await_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
+  if constexpr (ForWgmma) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   __syncthreads();
 }
 
@@ -49,8 +76,12 @@ LAMINA_INLINE uint4 load_matrices(unsigned row) {
 /// Calls `visit(row, vector)` for all of a [`Rows`][`Vectors`] array, spread over the block.
 template <int Rows, int Vectors, int Threads, class Visit>
 LAMINA_INLINE void each_vector(Visit visit) {
+  __builtin_assume(threadIdx.x < Threads);
 #pragma unroll 4
-  for (unsigned i = threadIdx.x; i < Rows * Vectors; i += Threads) visit(int(i / Vectors), int(i % Vectors));
+  for (unsigned first = 0; first < Rows * Vectors; first += Threads) {
+    if (const unsigned i = first + threadIdx.x; Rows * Vectors % Threads == 0 || i < Rows * Vectors)
+      visit(int(i / Vectors), int(i % Vectors));
+  }
 }
 
 }  // namespace lamina

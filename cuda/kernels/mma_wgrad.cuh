@@ -22,8 +22,9 @@ struct MmaWgrad {
     // After the product, each thread takes four neighbouring columns at a time.
     constexpr int across = 16 * ColumnWarps, down = 2 * DepthWarps, turns = (16 * M + down - 1) / down,
                   group = turns < 4 ? turns : 4;
-    const int column = left + threadIdx.x % across * 4, tap = column / problem.source_channels,
-              channel = column % problem.source_channels;
+    constexpr int band = problem.band(16 * M);
+    const int column = left + threadIdx.x % across * 4, tap = column / band,
+              channel = problem.band_start(top) + column % band;
     const auto place = [&](int turn) { return int(turn * down + threadIdx.x / across); };
     const auto row = [&](int turn) {
       const int filter = top + Mainloop::filter_of(place(turn) / 8, place(turn) % 8);

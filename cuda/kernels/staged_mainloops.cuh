@@ -29,10 +29,11 @@ struct StagedConvMainloop {
   static constexpr int threads = 32 * RowWarps * DepthWarps, tile_rows = 16 * M * RowWarps;
   static constexpr int per_tap = detail::Halo{{layout, Backward}}.vectors(),
                        tile_bytes = Pixels * detail::Halo{{layout, Backward}}.pitch();
+  static constexpr bool transposes = transposes_filter(Backward);
   /// The filter's 8-term vectors, with one of zeros if their count is odd.
   static constexpr int terms = (layout.taps() * per_tap + 1) / 2 * 2;
-  static constexpr int filter_pitch = 16 * (Backward ? N + 1 : terms + 1),
-                       filter_bytes = filter_pitch * 8 * (Backward ? terms : N);
+  static constexpr int filter_pitch = 16 * (transposes ? N + 1 : terms + 1),
+                       filter_bytes = filter_pitch * 8 * (transposes ? terms : N);
   static constexpr int bytes = filter_bytes + Buffers * tile_bytes;
 
   const unsigned base = __cvta_generic_to_shared(shared);
@@ -58,7 +59,7 @@ struct StagedConvMainloop {
                   pitch = detail::padded_channels(Geometry.channels);
     const int left = blockIdx.y * 8 * N;
     stage(slots, blockIdx.x, 0);
-    if constexpr (Backward) {
+    if constexpr (transposes) {
       each_vector<8 * terms, N, threads>([&](int term, int vector) {
         const int filter = term % (8 * per_tap), tap = term / (8 * per_tap), column = left + 8 * vector;
         UNROLL
@@ -70,9 +71,10 @@ struct StagedConvMainloop {
       });
     } else {
       each_vector<8 * N, terms, threads>([&](int column, int vector) {
-        copy_async<16>(base + position_of(column) * filter_pitch + 16 * vector, slots[1],
-                       (left + column) * taps * pitch + 8 * vector,
-                       left + column < Geometry.filters && vector < taps * per_tap);
+        copy_async<16>(
+            base + position_of(column) * filter_pitch + 16 * vector, slots[1],
+            ((left + column) * taps * per_tap + vector) * 8,
+            left + column < (Backward ? Geometry.channels : Geometry.filters) && vector < taps * per_tap);
       });
     }
   }
@@ -91,8 +93,9 @@ struct StagedConvMainloop {
       rows[m] =
           base + filter_bytes + buffer * tile_bytes + (halo.first(row) - halo.first(top)) * halo.pitch();
     }
-    const unsigned filter = base + (Backward ? lane % 16 * filter_pitch + lane / 16 * 16
-                                             : (lane / 16 * 8 + lane % 8) * filter_pitch + lane / 8 % 2 * 16);
+    const unsigned filter =
+        base + (transposes ? lane % 16 * filter_pitch + lane / 16 * 16
+                           : (lane / 16 * 8 + lane % 8) * filter_pitch + lane / 8 % 2 * 16);
     const auto offset = [&](int vector) {
       return halo.distance(phase, halo.problem.tap(vector / per_tap)) * halo.pitch() + vector % per_tap * 16;
     };
@@ -113,8 +116,8 @@ struct StagedConvMainloop {
       for (int m = 0; m < M; ++m) a[m] = load_matrices<false>(rows[m] + source);
       UNROLL
       for (int n = 0; n < N; n += 2) {
-        const uint4 b = load_matrices<Backward>(
-            filter + (Backward ? term * 8 * filter_pitch + n * 16 : n * 8 * filter_pitch + term * 16));
+        const uint4 b = load_matrices<transposes>(
+            filter + (transposes ? term * 8 * filter_pitch + n * 16 : n * 8 * filter_pitch + term * 16));
         UNROLL
         for (int m = 0; m < M; ++m) {
           mma(sums[m][n], a[m].x, a[m].y, a[m].z, a[m].w, b.x, b.y);

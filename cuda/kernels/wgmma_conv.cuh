@@ -16,18 +16,20 @@ struct WgmmaConv {
   static constexpr int tile_rows = 128 * M, source_bytes = 2 * M * box_bytes;
   using Pipe = Pipeline<Stages, source_bytes + Columns * 128, 8>;
   /// Bytes in a row of the finished tile. The padding avoids bank conflicts.
-  static constexpr int pitch = 2 * Columns + 16;
+  static constexpr int pitch = sizeof(Term) * (Columns + 8);
+  static constexpr int band = detail::ConvProblem(Geometry, Backward).band(Columns);
+  static constexpr bool transposes = transposes_filter(Backward);
+  static constexpr int per_phase = (detail::ConvProblem(Geometry, Backward).rows + tile_rows - 1) / tile_rows,
+                       tiles = per_phase * detail::ConvProblem(Geometry, Backward).phases;
   enum Barrier { tile_ready = 1, tile_taken, sums_posted };
 
-  /// Calls `visit(phase, first row, whether it is the block's first, and its last)` for each tile.
+  /// Calls `visit(phase, first row, whether it is the block's first)` for each tile.
   template <class Visit>
   LAMINA_INLINE static void each_tile(Visit visit) {
     constexpr detail::ConvProblem problem(Geometry, Backward);
-    constexpr int per_phase = (problem.rows + tile_rows - 1) / tile_rows, tiles = per_phase * problem.phases;
 #pragma unroll 1
     for (int tile = blockIdx.y; tile < tiles; tile += gridDim.y) {
-      visit(problem.phase(tile / per_phase), tile % per_phase * tile_rows, tile == blockIdx.y,
-            tile + gridDim.y >= tiles);
+      visit(problem.phase(tile / per_phase), tile % per_phase * tile_rows, tile == blockIdx.y);
     }
   }
 
@@ -35,18 +37,19 @@ struct WgmmaConv {
     constexpr detail::ConvProblem problem(Geometry, Backward);
     const int left = blockIdx.x * Columns;
     unsigned turn = 0;
-    each_tile([&](const Point& phase, int top, bool, bool) {
+    each_tile([&](const Point& phase, int top, bool) {
 #pragma unroll 1
       for (int index = 0; index < problem.taps; ++index) {
         const Point tap = problem.tap(index);
         const int filter_tap = problem.filter_tap(phase, tap);
 #pragma unroll 1
-        for (int channel = 0; channel < problem.source_channels && filter_tap >= 0; channel += 64, ++turn) {
+        for (int within = 0; within < band && filter_tap >= 0; within += 64, ++turn) {
+          const int channel = problem.band_start(left) + within;
           pipe.begin_filling(turn);
           pipe.copy_im2col(turn, 0, source, problem, phase, top, tap, channel);
-          if (!Backward) pipe.copy_rows(turn, source_bytes, filter, left, filter_tap, channel);
+          if (!transposes) pipe.copy_rows(turn, source_bytes, filter, left, filter_tap, channel);
           UNROLL
-          for (int box = 0; box < Columns / 64 && Backward; ++box) {
+          for (int box = 0; box < Columns / 64 && transposes; ++box) {
             pipe.copy_rows(turn, source_bytes + box * box_bytes, filter, channel, filter_tap,
                            left + 64 * box);
           }
@@ -55,72 +58,118 @@ struct WgmmaConv {
     });
   }
 
+  /// Puts a warp's 16 rows, from `top` on, into the finished tile.
+  LAMINA_INLINE static void hand_over(const float* sums, int top) {
+    const int lane = threadIdx.x % 32;
+    char* const tile = shared + Pipe::bytes + top * pitch;
+    UNROLL
+    for (int n = 0; n < Columns / 16; ++n) {
+      const float* sum = sums + 8 * n;
+      if constexpr (halves_per_term == 1) {
+        asm volatile(
+            "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
+                unsigned(__cvta_generic_to_shared(tile)) + lane % 16 * pitch + lane / 16 * 16 + n * 32),
+            "r"(pair_of<Half>(sum[0], sum[1])), "r"(pair_of<Half>(sum[2], sum[3])),
+            "r"(pair_of<Half>(sum[4], sum[5])), "r"(pair_of<Half>(sum[6], sum[7]))
+            : "memory");
+      } else {
+        UNROLL
+        for (int i = 0; i < 4; ++i) {
+          reinterpret_cast<float2*>(tile + (lane / 4 + i % 2 * 8) * pitch)[8 * n + i / 2 * 4 + lane % 4] = {
+              sum[2 * i], sum[2 * i + 1]};
+        }
+      }
+    }
+  }
+
   LAMINA_INLINE static void multiply(const Pipe& pipe, int group) {
     constexpr detail::ConvProblem problem(Geometry, Backward);
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
-    const unsigned out =
-        pipe.base + Pipe::bytes + (group * 64 * M + warp * 16 + lane % 16) * pitch + lane / 16 * 16;
     unsigned turn = 0;
-    each_tile([&](const Point& phase, int, bool first, bool) {
-      const int steps = problem.height.taps_of(phase.h) * problem.width.taps_of(phase.w) *
-                        ((problem.source_channels + 63) / 64);
+    each_tile([&](const Point& phase, int, bool first) {
+      const int steps = problem.height.taps_of(phase.h) * problem.width.taps_of(phase.w) * ((band + 63) / 64);
       float sums[M][Columns / 2];
-      consume(pipe, turn, steps, sums, [&](unsigned stage, int slice) {
+      consume(pipe, turn, steps, sums, [&](auto& to, unsigned stage, int slice, bool keeps) {
         UNROLL
         for (int m = 0; m < M; ++m) {
-          Wgmma::add(sums[m], operand<false>(stage + (group * M + m) * box_bytes, slice),
-                     operand<Backward>(stage + source_bytes, slice));
+          Wgmma::add(to[m], operand<false>(stage + (group * M + m) * box_bytes, slice),
+                     operand<transposes>(stage + source_bytes, slice), keeps);
         }
       });
       if (!first) asm volatile("bar.sync %0, 384;" ::"n"(int(tile_taken)) : "memory");
       UNROLL
-      for (int m = 0; m < M; ++m) {
-        UNROLL
-        for (int n = 0; n < Columns / 16; ++n) {
-          const float* sum = sums[m] + 8 * n;
-          asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
-                           out + m * 64 * pitch + n * 32),
-                       "r"(pair_of<Half>(sum[0], sum[1])), "r"(pair_of<Half>(sum[2], sum[3])),
-                       "r"(pair_of<Half>(sum[4], sum[5])), "r"(pair_of<Half>(sum[6], sum[7]))
-                       : "memory");
-        }
-      }
+      for (int m = 0; m < M; ++m) hand_over(sums[m], (group * M + m) * 64 + threadIdx.x / 32 % 4 * 16);
       asm volatile("bar.arrive %0, 384;" ::"n"(int(tile_ready)) : "memory");
     });
   }
 
+  /// The target pixel of a row of a tile, or -1. Rows past its last are those of the block's next tile.
+  LAMINA_INLINE static int pixel(int tile, int row) {
+    constexpr detail::ConvProblem problem(Geometry, Backward);
+    if (row >= tile_rows) tile += gridDim.y, row -= tile_rows;
+    if (problem.phases == 1) return problem.target_pixel({}, tile * tile_rows + row);
+    if (tile >= tiles) return -1;
+    return problem.target_pixel(problem.phase(tile / per_phase), tile % per_phase * tile_rows + row);
+  }
+
+  /// So few threads can't keep memory busy with plain loads. They fetch a batch of rows ahead, and ask the
+  /// second-level cache for those further on.
   LAMINA_INLINE static void write(void* const* slots) {
     constexpr detail::ConvProblem problem(Geometry, Backward);
     using Writer = Epilogue<Body, 8>;
     constexpr int across = Columns / 8, down = 128 / across,
-                  batch = Writer::packs > 2      ? 1
-                          : Body::row_bytes > 48 ? 2
-                          : Body::row_bytes > 32 ? 4
-                                                 : 8;
+                  batch = Writer::packs > 2 || Body::row_bytes > 48 ? 1
+                          : Body::row_bytes > 32                    ? 2
+                          : Body::row_bytes > 16                    ? 4
+                                                                    : 8;
+    constexpr bool ahead = Body::row_bytes > 0 && Writer::packs <= 2;
     const int thread = threadIdx.x % 128, offset = thread % across * 8,
               column = blockIdx.x * Columns + offset;
     Writer writer;
-    each_tile([&](const Point& phase, int top, bool, bool last) {
+    typename Writer::Fetched next[batch];
+    const auto fetch = [&](int tile, int first) {
+      UNROLL
+      for (int i = 0; i < batch; ++i) next[i] = writer.fetch(slots, pixel(tile, first + i * down), column);
+    };
+    const auto apply = [&]<bool Inside>(int tile, int first, const auto& fetched) {
+      Word<8 * sizeof(Term)> words[batch];
+      UNROLL
+      for (int i = 0; i < batch; ++i)
+        words[i] = reinterpret_cast<const Word<8 * sizeof(Term)>*>(shared + Pipe::bytes +
+                                                                   (first + i * down) * pitch)[offset / 8];
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        float values[8];
+        UNROLL
+        for (int l = 0; l < 8; ++l) values[l] = bit_cast<Pack<Term, 8>>(words[i]).get(l);
+        const int row = first + i * down;
+        writer.template apply<Inside>(slots, Inside ? tile * tile_rows + row : pixel(tile, row), column,
+                                      fetched[i], values);
+      }
+    };
+
+    if (ahead) fetch(blockIdx.y, thread / across);
+#pragma unroll 1
+    for (int tile = blockIdx.y; tile < tiles; tile += gridDim.y) {
+      const bool is_inside = problem.phases == 1 && (problem.rows % tile_rows == 0 || tile + 1 < tiles) &&
+                             (Body::columns % Columns == 0 || column + 8 <= Body::columns);
 #pragma unroll 1
       for (int first = thread / across; first < tile_rows; first += batch * down) {
+        if (!ahead) fetch(tile, first);
         typename Writer::Fetched fetched[batch];
         UNROLL
-        for (int i = 0; i < batch; ++i)
-          fetched[i] = writer.fetch(slots, problem.target_pixel(phase, top + first + i * down), column);
-        if (first < down) asm volatile("bar.sync %0, 384;" ::"n"(int(tile_ready)) : "memory");
+        for (int i = 0; i < batch; ++i) fetched[i] = next[i];
+        if (ahead) fetch(tile, first + batch * down);
         UNROLL
         for (int i = 0; i < batch; ++i) {
-          const auto pack = bit_cast<Pack<Half, 8>>(*reinterpret_cast<const uint4*>(
-              shared + Pipe::bytes + (first + i * down) * pitch + 2 * offset));
-          float values[8];
-          UNROLL
-          for (int l = 0; l < 8; ++l) values[l] = pack.get(l);
-          writer.apply(slots, problem.target_pixel(phase, top + first + i * down), column, fetched[i],
-                       values);
+          if (const int row = pixel(tile, first + i * down + 64); row >= 0 && column < Body::columns)
+            Body::prefetch(slots, row, column);
         }
+        if (first < down) asm volatile("bar.sync %0, 384;" ::"n"(int(tile_ready)) : "memory");
+        is_inside ? apply.template operator()<true>(tile, first, fetched)
+                  : apply.template operator()<false>(tile, first, fetched);
       }
-      if (!last) asm volatile("bar.arrive %0, 384;" ::"n"(int(tile_taken)) : "memory");
-    });
+      if (tile + gridDim.y < tiles) asm volatile("bar.arrive %0, 384;" ::"n"(int(tile_taken)) : "memory");
+    }
 
     if constexpr (Body::accumulations > 0) {
       float* scratch = reinterpret_cast<float*>(shared);  // the stages have all been read

@@ -13,7 +13,7 @@ struct WgmmaWgrad {
   LAMINA_INLINE static void run(void* const* slots, const TensorMap& input, const TensorMap& upstream) {
     constexpr detail::Im2colLayout layout = Geometry;
     constexpr detail::ConvProblem problem(layout, false);
-    constexpr int per_tap = (problem.source_channels + 63) / 64, all_boxes = problem.taps * per_tap;
+    constexpr int per_tap = (problem.band(64 * Groups) + 63) / 64, all_boxes = problem.taps * per_tap;
     const Pipeline<Stages, (Groups + Boxes) * box_bytes, 4 * Groups> pipe;
     const int group = warpgroup(), top = blockIdx.y * 64 * Groups;
     const int steps = ((problem.rows + 63) / 64 - blockIdx.z + Splits - 1) / Splits;
@@ -30,7 +30,7 @@ struct WgmmaWgrad {
         for (int i = 0; i < Boxes; ++i) {
           const int box = min(int(blockIdx.x * Boxes + i), all_boxes - 1);
           pipe.copy_im2col(turn, (Groups + i) * box_bytes, input, problem, {}, row,
-                           problem.tap(box / per_tap), box % per_tap * 64);
+                           problem.tap(box / per_tap), problem.band_start(top) + box % per_tap * 64);
         }
       }
       return;
@@ -38,16 +38,16 @@ struct WgmmaWgrad {
 
     float sums[1][32 * Boxes];
     unsigned turn = 0;
-    consume(pipe, turn, steps, sums, [&](unsigned stage, int slice) {
-      Wgmma::add(sums[0], operand<true>(stage + group * box_bytes, slice),
+    consume(pipe, turn, steps, sums, [&](auto& to, unsigned stage, int slice, bool) {
+      Wgmma::add(to[0], operand<true>(stage + group * box_bytes, slice),
                  operand<true>(stage + Groups * box_bytes, slice));
     });
     constexpr int lanes = layout.channels % 2 == 0 ? 2 : 1;
     UNROLL
     for (int i = 0; i < 32 * Boxes; i += lanes) {
       const int filter = top + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
-      const int box = blockIdx.x * Boxes + i / 32,
-                channel = box % per_tap * 64 + i / 4 % 8 * 8 + threadIdx.x % 4 * 2 + i % 2;
+      const int box = blockIdx.x * Boxes + i / 32, channel = problem.band_start(top) + box % per_tap * 64 +
+                                                             i / 4 % 8 * 8 + threadIdx.x % 4 * 2 + i % 2;
       Pack<float, lanes> pack;
       UNROLL
       for (int l = 0; l < lanes; ++l) pack.set(l, sums[0][i + l]);

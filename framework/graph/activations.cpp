@@ -37,10 +37,10 @@ Value elu(Value x, double alpha) {
 
 Value gelu(Value x, const GeluOptions& options) {
   return in_float(x, [&](Value v) {
-    const Value odd = options.approximate
-                          ? tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * square(v)))
-                          : erf(v * (std::numbers::sqrt2 / 2));
-    return 0.5 * v * (1 + odd);
+    // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+    const double slope = 2 * std::sqrt(2 / std::numbers::pi);
+    return v * (options.approximate ? sigmoid(v * (slope + 0.044715 * slope * square(v)))
+                                    : detail::normal_cdf(v));
   });
 }
 

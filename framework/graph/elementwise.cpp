@@ -243,6 +243,11 @@ Value erf(Value x) {
     return g * (2 * std::numbers::inv_sqrtpi * exp(-square(detail::widened(x))));
   });
 }
+Value detail::normal_cdf(Value x) {
+  return real_arithmetic(Fn::normal_cdf, {x}, [=](Value g, Value, int) {
+    return g * (std::numbers::inv_sqrtpi / std::numbers::sqrt2 * exp(-0.5 * square(detail::widened(x))));
+  });
+}
 Value sin(Value x) {
   return real_arithmetic(Fn::sin, {x}, [=](Value g, Value, int) { return g * cos(x); });
 }

@@ -20,7 +20,8 @@
   X(attains, 2, 3) X(both, 2, 1) X(either, 2, 1) X(mix, 2, 12) X(uniform, 2, 16) X(where, 3, 1) \
   X(shuffle, 3, 40) X(expm1, 1, 20) X(erf, 1, 24) X(floor, 1, 8) X(round, 1, 8) \
   X(multiply_add, 3, 1) X(tan, 1, 30) X(atan2, 2, 40) X(remainder, 2, 30) X(floor_divide, 2, 40) \
-  X(bit_and, 2, 1) X(bit_or, 2, 1) X(bit_xor, 2, 1) X(shift_left, 2, 3) X(shift_right, 2, 3)
+  X(bit_and, 2, 1) X(bit_or, 2, 1) X(bit_xor, 2, 1) X(shift_left, 2, 3) X(shift_right, 2, 3) \
+  X(normal_cdf, 1, 16)
 // clang-format on
 
 namespace lamina::fn {
@@ -124,6 +125,10 @@ LAMINA_INLINE T tanh(T x) {
 template <class T>
 LAMINA_INLINE T sigmoid(T x) {
   return 1 / (1 + ::exp(-x));
+}
+template <class T>
+LAMINA_INLINE T normal_cdf(T x) {
+  return T(0.5) + T(0.5) * ::erf(x * T(0.70710678118654752));
 }
 template <class T>
 LAMINA_INLINE T add(T a, T b) {

@@ -22,6 +22,8 @@ Value as_real(Value x);
 Value widened(Value x);
 /// `x` as float if it is f16.
 Value with_float_range(Value x);
+/// The share of a standard normal distribution that lies below `x`.
+Value normal_cdf(Value x);
 
 Value reduce(Fn combine, Value x, const Axes& axes, Backward backward = {});
 /// In a step that the ranks share: sums over `axes`, of which the batch keeps a row for each rank's samples.

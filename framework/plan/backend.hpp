@@ -42,6 +42,13 @@ class Target {
   virtual NodeId lower(Lowering& out, const Node& node) const = 0;
   /// Into how many pieces an accumulating task is cut to occupy the device.
   virtual std::int64_t parts(const Task& task) const = 0;
+  /// Whether each piece of a task that reduces its rows has them whole, so that it can end a chain of rows.
+  virtual bool holds_whole_rows(const Task& /*task*/) const { return false; }
+  /// Whether one kernel can run these tasks, some of which are calls that chain.
+  virtual bool can_chain(const std::vector<const Task*>& /*tasks*/,
+                         const std::vector<Slot>& /*slots*/) const {
+    return false;
+  }
 };
 
 class Executable {

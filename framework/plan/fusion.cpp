@@ -19,6 +19,19 @@ Strides outline(const Shape& shape, unsigned axes = 0) {
   return sizes;
 }
 
+/// An outline in which neighbours that are both reduced, or both kept, are one axis.
+Strides merged(const Strides& outline) {
+  Strides sizes;
+  for (const std::int64_t size : outline) {
+    if (sizes.empty() || (sizes.back() < 0) != (size < 0)) {
+      sizes.push_back(size);
+    } else {
+      sizes[sizes.size() - 1] *= std::abs(size);
+    }
+  }
+  return sizes;
+}
+
 /// The axes of `shape` that `reduced`, an outline of it, reduces.
 unsigned reduced_axes(const Shape& shape, const Strides& reduced) {
   unsigned axes = 0;
@@ -45,10 +58,21 @@ class Fuser {
   }
 
   Fusion run() {
+    std::set<NodeId> postponed;
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Op op = graph_[id].op;
-      if (storage_.stored[id] && op != Op::argument && op != Op::variable) place(id);
+      if (!storage_.stored[id] || op == Op::argument || op == Op::variable) continue;
+      for (const Storage::Read& read : storage_.reads[id]) {
+        if (postponed.erase(read.node) > 0) place(read.node);
+      }
+      // A sum that would add loads waits until it is read: a kernel that makes them may come meanwhile.
+      if (storage_.looped[id] && !plain_ && !find_host(id, true)) {
+        postponed.insert(id);
+      } else {
+        place(id);
+      }
     }
+    for (const NodeId id : postponed) place(id);
     for (const Output& output : graph_.outputs) fusion_.escapes[output.node] = true;
     return std::move(fusion_);
   }
@@ -71,7 +95,8 @@ class Fuser {
       return fusion_.groups[group_of_[id]].members.push_back(id);
     }
     const bool is_given = graph_[id].op == Op::call || lowered_.is_assembled(id);
-    const std::optional<int> host = is_given || plain_ ? std::nullopt : find_host(id);
+    std::optional<int> host = storage_.looped[id] && !plain_ ? find_host(id, true) : std::nullopt;
+    if (!host && !is_given && !plain_) host = find_host(id, false);
     const int at = host ? *host : open({.domain = domain(id)});
     for (const Storage::Read& read : storage_.reads[id]) {
       std::vector<int>& readers = readers_[read.node];
@@ -91,7 +116,9 @@ class Fuser {
   int add_reduction(NodeId id, int at) {
     if (fusion_.groups[at].finish == none) {
       Shape kept = fusion_.groups[at].domain;
-      const unsigned axes = reduced_axes(kept, reduction_outline(id));
+      const std::optional<NodeId> call = call_of(fusion_.groups[at]);
+      const unsigned axes =
+          call ? ~(1U << lowered_.epilogue(*call)->column_axis) : reduced_axes(kept, reduction_outline(id));
       for (int axis = 0; axis < kept.rank(); ++axis) {
         if ((axes >> axis & 1U) != 0) kept[axis] = 1;
       }
@@ -104,7 +131,7 @@ class Fuser {
     return fusion_.groups[at].finish;
   }
 
-  std::optional<int> find_host(NodeId id) const {
+  std::optional<int> find_host(NodeId id, bool without_new_loads) const {
     std::set<int, std::greater<>> producers;
     std::set<int, std::greater<>> siblings;
     for (const Storage::Read& read : storage_.reads[id]) {
@@ -115,12 +142,14 @@ class Fuser {
         if (!call_of(group) && outline(group.domain) == outline(domain(id))) siblings.insert(reader);
       }
     }
+    const auto suits = [&](int group) {
+      return accepts(fusion_.groups[group], id) && (!without_new_loads || has_operands(group, id));
+    };
     for (const int group : producers) {
-      if (accepts(fusion_.groups[group], id) && can_wait(group, id)) return group;
+      if (suits(group) && can_wait(group, id)) return group;
     }
     for (const int group : siblings) {
-      if (accepts(fusion_.groups[group], id) && delays_nothing(group, id) && can_wait(group, id))
-        return group;
+      if (suits(group) && delays_nothing(group, id) && can_wait(group, id)) return group;
     }
     return std::nullopt;
   }
@@ -138,12 +167,20 @@ class Fuser {
       if (!storage_.looped[id]) return true;
       return epilogue->sum_parts > 0 && graph_[id].as<Reduction>().combine == Fn::add &&
              graph_[id].dtype == DType::f32 &&
-             reduction_outline(id) == outline(group.domain, ~(1U << epilogue->column_axis));
+             merged(reduction_outline(id)) == merged(outline(group.domain, ~(1U << epilogue->column_axis)));
     }
     if (!storage_.looped[id]) return true;
     if (group.source != none) return false;
     if (group.finish != none) return reduction_outline(id) == outline(group.domain, group.reduced_axes);
     return outline(group.domain) == outline(domain(id));
+  }
+
+  /// Whether `group` computes or reads all the large tensors that `id` reads.
+  bool has_operands(int group, NodeId id) const {
+    return std::ranges::all_of(storage_.reads[id], [&](const Storage::Read& read) {
+      return graph_[read.node].shape.size() < domain(id).size() || group_of_[read.node] == group ||
+             std::ranges::count(readers_[read.node], group) > 0;
+    });
   }
 
   /// Whether `group` already waits for all that `id` reads, but for what is ready at the start.

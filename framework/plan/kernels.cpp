@@ -61,8 +61,8 @@ class KernelWriter {
   /// The memory of node `id`, which gets `layout` unless it has some.
   const Memory::Place& place(NodeId id, const Layout& layout) {
     if (const auto known = memory_.places.find(id); known != memory_.places.end()) return known->second;
-    const SlotId slot =
-        new_slot(graph_[id].dtype, layout.elements, layout.elements != graph_[id].shape.size());
+    const SlotId slot = new_slot(graph_[id].dtype, layout.elements,
+                                 layout.zeroed && layout.elements != graph_[id].shape.size());
     if (lowered_.homes.contains(id)) memory_.slots[slot].home = lowered_.homes.at(id);
     return memory_.places[id] = {slot, layout.strides};
   }
@@ -243,8 +243,15 @@ class KernelWriter {
     std::vector<int> order = first_numbers(loops.size());
     program.row_loops = arrange(program, order);
     for (Result& result : results) {
-      if (!is_fixed(result))
-        store(result, Layout::ordered(graph_[home_of(result.id)].shape, axes_following(order, result.at)));
+      if (is_fixed(result)) continue;
+      const Epilogue* epilogue = group.given.empty() ? nullptr : lowered_.epilogue(group.given[0]);
+      const Shape& shape = graph_[home_of(result.id)].shape;
+      const std::vector<int> axes = axes_following(order, result.at);
+      const bool has_pitch =
+          epilogue != nullptr && !axes.empty() && shape[axes.back()] == group.domain[epilogue->column_axis];
+      Layout layout = Layout::ordered(shape, axes, has_pitch ? epilogue->pitch_multiple : 1);
+      layout.zeroed = false;
+      store(result, layout);
     }
 
     program.reorder(order);

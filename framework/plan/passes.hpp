@@ -54,12 +54,15 @@ struct Kernels {
 Kernels write_kernels(const Lowered& lowered, Fusion fusion, const Target& target);
 
 /// Makes each write in place wait for the readers of what it overwrites, and packs small tasks into launches.
-Plan schedule(Kernels kernels, const Target::Costs& costs, bool plain);
+Plan schedule(Kernels kernels, const Target& target, bool plain);
 
 /// For each slot that has memory of its own, the launches that touch or write that, in order.
 std::vector<std::vector<int>> users_of_slots(const Plan& plan, bool only_writers = false);
 /// Puts off the launches that take much memory for as long as others can run.
 void order_by_liveness(Plan& plan, const Target::Costs& costs);
+
+/// Lets a task store a large tensor over one that it is the last to read, element for element.
+void overwrite_dead_tensors(Plan& plan, const Target::Costs& costs);
 
 /// Gives slots their offsets, shared by lifetime, and orders the launches that share memory.
 void place_memory(Plan& plan, const Target::Costs& costs);

@@ -49,7 +49,8 @@ std::int64_t bytes_moved(const Task& task, const std::vector<Slot>& slots) {
       touched[task.call->operands.back()] = touched[task.call->results[0]] =
           slots[task.call->operands[1]].elements;
   }
-  touched.erase(none);
+  std::erase_if(touched,
+                [&](const auto& entry) { return entry.first == none || slots[entry.first].on_chip; });
   std::int64_t bytes = 0;
   for (const auto& [slot, elements] : touched)
     bytes += std::min(elements, slots[slot].elements) * static_cast<std::int64_t>(size_of(slots[slot].dtype));
@@ -66,8 +67,9 @@ Plan plan_of(const Lowered& lowered, const Target& target, const StepOptions& op
   const Target::Costs costs = target.costs();
   const Storage storage = choose_storage(lowered, costs, options.plain);
   Plan plan =
-      schedule(write_kernels(lowered, fuse(lowered, storage, options.plain), target), costs, options.plain);
+      schedule(write_kernels(lowered, fuse(lowered, storage, options.plain), target), target, options.plain);
   order_by_liveness(plan, costs);
+  if (!options.plain) overwrite_dead_tensors(plan, costs);
   place_memory(plan, costs);
   return plan;
 }

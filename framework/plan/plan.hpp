@@ -31,9 +31,11 @@ struct Slot {
   std::byte* home = nullptr;
   /// Instead of that, where the slot lies that overwrites it in place.
   SlotId alias = none;
+  /// Instead of that, only within one chain of products.
+  bool on_chip = false;
 
   bool in_arena() const {
-    return kind != Kind::variable && kind != Kind::fault && home == nullptr && alias == none;
+    return kind != Kind::variable && kind != Kind::fault && home == nullptr && alias == none && !on_chip;
   }
   std::int64_t bytes() const { return elements * static_cast<std::int64_t>(size_of(dtype)); }
 };
@@ -46,6 +48,8 @@ struct Epilogue {
   std::int64_t sum_parts = 0;
   /// Instructions for each element past which a tensor is cheaper to compute in a kernel of its own.
   std::int64_t most_arithmetic = std::numeric_limits<std::int64_t>::max();
+  /// Where their layout is free, the rows that it stores start at multiples of this.
+  int pitch_multiple = 1;
 };
 
 struct ScanPlan;
@@ -65,6 +69,8 @@ struct KernelConfig {
   std::optional<Contraction> contraction = std::nullopt;
   /// Instead of a launcher.
   std::shared_ptr<const ScanPlan> scan = nullptr;
+  /// Likewise: it runs in a chain, whose tasks hand each other their rows on chip.
+  bool chains = false;
 };
 
 struct Call {
@@ -95,6 +101,7 @@ struct Task {
 
   /// Such a task only stands for the many writers of one tensor, so that its readers wait for one thing.
   bool is_join() const { return !call && body.code.empty(); }
+  bool chains() const { return call && call->config->chains; }
   bool accumulates() const { return !body.accumulations.empty(); }
   std::int64_t reduced() const { return reduces_rows ? body.rows() : body.columns(); }
   std::int64_t kept() const { return reduces_rows ? body.columns() : body.rows(); }
@@ -102,7 +109,8 @@ struct Task {
   std::vector<SlotId> writes() const;
 };
 
-/// Tasks that start together, independent unless one `continues` another. A call or a join is always alone.
+/// Tasks that start together, independent unless one `continues` another. A join is alone, and so is a call
+/// that doesn't chain.
 struct Launch {
   std::vector<Task> tasks;
   /// Earlier launches that must finish first, where launches overlap.

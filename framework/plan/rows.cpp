@@ -3,10 +3,7 @@
 #include <map>
 
 namespace lamina::detail {
-namespace {
 
-/// The distance between rows, if `access` keeps each row to its own stretch of the slot; else 0. The rows of
-/// a body are the columns of its finish.
 std::int64_t row_pitch(const Program& program, const Access& access, bool finish) {
   const int end = finish ? program.loops() : program.row_loops;
   const std::vector<Run> rows = runs_of(program, access.strides, 0, end);
@@ -19,13 +16,13 @@ std::int64_t row_pitch(const Program& program, const Access& access, bool finish
   return own ? rows[0].stride : 0;
 }
 
-}  // namespace
-
 bool starts_rows(const Task& task) { return task.accumulates() && !task.reduces_rows && task.parts == 1; }
 
-std::optional<Task> continued(const std::vector<const Task*>& earlier, Task task) {
+std::optional<Task> continued(const std::vector<const Task*>& earlier, Task task, const Target& target) {
   const Program& first = earlier.front()->body;
-  if (task.call || task.is_join() || (task.accumulates() && !starts_rows(task))) return std::nullopt;
+  if (task.call || task.is_join() || earlier.back()->reduces_rows ||
+      (task.accumulates() && !starts_rows(task) && !target.holds_whole_rows(task)))
+    return std::nullopt;
   Program& body = task.body;
   while (!task.accumulates() && body.row_loops < body.loops() && body.rows() < first.rows()) ++body.row_loops;
   if (body.rows() != first.rows() || body.columns() > first.columns()) return std::nullopt;
@@ -46,7 +43,6 @@ std::optional<Task> continued(const std::vector<const Task*>& earlier, Task task
         return std::nullopt;
     }
   }
-  task.continues = true;
   return task;
 }
 

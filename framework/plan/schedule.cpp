@@ -28,7 +28,7 @@ class Packer {
   }
 
   /// A task joins the chain of the last one that it waits for, if it continues that one's rows.
-  void chain_rows() {
+  void chain_rows(const Target& target) {
     const std::vector<int> level = order_.levels();
     const auto level_of = [&](int task) { return level[task]; };
     for (const int task : sorted_by(level)) {
@@ -40,14 +40,21 @@ class Packer {
       const auto comes_between = [&](int needed) {
         return leader_[needed] != leader && order_.may_follow(needed, leader);
       };
-      if (!starts_rows(tasks_[leader]) || slot_counts_[leader] + slot_counts_[task] > most_slots ||
-          std::ranges::any_of(needs, comes_between))
+      const bool is_of_products = tasks_[task].chains() || has_products(leader);
+      if (!(is_of_products || starts_rows(tasks_[leader])) ||
+          slot_counts_[leader] + slot_counts_[task] > most_slots || std::ranges::any_of(needs, comes_between))
         continue;
       std::vector<const Task*> earlier;
       for (const int member : chains_[leader]) earlier.push_back(&tasks_[member]);
-      std::optional<Task> joined = continued(earlier, tasks_[task]);
-      if (!joined) continue;
-      tasks_[task] = std::move(*joined);
+      if (is_of_products) {
+        earlier.push_back(&tasks_[task]);
+        if (!target.can_chain(earlier, slots_)) continue;
+      } else {
+        std::optional<Task> joined = continued(earlier, tasks_[task], target);
+        if (!joined) continue;
+        tasks_[task] = std::move(*joined);
+      }
+      tasks_[task].continues = true;
       chains_[leader_[task] = leader].push_back(task);
       slot_counts_[leader] += slot_counts_[task];
       for (const int needed : needs) {
@@ -74,7 +81,7 @@ class Packer {
       std::set<int> after;
       for (const int needed : order_.needs(task)) after.insert(launch_of[leader_[needed]]);
       const std::set<int> key = level[task] == last_level ? std::set{none} : after;
-      const bool shares = !plain && !tasks_[task].call && !tasks_[task].is_join() &&
+      const bool shares = !plain && !tasks_[task].call && !has_products(task) && !tasks_[task].is_join() &&
                           scratch_written(tasks_[task]) <= costs.most_shared_bytes;
       if (shares && open.contains(key) && slots_used[open[key]] + slot_counts_[task] <= most_slots) {
         launch_of[task] = open[key];
@@ -98,6 +105,10 @@ class Packer {
     std::vector<int> sequence = first_numbers(level.size());
     std::ranges::stable_sort(sequence, {}, [&](int task) { return level[task]; });
     return sequence;
+  }
+
+  bool has_products(int leader) const {
+    return std::ranges::any_of(chains_[leader], [&](int member) { return tasks_[member].chains(); });
   }
 
   bool can_defer(const Task& task) const {
@@ -127,10 +138,20 @@ class Packer {
 
 }  // namespace
 
-Plan schedule(Kernels kernels, const Target::Costs& costs, bool plain) {
+Plan schedule(Kernels kernels, const Target& target, bool plain) {
   Packer packer{TaskGraph(std::move(kernels))};
-  if (!plain) packer.chain_rows();
-  return packer.pack(costs, plain);
+  if (!plain) packer.chain_rows(target);
+  Plan plan = packer.pack(target.costs(), plain);
+  const std::vector<std::vector<int>> users = users_of_slots(plan);
+  for (const Launch& launch : plan.launches) {
+    for (const Task& task : launch.tasks) {
+      for (const SlotId id : task.chains() ? task.call->operands : std::vector<SlotId>()) {
+        Slot& slot = plan.slots[id];
+        slot.on_chip |= slot.kind == Slot::Kind::scratch && slot.in_arena() && users[id].size() == 1;
+      }
+    }
+  }
+  return plan;
 }
 
 }  // namespace lamina::detail

@@ -125,6 +125,9 @@ std::string Emitter::formula(Fn function, DType dtype, const Names& in) {
     case Fn::relu: return is_real(dtype) ? add("Relu", in) : add("Max", {x, number(0, dtype)});
     case Fn::square: return add("Mul", {x, x});
     case Fn::rsqrt: return add("Reciprocal", {add("Sqrt", in)});
+    case Fn::normal_cdf:
+      return add("Mul", {plus(add("Erf", {add("Div", {x, number(std::numbers::sqrt2, dtype)})}), 1),
+                         number(0.5, dtype)});
     case Fn::not_equal: return add("Not", {add("Equal", in)});
     case Fn::attains:
       return is_real(dtype) ? add("Or", {add("Equal", in), add("IsNaN", {x})}) : add("Equal", in);

@@ -15,7 +15,7 @@ const bool added = [] {
       {"mlp", 11, 8.95, 0.88},       {"lenet", 21, 20.11, 7.15},      {"mnist-cnn", 18, 160.8, 45},
       {"resnet20", 149, 809.7, 131}, {"resnet9", 73, 4384, 791},      {"resnet18", 153, 4686, 695},
       {"odd-cnn", 33, 106.1, 36.8},  {"vgg", 36, 959.1, 241},         {"wide-mlp", 19, 465.9, 67.5},
-      {"mobilenet", 196, 1672, 236}, {"transformer", 112, 1296, 194}, {"wide-transformer", 178, 11265, 1524}};
+      {"mobilenet", 221, 1735, 242}, {"transformer", 103, 1236, 194}, {"wide-transformer", 153, 9855, 1491}};
   for (const Budget& budget : budgets) {
     add_test("GpuBudget", budget.workload,
              [=] { expect_within(budget, 0.01, Precision::bf16, detail::cuda::GpuTarget(hopper)); });

@@ -102,6 +102,29 @@ Geometry wide_geometry(unsigned seed) {
   return geometry;
 }
 
+/// `geometry` with so many groups, each of which has `channels` and `filters`.
+Geometry in_groups(Geometry geometry, int groups, int channels, int filters) {
+  geometry.input[1] = groups * channels;
+  geometry.filter[0] = groups * filters;
+  geometry.filter[1] = channels;
+  geometry.options.groups = groups;
+  return geometry;
+}
+
+const std::vector<Geometry> wide_groups{
+    in_groups({{20, 0, 28, 28}, {0, 0, 3, 3}, {.padding = 1}}, 32, 8, 8),
+    in_groups({{48, 0, 29, 27}, {0, 0, 3, 3}, {.stride = 2, .padding = 1}}, 5, 24, 40),
+    in_groups({{16, 0, 14, 14}, {0, 0, 3, 3}, {.padding = 1}}, 2, 160, 128),
+    in_groups({{64, 0, 28, 28}, {0, 0, 1, 1}}, 3, 100, 50)};
+
+const std::vector<Geometry> depthwise{
+    in_groups({{3, 0, 28, 31}, {0, 0, 7, 7}, {.padding = 3}}, 96, 1, 1),
+    in_groups({{5, 0, 17, 40}, {0, 0, 5, 5}, {.stride = 2, .padding = 2}}, 7, 1, 1),
+    in_groups({{2, 0, 20, 19}, {0, 0, 13, 13}, {.padding = 6}}, 64, 1, 1),
+    in_groups({{2, 0, 21, 22}, {0, 0, 4, 5}, {.padding = 3, .dilation = {2, 4}}}, 10, 1, 1),
+    in_groups({{4, 0, 301}, {0, 0, 31}, {.stride = 3, .padding = 15}}, 34, 1, 1),
+    in_groups({{2, 0, 6, 7, 9}, {0, 0, 3, 3, 3}, {.stride = {2, 1, 2}, .padding = 1}}, 4, 1, 1)};
+
 const bool added = [] {
   const auto on_gpu = [](const std::string& name, const std::function<void(Device)>& body) {
     add_device_test("Engines", name, [=](Device device) {
@@ -130,6 +153,50 @@ const bool added = [] {
       expect_exact(wide, ConvEngine::automatic, device);
     });
   }
+  for (unsigned seed = 0; seed < 14; ++seed) {
+    on_gpu("InFloats" + std::to_string(seed), [=](Device device) {
+      Geometry narrow = random_geometry(seed), wide = wide_geometry(seed);
+      narrow.precision = seed % 3 == 0 ? Precision::f32 : Precision::tf32;
+      wide.precision = seed % 3 == 1 ? Precision::f32 : Precision::tf32;
+      expect_exact(narrow, ConvEngine::implicit, device);
+      if (seed < 8) expect_exact(wide, ConvEngine::automatic, device);
+    });
+    if (seed % 7 == 0) continue;
+    on_gpu("Groups" + std::to_string(seed), [=](Device device) {
+      const int number = static_cast<int>(seed);
+      Geometry geometry =
+          in_groups(random_geometry(seed), 2 + number * 5 % 7, 1 + number * 3 % 20, 1 + number * 7 % 23);
+      expect_exact(geometry, ConvEngine::implicit, device);
+      geometry.precision = Precision::tf32;
+      if (geometry.options.groups == 8) expect_exact(geometry, ConvEngine::implicit, device);
+    });
+  }
+  for (const std::vector<Geometry>* list : {&wide_groups, &depthwise}) {
+    for (int number = 0; const Geometry& geometry : *list) {
+      on_gpu((list == &depthwise ? "Depthwise" : "WideGroups") + std::to_string(number++),
+             [=](Device device) {
+               for (const Precision precision : {Precision::bf16, Precision::tf32})
+                 expect_exact({geometry.input, geometry.filter, geometry.options, precision},
+                              ConvEngine::automatic, device);
+             });
+    }
+  }
+  on_gpu("ExactFloatsKeepTheirDigits", [](Device device) {
+    const auto function = [](Value x, Value w) {
+      detail::Trace::current().precision = x.dtype() == DType::f64 ? Precision::f64 : Precision::f32;
+      const Value y = convolution(x * x, w * w, {.padding = 1});
+      return std::array{y, gradient(sum(y * y), x), gradient(sum(y * y), w)};
+    };
+    // The first is small enough for mma.sync.
+    for (const int samples : {2, 64}) {
+      const Tensor x = random_tensor({samples, 256, 8, 8}, 1, DType::f32),
+                   w = random_tensor({64, 256, 3, 3}, 2, DType::f32);
+      const Results fast = Step(function, {.device = device, .engine = ConvEngine::implicit})(x, w);
+      const Results exact = Step(function, {.device = device})(x.to(DType::f64), w.to(DType::f64));
+      for (std::size_t i = 0; i < fast.size(); ++i)
+        EXPECT_TRUE(near(fast[i], exact[i], 16 * 0x1p-23)) << samples << ' ' << i;
+    }
+  });
   // Long sums that are split, and more tiles than blocks.
   const std::vector<Geometry> large{
       {{96, 9216}, {64, 9216}},
@@ -145,6 +212,8 @@ const bool added = [] {
       {{20, 16, 37, 41}, {24, 16, 6, 3}, {.stride = {4, 5}, .padding = 2}},
       {{9, 3, 97, 97}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}},
       {{70, 64, 32, 32}, {128, 64, 3, 3}, {.padding = 1}},
+      {{4100, 512}, {1003, 512}},
+      {{4100, 1003}, {515, 1003}},
       {{260, 128, 8, 8}, {512, 128, 3, 3}, {.padding = 1}}};
   for (const Geometry& geometry : large) {
     on_gpu("Large" + std::to_string(&geometry - large.data()),
@@ -172,7 +241,13 @@ TEST(EngineChoice, FollowsTheOption) {
   }
   for (unsigned seed = 0; seed < 24; ++seed)
     EXPECT_EQ(engines_used(wide_geometry(seed), ConvEngine::automatic), Names{"wgmma"});
-  const Geometry grouped{{2, 8, 5, 5}, {8, 4, 3, 3}, {.groups = 2}};
+  for (const Geometry& geometry : wide_groups)
+    EXPECT_EQ(engines_used(geometry, ConvEngine::automatic), Names{"wgmma"});
+  for (const Geometry& geometry : depthwise)
+    EXPECT_EQ(engines_used(geometry, ConvEngine::automatic), Names{"depthwise"});
+  Geometry grouped{{2, 8, 5, 5}, {6, 4, 3, 3}, {.groups = 2}};
+  EXPECT_EQ(engines_used(grouped, ConvEngine::automatic), Names{"mma"});
+  grouped.precision = Precision::f32;
   EXPECT_EQ(engines_used(grouped, ConvEngine::automatic), Names{"cublas"});
   EXPECT_TRUE(throws([&] { engines_used(grouped, ConvEngine::implicit); }, {"implicit", "groups"}));
 }

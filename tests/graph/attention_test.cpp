@@ -10,12 +10,12 @@ namespace {
 using Values = std::vector<Value>;
 
 DEVICE_TEST(AttentionKernels, EqualTheOpsInEveryForm) {
-  for (unsigned seed = 0; seed < (device.is_cuda() ? 12U : 60U); ++seed) {
+  for (unsigned seed = 0; seed < (device.is_cuda() ? 24U : 60U); ++seed) {
     std::mt19937 random(seed);
     const auto pick = [&](const std::vector<int>& choices) { return choices[random() % choices.size()]; };
     const int queries = pick({1, 5, 64, 70, 150}), keys = pick({1, 7, 64, 100, 300}),
               key_heads = pick({1, 2});
-    const int heads = key_heads * pick({1, 3}), width = pick({8, 40, 72}), causal = pick({0, 1, 2}),
+    const int heads = key_heads * pick({1, 3}), width = pick({8, 40, 64, 72, 128}), causal = pick({0, 1, 2}),
               mask = pick({0, 0, 1, 2});
     const int value_width = device.is_cuda() ? width : pick({width, 3});
     const bool has_lengths = pick({0, 1}) == 1, drops = pick({0, 0, 1}) == 1;

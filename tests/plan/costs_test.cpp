@@ -15,7 +15,7 @@ using Values = std::vector<Value>;
 // The kernels' blocks follow the width of the vectors, hence the slack.
 const bool added = [] {
   const std::vector<Budget> budgets{
-      {"mlp", 14, 9.45, 0.73},       {"lenet", 23, 25.51, 6},         {"mnist-cnn", 18, 246.4, 55.2},
+      {"mlp", 14, 9.45, 0.73},       {"lenet", 23, 25.51, 5.13},      {"mnist-cnn", 18, 246.4, 45.8},
       {"resnet20", 192, 1531, 204},  {"resnet9", 92, 9025, 1263},     {"resnet18", 193, 8767, 1193},
       {"odd-cnn", 40, 157.8, 28.2},  {"vgg", 36, 1605, 273},          {"wide-mlp", 20, 450, 46.2},
       {"mobilenet", 258, 3024, 427}, {"transformer", 115, 2056, 291}, {"wide-transformer", 167, 18189, 2549}};

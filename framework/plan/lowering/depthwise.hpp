@@ -7,10 +7,10 @@
 
 namespace lamina::detail {
 
-inline bool suits_taps(const Im2colLayout& layout) {
-  return layout.groups > 1 && layout.groups == layout.channels && layout.groups == layout.filters &&
-         layout.taps() <= 64;
+inline bool is_depthwise(const Im2colLayout& layout) {
+  return layout.groups > 1 && layout.groups == layout.channels && layout.groups == layout.filters;
 }
+inline bool suits_taps(const Im2colLayout& layout) { return is_depthwise(layout) && layout.taps() <= 64; }
 
 /// The contraction `node`, from operands of type `stored`. Where testing for the padding costs more than a
 /// copy, it `stores_padding`.

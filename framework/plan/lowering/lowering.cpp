@@ -72,7 +72,7 @@ NodeId Lowering::concat(Node node) {
   const std::int64_t parts = std::ssize(node.inputs);
   // In a scan's body, where the gradients of gates are joined, the parts take too long for that.
   if (!first_invariant_ &&
-      (parts <= costs.fused_parts || (parts <= 32 && costs.is_small(parts * node.shape.size()))))
+      (parts <= costs.fused_parts || (parts <= 8 && costs.is_small(parts * node.shape.size()))))
     return add(node);
   for (NodeId& part : node.inputs) part = new_copy(part);
   const NodeId whole = add(node);
@@ -102,10 +102,13 @@ NodeId Lowering::new_copy(NodeId x) {
 }
 
 NodeId Lowering::stored(NodeId x, const Layout& wanted) {
-  if (out_.layouts.try_emplace(x, wanted).first->second == wanted) return x;
-  const auto [copy, is_new] = copies_.try_emplace({x, wanted});
-  if (is_new) out_.layouts.emplace(copy->second = new_copy(x), wanted);
-  return copy->second;
+  if (out_.layouts.try_emplace(x, wanted).first->second != wanted) {
+    const auto [copy, is_new] = copies_.try_emplace({x, wanted});
+    if (is_new) out_.layouts.emplace(copy->second = new_copy(x), wanted);
+    x = copy->second;
+  }
+  out_.layouts.at(x).zeroed |= wanted.zeroed;
+  return x;
 }
 
 /// The node beneath reshapes and permutations whose memory is, or can be made, that of `x` as `wanted`.

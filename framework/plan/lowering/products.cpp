@@ -71,16 +71,18 @@ NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kerne
   const auto& op = node.as<Contraction>();
   NodeIds operands;
   for (const NodeId input : node.inputs) {
-    const bool as_it_is =
-        kernel.rounds_filter && op.operand(static_cast<int>(operands.size())) == Role::filter;
-    const NodeId x = rounded(out, input, as_it_is ? Precision::f32 : op.precision, kernel.operands);
-    operands.push_back(
-        out.in_memory(x, Layout::channels_last(out.graph[x].shape, 1, kernel.channel_multiple)));
+    const bool is_filter = op.operand(static_cast<int>(operands.size())) == Role::filter;
+    NodeId x = rounded(out, input, is_filter && kernel.rounds_filter ? Precision::f32 : op.precision,
+                       kernel.operands);
+    if (is_filter && kernel.transposed_filter) x = out.move_axis(x, 0, 1);
+    Layout layout = Layout::channels_last(out.graph[x].shape, 1, kernel.channel_multiple);
+    layout.zeroed = kernel.reads_padding;
+    operands.push_back(out.in_memory(x, layout));
   }
   const Shape shape = kernel.splits > 1 ? node.shape.inserted(0, kernel.splits) : node.shape;
   const int channel_axis = kernel.splits > 1 ? 2 : 1;
   kernel.config.name += std::string(" ") + pass_name(op);
-  kernel.config.flops = op.flops();
+  if (kernel.config.flops == 0) kernel.config.flops = op.flops();
   kernel.config.contraction = op;
   if (kernel.config.epilogue) kernel.config.epilogue->column_axis = channel_axis;
   return out.call(std::move(kernel.config), operands, kernel.result, shape,

@@ -22,6 +22,10 @@ struct ContractionKernel {
   std::int64_t splits = 1;
   /// The kernel itself rounds the filter to the contraction's precision.
   bool rounds_filter = false;
+  /// Without this, the channels' padding may hold anything.
+  bool reads_padding = true;
+  /// The filter lies as [channel][tap][filter].
+  bool transposed_filter = false;
 };
 NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kernel);
 /// The value of the contraction `node`, from a result that may have splits.

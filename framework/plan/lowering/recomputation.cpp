@@ -24,8 +24,11 @@ class Replicator {
       // A custom op may have effects, such as a sum over the ranks. One number costs nothing to keep, while a
       // replica that read the random key would hold up the step's assignments.
       const Node& node = graph[id];
+      // A long sum is small too, and another kernel might take it in another order.
+      const bool is_long_sum =
+          node.op == Op::reduce && graph[node.inputs[0]].shape.size() > 16 * node.shape.size();
       kept_[id] = block == 0 || is_backward(id) || node.inputs.empty() || node.op == Op::custom ||
-                  (node.op == Op::elementwise && node.shape.size() == 1);
+                  is_long_sum || (node.op == Op::elementwise && node.shape.size() == 1);
       if (block == 0) continue;
       const NodeId start = is_backward(id) ? starts.emplace(block, id).first->second : 0;
       for (const NodeId input : node.inputs) {

@@ -26,11 +26,9 @@ NodeId by_comparison(Lowering& out, const Node& node, std::int64_t length) {
 
 }  // namespace
 
-NodeId lower_scatter(Lowering& out, const Node& node,
-                     const std::function<std::any(const ScatterProblem&)>& launcher) {
+ScatterProblem scatter_problem(const Graph& graph, const Node& node) {
   const auto [axis, adds] = node.as<Scatter>();
-  const Shape values = out.graph[node.inputs[1]].shape;
-  Shape keys = out.graph[node.inputs[0]].shape;
+  const Shape &keys = graph[node.inputs[0]].shape, &values = graph[node.inputs[1]].shape;
   ScatterProblem problem{.outer = 1,
                          .length = values[axis],
                          .entries = node.shape[axis],
@@ -40,22 +38,34 @@ NodeId lower_scatter(Lowering& out, const Node& node,
                          .adds = adds,
                          .key_type = node.shape[axis] >> 31 == 0 ? DType::i32 : DType::i64,
                          .dtype = node.dtype};
-  const bool has_base = node.inputs.size() == 3;
-  const bool is_short =
-      problem.length == 1 || (problem.length <= 16 && out.costs.is_small(problem.length * node.shape.size()));
-  if (adds && !has_base && is_short && problem.key_type == DType::i32 && !out.options.plain)
-    return by_comparison(out, node, problem.length);
-
   for (int other = 0; other < values.rank(); ++other) {
     if (other == axis) continue;
     (other < axis ? problem.outer : problem.inner) *= values[other];
     (other < axis ? problem.keys_have_outer : problem.keys_have_inner) |= keys[other] > 1;
   }
+  return problem;
+}
+
+NodeIds keys_and_values(Lowering& out, const Node& node, const ScatterProblem& problem) {
+  const Shape values = out.graph[node.inputs[1]].shape;
+  Shape keys = out.graph[node.inputs[0]].shape;
   for (int other = 0; other < values.rank(); ++other) {
-    if (other < axis ? problem.keys_have_outer : problem.keys_have_inner) keys[other] = values[other];
+    if (other < node.as<Scatter>().axis ? problem.keys_have_outer : problem.keys_have_inner)
+      keys[other] = values[other];
   }
-  NodeIds operands{out.in_memory(out.broadcast(out.cast(node.inputs[0], problem.key_type), keys)),
-                   out.in_memory(node.inputs[1])};
+  return {out.in_memory(out.broadcast(out.cast(node.inputs[0], problem.key_type), keys)),
+          out.in_memory(node.inputs[1])};
+}
+
+NodeId lower_scatter(Lowering& out, const Node& node,
+                     const std::function<std::any(const ScatterProblem&)>& launcher) {
+  ScatterProblem problem = scatter_problem(out.graph, node);
+  const bool adds = problem.adds, has_base = node.inputs.size() == 3;
+  const bool is_short =
+      problem.length == 1 || (problem.length <= 16 && out.costs.is_small(problem.length * node.shape.size()));
+  if (adds && !has_base && is_short && problem.key_type == DType::i32 && !out.options.plain)
+    return by_comparison(out, node, problem.length);
+  NodeIds operands = keys_and_values(out, node, problem);
 
   // A frequent key would make one long and inexact sum, so a small table is summed in parts.
   if (adds)

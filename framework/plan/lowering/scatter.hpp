@@ -18,6 +18,10 @@ struct ScatterProblem {
   std::int64_t parts = 1;
 };
 
+ScatterProblem scatter_problem(const Graph& graph, const Node& node);
+/// In memory.
+NodeIds keys_and_values(Lowering& out, const Node& node, const ScatterProblem& problem);
+
 NodeId lower_scatter(Lowering& out, const Node& node,
                      const std::function<std::any(const ScatterProblem&)>& launcher);
 

@@ -182,7 +182,7 @@ void Compiled::make_executable(Instance& instance) {
 
 std::byte* Compiled::address(const Instance& instance, const Slot& slot) const {
   if (slot.alias != none) return address(instance, plan_->slots[slot.alias]);
-  if (slot.in_arena()) return instance.arena + slot.offset;
+  if (slot.in_arena() || slot.on_chip) return instance.arena + slot.offset;
   if (slot.home != nullptr) return slot.home;
   if (slot.kind == Slot::Kind::variable) return bindings_[slot.index].home;
   return reinterpret_cast<std::byte*>(instance.fault->address());

@@ -1,0 +1,24 @@
+#pragma once
+
+// Contractions as other contractions, which the implicit engines run faster.
+
+#include "framework/plan/lowering/lowering.hpp"
+
+namespace lamina::detail::cuda {
+
+/// A convolution one tap wide, whose channels are the old taps along the width times the old channels.
+Node with_width_unfolded(Lowering& out, Node node);
+/// The way back for its filter's gradient, which may have an axis of splits in front.
+NodeId channels_to_taps(Lowering& out, NodeId x, const Shape& filter);
+
+/// A convolution with groups, whose filter has all the channels and is block-diagonal.
+Node with_dense_filter(Lowering& out, Node node);
+/// The way back for its filter's gradient, likewise.
+NodeId diagonal_blocks(Lowering& out, NodeId x, const Shape& filter, int groups);
+
+/// A contraction of floats with three times the terms: low times high, high times low, and high times high
+/// parts. A weight gradient's parts are bf16, which keeps 16 bits where tf32 has 11. Otherwise they are tf32,
+/// which keeps those of f32.
+Node with_floats_split(Lowering& out, Node node);
+
+}  // namespace lamina::detail::cuda

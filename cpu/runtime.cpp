@@ -10,6 +10,7 @@
 #include <lamina/core/threads.hpp>
 
 #include "cpu/backend.hpp"
+#include "cpu/bf16_units.hpp"
 #include "cpu/level.hpp"
 #include "cpu/limits.hpp"
 #include "cpu/thread_pool.hpp"
@@ -79,6 +80,10 @@ Runtime& runtime() {
 
 void report(MachineReport& lines) {
   lines.add("processor", describe_level);
+  lines.add("bf16 units", [] {
+    return std::string(
+        std::array{"none", "emulated", "AVX-512 BF16", "AMX"}.at(static_cast<int>(bf16_units())));
+  });
   lines.add("threads", [] {
     const std::optional<double> quota = read_limits().cores;
     return fmt::format("{}, with {} cores in the affinity mask and {}", cpu_threads(), cores_in_mask(),

@@ -10,6 +10,9 @@
 #include "cpu/kernels/winograd_conv.hpp"
 #include "cpu/kernels/winograd_wgrad.hpp"
 #include "framework/plan/lowering/depthwise.hpp"
+#ifdef __AVX512BW__
+#include "cpu/kernels/pair_products.hpp"
+#endif
 
 namespace lamina::detail::cpu {
 namespace {
@@ -68,6 +71,20 @@ std::optional<NodeId> with_packed_filter(Lowering& out, const Node& node) {
   return out.cast(out.call(std::move(config), {data, out.in_memory(filter)}, dtype, node.shape), node.dtype);
 }
 
+/// On the units for bf16, if there are any and the rows fill half a strip.
+std::optional<ContractionKernel> pair_kernel([[maybe_unused]] const Contraction& op) {
+#ifdef __AVX512BW__
+  if (op.precision != Precision::bf16 || op.layout.groups > 1 || op.layout.rows() < 16) return std::nullopt;
+  const Bf16Units units = bf16_units();
+  const std::int64_t threads = threads_for(op.flops() / 4);
+  // Vectors of pairs save less than Winograd's method does.
+  if (units != Bf16Units::none && !(units == Bf16Units::avx512 && suits_winograd(op, threads)))
+    return op.result == Role::filter ? kernel_of(pairs::Wgrad(op, threads, units))
+                                     : kernel_of(pairs::Conv(op, threads, units));
+#endif
+  return std::nullopt;
+}
+
 /// The plain mode sums directly.
 template <class T>
 ContractionKernel contraction_kernel(const Contraction& op, bool plain) {
@@ -86,7 +103,8 @@ ContractionKernel contraction_kernel(const Contraction& op, bool plain) {
 
 }  // namespace
 
-// Halves are rounded and then multiplied as floats, which gives a tensor core's products.
+// Without units for them, halves are rounded and then multiplied as floats, which gives a tensor core's
+// products.
 NodeId lower_contraction(Lowering& out, const Node& node) {
   const auto& op = node.as<Contraction>();
   const bool plain = out.options.plain;
@@ -96,6 +114,8 @@ NodeId lower_contraction(Lowering& out, const Node& node) {
     return lower_by_taps(out, node, dtype, true);
   const auto packed = dtype == DType::f64 ? with_packed_filter<double> : with_packed_filter<float>;
   if (const std::optional<NodeId> result = plain ? std::nullopt : packed(out, node)) return *result;
+  if (const std::optional<ContractionKernel> kernel = plain ? std::nullopt : pair_kernel(op))
+    return sum_splits(out, node, call_contraction(out, node, *kernel));
   ContractionKernel kernel =
       dtype == DType::f64 ? contraction_kernel<double>(op, plain) : contraction_kernel<float>(op, plain);
   kernel.operands = kernel.result = dtype;

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "cpu/bf16_units.hpp"
+#include "framework/graph/trace.hpp"
 #include "tests/plan/threads.hpp"
 #include "tests/support.hpp"
 
@@ -65,6 +67,51 @@ void expect_exact(const Geometry& geometry, DType dtype) {
     for (std::size_t i = 0; i < found.size(); ++i)
       EXPECT_TRUE(same(found[i], expected[i]))
           << "result " << i << " of " << geometry.input << " with " << geometry.filter << " on " << count;
+  }
+}
+
+TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
+  using detail::cpu::Bf16Units;
+  struct Case {
+    Shape input, filter;
+    ConvOptions options = {};
+  };
+  const std::vector<Case> cases{
+      {{37, 1, 28, 28}, {6, 1, 5, 5}, {.padding = 2}},
+      {{2, 9, 61, 50}, {33, 9, 3, 2}, {.stride = 2, .padding = 1}},
+      {{3, 70, 9, 8}, {50, 70, 3, 3}, {.stride = {1, 2}, .padding = 3, .dilation = 2}},
+      {{2, 5, 4, 6, 7}, {17, 5, 2, 3, 3}, {.padding = 1}},
+      {{2, 3, 2001}, {16, 3, 4}, {.stride = 3}},
+      {{70, 801, 1}, {1100, 801, 1}},
+      {{2500, 64, 1}, {130, 64, 1}}};
+  Bf16Units& units = detail::cpu::bf16_units();
+  const Bf16Units found = units;
+  const std::shared_ptr<void> restore(nullptr, [&](void*) { units = found; });
+  // Every processor with AMX also has AVX-512 BF16.
+  for (const Bf16Units each : {Bf16Units::emulated, Bf16Units::avx512, Bf16Units::amx}) {
+    if ((units = each) > std::max(found, Bf16Units::emulated)) continue;
+    for (const Case& own : cases) {
+      const auto passes = [&](Value x, Value w) {
+        detail::Trace::current().precision = Precision::bf16;
+        const Value y = cast(convolution(x, w, own.options), DType::f32);
+        const std::vector<Value> slopes =
+            gradients(sum(y * (cast(y > 1, DType::f32) - cast(y < 0, DType::f32))), {x, w});
+        return std::array{relu(y - 1), sum(cast(y > 0, DType::f32), {0, 2}), slopes[0] * x, slopes[1] + w};
+      };
+      const std::vector in{random_integers(own.input, -2, 2, 1, DType::f32),
+                           random_integers(own.filter, -1, 1, 2, DType::f32)};
+      const Results expected = Step(passes, {.device = Device::cpu(), .plain = true})(in);
+      for (const int count : {1, 3, 16}) {
+        const Threads threads(count);
+        Step step(passes, {.device = Device::cpu()});
+        if (step.describe(in).find("bf16 conv") == std::string::npos)
+          GTEST_SKIP() << "this level has no AVX-512";
+        const Results results = step(in);
+        for (std::size_t i = 0; i < results.size(); ++i)
+          EXPECT_TRUE(same(results[i], expected[i]))
+              << "result " << i << " of " << own.input << " on " << count;
+      }
+    }
   }
 }
 

@@ -51,7 +51,9 @@ bool has_pitch(const Access& access) {
 
 /// Whether the rows are long, and lie at a pitch that suits packs of `lanes`, whatever their own length.
 bool can_be_ragged(const Program& merged, int lanes) {
-  const bool is_flat = merged.row_loops == 0 && merged.accumulations.empty();
+  // Only a map counts its columns with the missing lanes. An epilogue has no rows either, if it has just one.
+  const bool is_flat = merged.row_loops == 0 && merged.accumulations.empty() &&
+                       std::ranges::count(merged.code, Kind::given, &Instruction::kind) == 0;
   if (merged.extents.back() < least_ragged_row || (!is_flat && merged.row_loops + 1 < merged.loops()))
     return false;
   int aligned = 0, others = 0;
@@ -204,7 +206,8 @@ class Writer {
   std::string place_of(const Access& access, DType dtype, bool of_lane) const {
     if (!slots_.tiles.contains(access.slot))
       return fmt::format("slots[{}], {}", number(access, dtype), position(access, of_lane));
-    return fmt::format("slots[{}], InTile{{row, column{}}}", number(access, dtype), of_lane ? " + l" : "");
+    return fmt::format("slots[{}], InTile{{unsigned(row), unsigned(column{})}}", number(access, dtype),
+                       of_lane ? " + l" : "");
   }
   std::string guard(const Access& access, bool of_lane) const {
     return fmt::format("{}{}", access.guard == none ? "true" : name(access.guard),

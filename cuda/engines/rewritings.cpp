@@ -94,10 +94,13 @@ Node with_floats_split(Lowering& out, Node node) {
     };
     const auto minus = [&](NodeId a, NodeId b) { return out.apply(Fn::subtract, DType::f32, {a, b}); };
     const NodeId whole = out.broadcast(out.reshape(out.cast(x, DType::f32), shape.inserted(axis, 1)), parts);
-    // Veltkamp's splitting rounds to tf32.
-    const NodeId scaled = out.apply(Fn::multiply, DType::f32, {whole, constant(DType::f32, 0x1p13 + 1)});
-    const NodeId high =
-        is_wgrad ? rounded(out, whole, Precision::bf16, DType::f32) : minus(scaled, minus(scaled, whole));
+    const auto times = [&](NodeId a, double b) {
+      return out.apply(Fn::multiply, DType::f32, {a, constant(DType::f32, b)});
+    };
+    // Veltkamp's splitting rounds to tf32. It is scaled down, so as not to overflow.
+    const NodeId small = times(whole, 0x1p-14), spread = times(small, 0x1p13 + 1);
+    const NodeId high = is_wgrad ? rounded(out, whole, Precision::bf16, DType::f32)
+                                 : times(minus(spread, minus(spread, small)), 0x1p14);
     const NodeId is_low =
         out.apply(Fn::equal, DType::boolean, {positions(out, parts, axis), constant(DType::i32, which)});
     shape[summed] *= 3;

@@ -29,11 +29,31 @@ namespace lamina::fn {
 template <class T>
 constexpr bool is_integer = T(0.5) == 0;
 
+/// Integers wrap around, as hashes need. Signed ones would let the compiler assume that they don't.
+template <class T>
+struct Arithmetic {
+  using Type = T;
+};
+template <>
+struct Arithmetic<int> {
+  using Type = unsigned;
+};
+template <>
+struct Arithmetic<long long> {
+  using Type = unsigned long long;
+};
+template <>
+struct Arithmetic<long> {
+  using Type = unsigned long;
+};
+template <class T>
+using Wrapping = typename Arithmetic<T>::Type;
+
 // A product is never fused into a sum, so that a value has the same bits in every kernel that
 // recomputes it: the gradients of max and relu compare such values.
 template <class T>
 LAMINA_INLINE T multiply(T a, T b) {
-  return a * b;
+  return T(Wrapping<T>(a) * Wrapping<T>(b));
 }
 #ifdef __CUDACC_RTC__
 LAMINA_INLINE float multiply(float a, float b) { return __fmul_rn(a, b); }
@@ -56,11 +76,11 @@ LAMINA_INLINE T cast(T x) {
 }
 template <class T>
 LAMINA_INLINE T negate(T x) {
-  return -x;
+  return T(-Wrapping<T>(x));
 }
 template <class T>
 LAMINA_INLINE T abs(T x) {
-  return x <= 0 ? T(0) - x : x;
+  return x <= 0 ? T(0 - Wrapping<T>(x)) : x;
 }
 template <class T>
 LAMINA_INLINE T square(T x) {
@@ -132,11 +152,11 @@ LAMINA_INLINE T normal_cdf(T x) {
 }
 template <class T>
 LAMINA_INLINE T add(T a, T b) {
-  return a + b;
+  return T(Wrapping<T>(a) + Wrapping<T>(b));
 }
 template <class T>
 LAMINA_INLINE T subtract(T a, T b) {
-  return a - b;
+  return T(Wrapping<T>(a) - Wrapping<T>(b));
 }
 /// Truncates integers; only the library divides those, and never by zero.
 template <class T>

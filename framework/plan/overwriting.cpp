@@ -42,11 +42,12 @@ void overwrite_dead_tensors(Plan& plan, const Target::Costs& costs) {
   const std::vector<std::vector<int>> users = users_of_slots(plan), writers = users_of_slots(plan, true);
   std::set<SlotId> shared;
   for (const Slot& slot : plan.slots) shared.insert(slot.alias);
-  // Only a large tensor is worth the waits for its other readers.
+  // Only a large tensor is worth the waits for its other readers. A profile runs a launch on its own result,
+  // which must not make an index of it.
   const auto is_free = [&](SlotId id) {
     const Slot& slot = plan.slots[id];
     return slot.kind == Slot::Kind::scratch && slot.in_arena() && !slot.padded && !shared.contains(id) &&
-           slot.bytes() >= 100 * costs.launch_bytes;
+           is_real(slot.dtype) && slot.bytes() >= 100 * costs.launch_bytes;
   };
   for (int at = 0; at < std::ssize(plan.launches); ++at) {
     Launch& launch = plan.launches[at];

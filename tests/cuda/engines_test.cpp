@@ -219,6 +219,16 @@ const bool added = [] {
     on_gpu("Large" + std::to_string(&geometry - large.data()),
            [=](Device device) { expect_exact(geometry, ConvEngine::automatic, device); });
   }
+  on_gpu("OneRowReshapedIntoRaggedRows", [](Device device) {
+    const auto function = [](Value x, Value first, Value second) {
+      detail::Trace::current().precision = Precision::bf16;
+      return linear(reshape(linear(x, first), {2, 257}), second);
+    };
+    const std::vector in{random_integers({1, 64}, -1, 1, 1, DType::f32),
+                         random_integers({514, 64}, -1, 1, 2, DType::f32),
+                         random_integers({8, 257}, -1, 1, 3, DType::f32)};
+    EXPECT_TRUE(same(Step(function, {.device = device})(in), Step(function, {.device = Device::cpu()})(in)));
+  });
   on_gpu("NestedGradientsAndOneTensorAsBothOperands", [](Device device) {
     const auto function = [](Value x) {
       detail::Trace::current().precision = Precision::bf16;

@@ -57,6 +57,14 @@ DEVICE_TEST(Integers, DoNotWrapInEinsum) {
   EXPECT_EQ(run_once(device, squared, list_of({1e5, 1e5}, DType::i32)).item(), 2e10);
 }
 
+DEVICE_TEST(Integers, WrapAroundInsideAFusedKernel) {
+  Integers expected;
+  for (unsigned at = 0; at < 100'000; ++at)
+    expected.push_back((static_cast<int>(at * at + at) % 4999 + 4999) % 4999);
+  const auto hashes = [] { return (square(arange(100'000)) + arange(100'000)) % 4999; };
+  EXPECT_EQ(run_once(device, hashes).to_vector<std::int64_t>(), expected);
+}
+
 DEVICE_TEST(Cumsum, IsExactAtEveryLength) {
   for (const int length : {1, 15, 16, 17, 256, 257, 5000}) {
     const Tensor x = random_integers({length}, 0, 255, length, DType::u8);

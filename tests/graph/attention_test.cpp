@@ -49,7 +49,7 @@ DEVICE_TEST(AttentionKernels, EqualTheOpsInEveryForm) {
         for (Value& x : found) x = pad(reshape(x, {-1}), 0, 0, 1, 1);
         return found;
       };
-      return Step(all, {.device = device, .plain = plain})(arguments);
+      return Step(all, {.device = plain ? Device::cpu() : device, .plain = plain})(arguments);
     };
     const Results expected = results_in(DType::f64, true), found = results_in(dtype, false);
     const Precision precision = dtype == DType::bf16  ? Precision::bf16

@@ -121,6 +121,7 @@ const bool added = [] {
     add_device_test("LargeSteps", own.name, [=](Device device) {
       if (!device.is_cuda()) GTEST_SKIP() << "the CPU's plans don't depend on these sizes";
       std::vector<Tensor> inputs;
+      inputs.reserve(own.inputs.size());
       for (const Shape& shape : own.inputs) inputs.push_back(random_tensor(shape, inputs.size(), DType::f32));
       const Results fast = Step(own.function, {.device = device})(inputs);
       const Results plain = Step(own.function, {.device = device, .plain = true})(inputs);

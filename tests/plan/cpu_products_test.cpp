@@ -89,7 +89,8 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
   const std::shared_ptr<void> restore(nullptr, [&](void*) { units = found; });
   // Every processor with AMX also has AVX-512 BF16.
   for (const Bf16Units each : {Bf16Units::emulated, Bf16Units::avx512, Bf16Units::amx}) {
-    if ((units = each) > std::max(found, Bf16Units::emulated)) continue;
+    if (each > std::max(found, Bf16Units::emulated)) continue;
+    units = each;
     for (const Case& own : cases) {
       const auto passes = [&](Value x, Value w) {
         detail::Trace::current().precision = Precision::bf16;

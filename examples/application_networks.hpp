@@ -53,18 +53,18 @@ constexpr int levels = 16, entries = 1 << 15, features = 2;
 inline Value hash_grid(Scope& self, Value points) {
   const Value table =
       self.parameter("table", {std::int64_t{levels} * entries, features}, uniform(-1e-4, 1e-4));
-  // The axes are [corners, points, levels].
-  const Value level = arange(levels), corner = reshape(arange(4), {4, 1, 1});
+  // The axes are [points, levels, corners].
+  const Value level = reshape(arange(levels), {levels, 1}), corner = arange(4);
   const Value cells = cast(floor(16 * pow(1.5, cast(level, DType::f64)) + 0.01), points.dtype());
   Value hash = 0, weight = 1;
   for (const int axis : {0, 1}) {
-    const Value place = slice(points, 1, axis, axis + 1) * cells, further = corner >> axis & 1;
+    const Value place = unsqueeze(slice(points, 1, axis, axis + 1), 2) * cells, further = corner >> axis & 1;
     // Only the low bits of the usual prime, 2654435761, reach the table.
     hash = hash ^ (cast(floor(place), DType::i32) + further) * (axis == 0 ? 1 : 31'153);
     weight = weight * where(further, place - floor(place), 1 - (place - floor(place)));
   }
   const Value found = index_select(table, 0, reshape(level * entries + (hash & (entries - 1)), {-1}));
-  return reshape(sum(reshape(found, {4, -1, levels, features}) * unsqueeze(weight, 3), 0),
+  return reshape(sum(reshape(found, {-1, levels, 4, features}) * unsqueeze(weight, 3), 2),
                  {points.shape()[0], -1});
 }
 

@@ -75,6 +75,10 @@ std::optional<NodeId> with_packed_filter(Lowering& out, const Node& node) {
 std::optional<ContractionKernel> pair_kernel([[maybe_unused]] const Contraction& op) {
 #ifdef __AVX512BW__
   if (op.precision != Precision::bf16 || op.layout.groups > 1 || op.layout.rows() < 16) return std::nullopt;
+  // With fewer columns, copying the column matrix takes longer than multiplying floats.
+  if (!op.layout.pointwise() &&
+      (op.result == Role::input ? op.layout.channels : op.layout.filters) < pairs::side)
+    return std::nullopt;
   const Bf16Units units = bf16_units();
   const std::int64_t threads = threads_for(op.flops() / 4);
   // Vectors of pairs save less than Winograd's method does.

@@ -77,11 +77,11 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
     ConvOptions options = {};
   };
   const std::vector<Case> cases{
-      {{37, 1, 28, 28}, {6, 1, 5, 5}, {.padding = 2}},
-      {{2, 9, 61, 50}, {33, 9, 3, 2}, {.stride = 2, .padding = 1}},
+      {{7, 1, 28, 28}, {38, 1, 5, 5}, {.padding = 2}},
+      {{2, 35, 21, 30}, {33, 35, 3, 2}, {.stride = 2, .padding = 1}},
       {{3, 70, 9, 8}, {50, 70, 3, 3}, {.stride = {1, 2}, .padding = 3, .dilation = 2}},
-      {{2, 5, 4, 6, 7}, {17, 5, 2, 3, 3}, {.padding = 1}},
-      {{2, 3, 2001}, {16, 3, 4}, {.stride = 3}},
+      {{2, 33, 4, 6, 7}, {49, 33, 2, 3, 3}, {.padding = 1}},
+      {{2, 32, 2001}, {32, 32, 4}, {.stride = 3}},
       {{70, 801, 1}, {1100, 801, 1}},
       {{2500, 64, 1}, {130, 64, 1}}};
   Bf16Units& units = detail::cpu::bf16_units();

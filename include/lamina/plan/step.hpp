@@ -21,8 +21,7 @@ enum class ConvEngine : std::uint8_t {
   automatic,
   /// A materialised column matrix and cuBLAS.
   im2col,
-  /// Lamina's tensor-core kernels. They need bf16 or f16, Ampere or later, and no groups; otherwise this
-  /// throws.
+  /// Lamina's tensor-core kernels. They need Ampere or later, and not f64; otherwise this throws.
   implicit,
 };
 

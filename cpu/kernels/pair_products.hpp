@@ -55,9 +55,8 @@ class Conv {
         to_(backward_ ? layout_.channels : layout_.filters),
         pixels_(backward_ ? layout_.input_pixels() : layout_.rows()),
         bands_(divide_up(to_, most_sums)) {
-    // Only a filter that doesn't stay in the cache needs long chunks.
     const std::int64_t rows =
-        depth() * to_ > 1 << 18 ? most_sums : std::clamp(buffer_elements * bands_ / to_, side, most_sums);
+        filter_leaves_cache() ? most_sums : std::clamp(buffer_elements * bands_ / to_, side, most_sums);
     chunks_ = divide_up(pixels_, rows);
     bands_ = std::max(bands_, std::min(divide_up(threads, chunks_), to_ / 64));
     chunks_ = std::min(round_up(chunks_, threads / std::gcd(threads, bands_)), divide_up(pixels_, side));
@@ -82,6 +81,8 @@ class Conv {
 
  private:
   std::int64_t depth() const { return from_ * layout_.taps(); }
+  /// Only such a filter needs long chunks and prefetching.
+  bool filter_leaves_cache() const { return depth() * to_ > 1 << 18; }
   std::int64_t panels() const { return divide_up(to_, side); }
   std::int64_t panel_size() const { return words_for(depth()) * side; }
   std::int64_t stretches() const { return divide_up(depth(), most_terms); }
@@ -156,7 +157,7 @@ class Conv {
       wanted.add(bound.source, sizeof(Half), from_,
                  source_of(next, pixels_, backward_ ? layout_.rows() : layout_.input_pixels()), {0, from_});
     }
-    if (depth() * to_ > 1 << 18) {
+    if (filter_leaves_cache()) {
       wanted.add(bound.packed, sizeof(float), panel_size(), {band.first / side, divide_up(band.count, side)},
                  {terms.first / 2 * side, words_for(terms.count) * side});
     }

@@ -63,14 +63,14 @@ class Multiplier {
       std::array<Line, lines_each * most_terms / side> lines;
       const std::span<const Line> wanted(lines.data(),
                                          prefetcher.take(lines_each * block.words / 16, lines.data()));
+      const bool is_wide = columns - left > 16;
       if (units_ == Bf16Units::amx) {
-        columns - left > 16 ? on_tiles<true>(block, wanted) : on_tiles<false>(block, wanted);
+        is_wide ? on_tiles<true>(block, wanted) : on_tiles<false>(block, wanted);
         continue;
       }
       for (const Line line : wanted) __builtin_prefetch(line, 0, 2);
-      const auto run = units_ == Bf16Units::avx512
-                           ? (columns - left > 16 ? on_vectors<2, false> : on_vectors<1, false>)
-                           : (columns - left > 16 ? on_vectors<2, true> : on_vectors<1, true>);
+      const auto run = units_ == Bf16Units::avx512 ? (is_wide ? on_vectors<2, false> : on_vectors<1, false>)
+                                                   : (is_wide ? on_vectors<2, true> : on_vectors<1, true>);
       run(block);
     }
   }

@@ -1,28 +1,12 @@
 // NVRTC needs no GPU, so the kernels of whole training steps are compiled for several architectures.
 
-#include <set>
-
-#include "cuda/codegen/job.hpp"
-#include "cuda/runtime/compiler.hpp"
-#include "tests/cuda/plans.hpp"
+#include "tests/cuda/compiles.hpp"
 
 namespace lamina::test::compile_test {
 namespace {
 
 using detail::cuda::Hardware;
-
-void expect_compiles(const detail::Plan& plan, const Hardware& hardware) {
-  std::set<std::string> sources;
-  for (const detail::cuda::Job& job : make_jobs(plan, hardware)) {
-    sources.insert(job.source);
-    for (const detail::cuda::Job& inner : job.body) sources.insert(inner.source);
-  }
-  sources.erase("");
-  ASSERT_FALSE(sources.empty());
-  for (const std::string& source : sources) {
-    EXPECT_TRUE(detail::cuda::compile(source, hardware.architecture).starts_with("\177ELF")) << source;
-  }
-}
+using test::expect_compiles;
 
 void expect_compiles(const Model& model, const Hardware& hardware) {
   expect_compiles(training_plan(model, Adam{}, 48, hardware), hardware);

@@ -1,8 +1,6 @@
 // What the GPU's plans do only for large tensors. Each must be chosen, and give the plain mode's results.
 
-#include "cuda/codegen/job.hpp"
-#include "cuda/runtime/compiler.hpp"
-#include "tests/cuda/plans.hpp"
+#include "tests/cuda/compiles.hpp"
 
 namespace lamina::test::large_steps_test {
 namespace {
@@ -115,8 +113,7 @@ const bool added = [] {
       const detail::Plan plan =
           make_plan(trace.finish(own.function(inputs)), detail::cuda::GpuTarget(hopper), {});
       EXPECT_TRUE(own.is_chosen(plan)) << describe(plan);
-      for (const detail::cuda::Job& job : make_jobs(plan, hopper))
-        EXPECT_TRUE(job.source.empty() || detail::cuda::compile(job.source, 90).starts_with("\177ELF"));
+      expect_compiles(plan, hopper);
     });
     add_device_test("LargeSteps", own.name, [=](Device device) {
       if (!device.is_cuda()) GTEST_SKIP() << "the CPU's plans don't depend on these sizes";

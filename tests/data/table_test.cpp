@@ -358,6 +358,7 @@ TEST(ReadTable, ReadsBareQuotesAndAlignedColumns) {
 TEST(ReadTable, SplitsAtSingleSpacesOnlyBetweenReals) {
   EXPECT_EQ(read("1.5e+00 -2.5e-01 3\n4.0e+00 5.0e+00 6\n").rows,
             (Rows{{"1.5e+00", "-2.5e-01", "3"}, {"4.0e+00", "5.0e+00", "6"}}));
+  EXPECT_EQ(read("x y\n1.5 2.5\n").rows, (Rows{{"1.5", "2.5"}}));
   EXPECT_EQ(read("x y\n1 2\n2.5 0\n").rows, (Rows{{"1", "2"}, {"2.5", "0"}}));
   EXPECT_EQ(read("unit price\n1 234.5\n").rows, Rows{{"1 234.5"}});
   EXPECT_EQ(read("x\ty\n1.5\t2.5\n\tNew York\n").rows, (Rows{{"1.5", "2.5"}, {"", "New York"}}));

@@ -19,6 +19,8 @@ class HostTarget final : public Target {
   Costs costs() const override {
     return {.launch_bytes = 400,
             .instructions_per_byte = 5,
+            // The interpreter works out the guards and the indices for every element.
+            .fold_instructions = 12,
             .most_shared_bytes = 1 << 20,
             .unroll = 9,
             .overlap = 0,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/level.hpp"
+#include "framework/core/types.hpp"
 
 namespace lamina::detail::cpu {
 
@@ -60,6 +61,19 @@ void guard_stores(Program& program, std::span<std::byte* const> addresses) {
   program.prune();
 }
 
+void skip_widening(Program& program) {
+  const auto skip = [&](Register& x) {
+    if (x == none) return;
+    const Instruction& made = program.code[x];
+    if (made.kind == Kind::apply && made.function == Fn::cast && made.dtype == DType::f32 &&
+        is_half(program.code[made.arguments[0]].dtype))
+      x = made.arguments[0];
+  };
+  for (Instruction& instruction : program.code) std::ranges::for_each(instruction.arguments, skip);
+  for (Accumulation& accumulation : program.accumulations) skip(accumulation.value);
+  program.prune();
+}
+
 std::vector<Apply> chain_pairs(Program& program, const std::vector<std::uint64_t>& loops) {
   const std::vector<Register> last_use = last_uses(program);
   std::vector<int> readers(program.code.size());
@@ -71,7 +85,7 @@ std::vector<Apply> chain_pairs(Program& program, const std::vector<std::uint64_t
   const auto is_single = [&](const Instruction& instruction) {
     return instruction.kind == Kind::apply && instruction.dtype == DType::f32 &&
            instruction.number.integer == 0 && std::ranges::all_of(instruction.arguments, [&](Register x) {
-             return x == none || program.code[x].dtype == DType::f32;
+             return x == none || widened(program.code[x].dtype) == DType::f32;
            });
   };
   std::vector<Apply> chains;

@@ -15,6 +15,8 @@ std::vector<Register> last_uses(const Program& program);
 
 /// A store of `where(condition, new, what is there)` becomes a store of the new value under that guard.
 void guard_stores(Program& program, std::span<std::byte* const> addresses);
+/// A tile holds halves as floats, so instructions read them without a cast.
+void skip_widening(Program& program);
 /// Merges an instruction into its only reader, where one loop can do both and both change with the same
 /// `loops`. A merged instruction's `number` is its place in the result, counted from 1.
 std::vector<Apply> chain_pairs(Program& program, const std::vector<std::uint64_t>& loops);

@@ -33,7 +33,8 @@ class HostRuntime final : public Runtime {
  public:
   std::string name() const override { return fmt::format("CPU, {} thread(s)", cpu_threads()); }
   bool accelerates(Precision precision) const override {
-    return precision == Precision::f32 || precision == Precision::f64;
+    return precision == Precision::f32 || precision == Precision::f64 ||
+           (precision == Precision::bf16 && bf16_units() != Bf16Units::none);
   }
 
   std::byte* allocate(std::size_t bytes) override {

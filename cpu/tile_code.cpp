@@ -5,6 +5,7 @@
 #include "cpu/level.hpp"
 #include "cpu/program_analysis.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/types.hpp"
 
 namespace lamina::detail::cpu {
 namespace {
@@ -108,10 +109,18 @@ class Translator {
   Operation computing(Register value) const {
     const auto& [kind, result, function, arguments, chain, access] = program_.code[value];
     const DType operands = chain.integer > 0 ? result : dtype(arguments.at(info(function).arity - 1));
-    Operation operation{
-        Operation::Kind::compute, value, uniform_[value],
-        chain.integer > 0 ? chains_[chain.integer - 1] : kernels().apply_op(function, operands, result),
-        arguments};
+    const auto is_alike = [&](Register x) {
+      return x == none || dtype(x) == result || dtype(x) == DType::boolean || program_.is_zero(x);
+    };
+    // What only picks one of its arguments needs no rounding.
+    const bool picks = (function == Fn::where || function == Fn::maximum || function == Fn::minimum ||
+                        function == Fn::relu) &&
+                       std::ranges::all_of(arguments, is_alike);
+    Operation operation{Operation::Kind::compute, value, uniform_[value],
+                        chain.integer > 0
+                            ? chains_[chain.integer - 1]
+                            : kernels().apply_op(function, operands, picks ? widened(result) : result),
+                        arguments};
     if (operation.apply == nullptr)
       fail("internal error: no {} from {} to {}", info(function).name, operands, result);
     std::ranges::replace(operation.arguments, none, value);
@@ -188,6 +197,7 @@ class Translator {
 
 TileCode translate(Program program, std::span<std::byte* const> addresses) {
   guard_stores(program, addresses);
+  skip_widening(program);
   program.merge_loops();
   program.extents.insert(program.extents.begin(), 1);
   Program::each_access(program, [](Access& access) { access.strides.insert(access.strides.begin(), 0); });

@@ -298,12 +298,10 @@ NodeId lower_attention(Lowering& out, const Node& node) {
   if (problem.mask != none) {
     NodeId& mask = operands[problem.mask];
     const Shape shape = out.graph[mask].shape.erased(3).inserted(3, problem.keys);
-    const auto constant = [&](double x) {
-      return out.add({Op::constant, dtype, shape, {}, Number{.real = x}});
-    };
     mask = out.broadcast(mask, shape);
     if (!is_real(out.graph[mask].dtype))
-      mask = out.apply(Fn::where, dtype, {mask, constant(0), constant(-HUGE_VAL)});
+      mask = out.apply(Fn::where, dtype,
+                       {mask, out.constant(dtype, shape, 0), out.constant(dtype, shape, -HUGE_VAL)});
     mask_strides = Layout::row_major(shape).strides;
   }
   // Widening all of a key-value cache would cost its capacity in each call.

@@ -1,6 +1,7 @@
 // A quantised layer's sums. Each is a dot product of two rows, so the weights are read where they lie. VNNI
 // multiplies their bytes as they are. Otherwise a vector of them splits into the even and the odd ones as
-// 16-bit numbers, whose products no level saturates, and the input is laid out to match.
+// 16-bit numbers, whose products no level saturates, and the input is laid out to match. Many rows go in
+// tiles, on AMX or VNNI.
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -10,6 +11,9 @@
 
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/kernels/product_parts.hpp"
+#ifdef __AVX512BW__
+#include "cpu/kernels/pairs.hpp"
+#endif
 
 namespace lamina::detail::cpu {
 namespace {
@@ -27,7 +31,7 @@ using Sums = Vector<std::uint32_t>;
 #elif defined(__SSE2__) && !defined(__AVX__)
   return std::bit_cast<Sums>(_mm_madd_epi16(std::bit_cast<__m128i>(a), std::bit_cast<__m128i>(b)));
 #else
-  const auto high = [](auto x) { return std::bit_cast<Vector<std::int32_t> >(x) >> 16; };
+  const auto high = [](auto x) { return std::bit_cast<Vector<std::int32_t>>(x) >> 16; };
   const auto low = [&](Words x) { return high(std::bit_cast<Sums>(x) << 16); };
   return std::bit_cast<Sums>(low(a) * low(b) + high(a) * high(b));
 #endif
@@ -55,7 +59,7 @@ class IntegerGemm {
     };
   }
 
- private:
+ protected:
   /// A block's sums fill half of the registers.
   static constexpr int block_rows = 4, block_columns = vector_registers / 8;
   /// The vectors of the input that go with one of weights.
@@ -192,10 +196,81 @@ class IntegerGemm {
   std::int64_t items_;
 };
 
-template <bool Vnni>
+#ifdef __AVX512BW__
+/// The weights are the strip, so that they are still read where they lie, and the sums come out transposed.
+class TiledIntegerGemm : IntegerGemm<true> {
+ public:
+  using IntegerGemm::IntegerGemm;
+
+  static bool suits(const Shape& result, std::int64_t depth) {
+    const bool fills =
+        bf16_units() == Bf16Units::amx ? result[0] >= 8 : 8 * round_up(result[0], 16) <= 9 * result[0];
+    return fills && result[1] >= side && depth % 2 == 0;
+  }
+  std::function<void()> bind(const Task& task, Addresses addresses) const {
+    return [*this, bound = Bound<std::int32_t>(task, addresses, 0), units = bf16_units()] {
+      parallel_for(items_, [&](std::int64_t item) {
+        run(bound, pairs::Multiplier<true>(units), Range::piece(item, items_, columns_, side));
+      });
+    };
+  }
+
+ private:
+  static constexpr std::int64_t side = pairs::side;
+
+  void run(const Bound<std::int32_t>& bound, const pairs::Multiplier<true>& multiply, Range own) const {
+    const auto program = bound.start_program();
+    const std::int64_t words = 16 * steps(), room = side * band_columns;
+    auto* const memory = workspace<std::int32_t>(3 * room + 2 * side * words);
+    const Matrix<std::int32_t> sums{memory, band_columns}, turned{memory + 2 * room, side};
+    auto *const levels = reinterpret_cast<float*>(memory + 3 * room), *const panel = levels + side * words;
+    std::array<std::uint32_t, side> excess{};
+    for (std::int64_t top = 0; top < rows_; top += side) {
+      const std::int64_t height = std::min(side, rows_ - top);
+      for (std::int64_t row = 0; row < height; ++row)
+        excess[row] = spread_row(reinterpret_cast<const std::uint8_t*>(bound.source) + (top + row) * depth_,
+                                 reinterpret_cast<Words*>(levels + row * words), 1);
+      transpose<float>({panel, side}, {levels, words}, round_up(height, 16), words);
+      for (std::int64_t left = own.first; left < own.end(); left += band_columns) {
+        const Range band{left, std::min(band_columns, own.end() - left)};
+        for (std::int64_t at = 0; at < band.count; at += side) {
+          // The last strip overlaps the one before.
+          const std::int64_t first = std::min(left + at, columns_ - side);
+          Prefetcher later;
+          later.add(bound.other, 1, depth_, {first + side, std::min(side, own.end() - first - side)},
+                    {0, depth_});
+          multiply_strip(multiply, reinterpret_cast<const pairs::Half*>(bound.other) + first * depth_ / 2,
+                         panel, turned.data, height, later);
+          transpose<std::int32_t>(sums.from(0, at), turned.from(left + at - first, 0),
+                                  std::min(side, band.count - at), round_up(height, 16));
+        }
+        for (std::int64_t row = 0; row < height; ++row) {
+          for (std::int32_t& sum : std::span(sums.from(row, 0).data, band.count))
+            sum = static_cast<std::int32_t>(sum - excess[row]);
+        }
+        bound.hand_on(program, sums, memory + room, {top, height}, band, columns_);
+      }
+    }
+  }
+
+  void multiply_strip(const pairs::Multiplier<true>& multiply, const pairs::Half* weights, const float* panel,
+                      std::int32_t* sums, std::int64_t height, Prefetcher& later) const {
+    std::array<std::int64_t, StagedSource::most_steps> starts;
+    for (std::int64_t done = 0; done < steps(); done += std::ssize(starts)) {
+      const std::int64_t count = std::min(std::ssize(starts), steps() - done);
+      for (std::int64_t i = 0; i < count; ++i) starts[i] = start_of(done + i) / 2;
+      multiply({weights, depth_ / 2, side, std::span(starts).first(count)}, {panel + done * 16 * side, side},
+               {reinterpret_cast<float*>(sums), side}, height, done > 0, later);
+    }
+  }
+};
+#endif
+
+template <class Gemm>
 Launcher launcher_of(const Shape& result, std::int64_t depth, std::int64_t threads) {
-  return [gemm = IntegerGemm<Vnni>(result[0], result[1], depth, threads)](
-             const Task& task, Addresses addresses) { return gemm.bind(task, addresses); };
+  return [gemm = Gemm(result[0], result[1], depth, threads)](const Task& task, Addresses addresses) {
+    return gemm.bind(task, addresses);
+  };
 }
 
 }  // namespace
@@ -210,9 +285,11 @@ NodeId lower_integer_linear(Lowering& out, const Node& node) {
     operands.push_back(out.in_memory(shape[-1] < depth ? out.slice(x, padding, depth) : x));
   }
   const double flops = 2.0 * static_cast<double>(node.shape.size()) * static_cast<double>(depth);
-  auto* launcher = &launcher_of<false>;
+  auto* launcher = &launcher_of<IntegerGemm<false>>;
 #if defined(__AVX512BW__)
-  if (__builtin_cpu_supports("avx512vnni")) launcher = &launcher_of<true>;
+  if (__builtin_cpu_supports("avx512vnni"))
+    launcher = TiledIntegerGemm::suits(node.shape, depth) ? &launcher_of<TiledIntegerGemm>
+                                                          : &launcher_of<IntegerGemm<true>>;
 #endif
   return out.call({.name = "int8 gemm",
                    .launcher = launcher(node.shape, depth, threads_for(flops)),

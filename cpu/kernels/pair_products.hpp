@@ -1,11 +1,9 @@
 #pragma once
 
-// The three passes on pairs of bf16. The units want dense operands, so the column matrix is copied, but only
-// a strip or a band at a time.
+// The three passes on pairs of bf16. They copy the source a little at a time, as `StagedSource` lays it out.
 
 #include <numeric>
 
-#include "cpu/column_rows.hpp"
 #include "cpu/kernels/pairs.hpp"
 #include "cpu/kernels/product_parts.hpp"
 
@@ -13,24 +11,38 @@ namespace lamina::detail::cpu::pairs {
 
 /// A task whose operands are halves. The first is the source of its column matrix.
 struct BoundPairs : Bound<float> {
-  BoundPairs(const Task& task, std::span<std::byte* const> addresses, const Im2colLayout& layout,
-             bool backward)
-      : Bound<float>(task, addresses, backward ? 1 : 0), columns(layout, backward) {}
+  using Bound<float>::Bound;
 
   const Half* other_halves() const { return reinterpret_cast<const Half*>(other); }
-  /// Copies a block of the column matrix to a strip.
-  void gather(float* strip, Range rows, Range terms) const {
+  /// It may write a vector past the end.
+  void stage(Half* to, const StagedSource& staged, const StagedSource::Segment& segment,
+             Range positions) const {
     const auto* const halves = reinterpret_cast<const Half*>(source);
-    columns.each_run(rows, terms,
-                     [=](std::int64_t row, std::int64_t term, std::int64_t offset, std::int64_t count) {
-                       copy_halves(halves_at(strip + row * strip_pitch) + term, halves, offset, count);
-                     });
-    for (std::int64_t row = 0; row < rows.count && terms.count % side != 0; ++row)
-      copy_halves(halves_at(strip + row * strip_pitch) + terms.count, halves, -1, 1);
+    staged.each_run(segment, positions, [=](std::int64_t place, std::int64_t offset, std::int64_t count) {
+      copy_halves(to + place, halves, offset, count);
+    });
   }
-
-  ColumnRows columns;
 };
+
+/// A product without windows is one long line of pixels.
+inline StagedSource staged_source(const Contraction& op) {
+  Im2colLayout layout = op.layout;
+  if (layout.pointwise() && std::in_range<int>(layout.rows())) {
+    const auto pixels = static_cast<int>(layout.rows());
+    layout = {1, layout.channels, layout.filters, 1, {}, {}, {.in = pixels, .out = pixels}};
+  }
+  return {layout, op.result == Role::input};
+}
+
+/// Of the multiplications. A data gradient also multiplies the zeros that its stride puts between the pixels.
+inline double useful_share(const Contraction& op) {
+  const Im2colLayout& layout = op.layout;
+  const bool backward = op.result == Role::input;
+  const double strides =
+      backward ? 1.0 * layout.depth.stride * layout.height.stride * layout.width.stride : 1;
+  return staged_source(op).useful() * std::min(backward ? layout.channels : layout.filters, 16) / 16 /
+         strides;
+}
 
 /// Sums that fill half of the second-level cache are about so many rows and columns.
 inline constexpr std::int64_t most_sums = 512;
@@ -48,6 +60,7 @@ class Conv {
  public:
   Conv(const Contraction& op, std::int64_t threads, Bf16Units units)
       : layout_(op.layout),
+        staged_(staged_source(op)),
         backward_(op.result == Role::input),
         units_(units),
         threads_(threads),
@@ -57,9 +70,10 @@ class Conv {
         bands_(divide_up(to_, most_sums)) {
     const std::int64_t rows =
         filter_leaves_cache() ? most_sums : std::clamp(buffer_elements * bands_ / to_, side, most_sums);
-    chunks_ = divide_up(pixels_, rows);
+    chunks_ = divide_up(staged_.rows(), rows);
     bands_ = std::max(bands_, std::min(divide_up(threads, chunks_), to_ / 64));
-    chunks_ = std::min(round_up(chunks_, threads / std::gcd(threads, bands_)), divide_up(pixels_, side));
+    chunks_ =
+        std::min(round_up(chunks_, threads / std::gcd(threads, bands_)), divide_up(staged_.rows(), side));
     items_ = std::min(chunks_ * bands_, 4 * threads);
   }
 
@@ -69,7 +83,7 @@ class Conv {
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = BoundPairs(task, addresses, layout_, backward_)] {
+    return [*this, bound = BoundPairs(task, addresses, backward_ ? 1 : 0)] {
       const std::int64_t packers = packers_for(panels(), depth() / 2, threads_);
       parallel_for(packers, [&](std::int64_t item) {
         const Range own = Range::piece(item, packers, to_, side);
@@ -84,34 +98,39 @@ class Conv {
   /// Only such a filter needs long chunks and prefetching.
   bool filter_leaves_cache() const { return depth() * to_ > 1 << 18; }
   std::int64_t panels() const { return divide_up(to_, side); }
-  std::int64_t panel_size() const { return words_for(depth()) * side; }
-  std::int64_t stretches() const { return divide_up(depth(), most_terms); }
-  Range stretch(std::int64_t number) const { return Range::piece(number, stretches(), depth(), side); }
+  std::int64_t panel_size() const { return staged_.padded_terms() / 2 * side; }
+  Range rows_of(std::int64_t block) const {
+    return Range::piece(block % chunks_, chunks_, staged_.rows(), side);
+  }
   float* packed(const BoundPairs& bound, std::int64_t column, std::int64_t term) const {
     return bound.packed + column / side * panel_size() + term / 2 * side;
   }
 
   /// Forward, a column's terms follow each other in the filter.
   void pack_along(const BoundPairs& bound, Range columns) const {
-    const Matrix<float> stage{workspace<float>(side * strip_pitch), strip_pitch};
+    constexpr std::int64_t pitch = (StagedSource::most_steps + 1) * side / 2;
+    const Matrix<float> stage{workspace<float>(side * pitch), pitch};
     for (std::int64_t left = columns.first; left < columns.end(); left += side) {
-      for (std::int64_t number = 0; number < stretches(); ++number) {
-        const Range terms = stretch(number);
+      for (std::int64_t number = 0; number < staged_.stretch(staged_.stretches() - 1).end(); ++number) {
+        const auto [plane, channels, terms, padded] = staged_.segment(number);
         for (std::int64_t row = 0; row < std::min(side, to_ - left); ++row)
           copy_halves(halves_at(stage.from(row, 0).data), bound.other_halves(),
                       (left + row) * depth() + terms.first, terms.count);
-        transpose<float>({packed(bound, left, terms.first), side}, stage, side, words_for(terms.count));
+        transpose<float>({packed(bound, left, padded), side}, stage, side, round_up(terms.count, side) / 2);
       }
     }
   }
 
   /// Backward, a term's columns do.
   void pack_across(const BoundPairs& bound, Range columns) const {
-    const auto offset = [&, width = layout_.width.kernel](std::int64_t term) {
+    const std::int64_t each = staged_.plane_terms(), width = layout_.width.kernel;
+    const auto offset = [&](std::int64_t padded) {
+      const std::int64_t within = padded % round_up(each, side),
+                         term = padded / round_up(each, side) * each + within;
       const std::int64_t tap = term / from_ / width * width + width - 1 - term / from_ % width;
-      return term < depth() ? (term % from_ * layout_.taps() + tap) * to_ : -to_;
+      return within < each ? (term % from_ * layout_.taps() + tap) * to_ : -to_;
     };
-    for (std::int64_t term = 0; term < 2 * words_for(depth()); term += 2) {
+    for (std::int64_t term = 0; term < staged_.padded_terms(); term += 2) {
       const std::int64_t first = offset(term), second = offset(term + 1);
       for (std::int64_t left = columns.first; left < columns.end(); left += side) {
         interleave(packed(bound, left, term), load_halves(bound.other_halves(), first + left, to_ - left),
@@ -124,48 +143,71 @@ class Conv {
     const auto program = bound.start_program();
     const Multiplier multiply(units_);
     const Range own = Range::piece(item, items_, chunks_ * bands_);
+    constexpr std::int64_t strip_size = StagedSource::capacity / 2 + side;
     for (std::int64_t at = own.first; at < own.end(); ++at) {
-      const Range rows = Range::piece(at % chunks_, chunks_, pixels_, side),
+      const Range rows = rows_of(at), pixels = staged_.pixels_of(rows),
                   band = Range::piece(at / chunks_, bands_, to_, side);
       const std::int64_t pitch = sums_pitch(band.count, bands_), size = round_up(rows.count, side) * pitch;
-      float* const strip = workspace<float>(side * strip_pitch + 2 * size);
-      const Matrix<float> sums{strip + side * strip_pitch, pitch};
-      for (std::int64_t number = 0; number < stretches(); ++number) {
-        const Range terms = stretch(number);
-        Prefetcher later = wanted_after(bound, number, at, rows, band);
-        for (std::int64_t top = 0; top < rows.count; top += side) {
-          bound.gather(strip, {rows.first + top, std::min(side, rows.count - top)}, terms);
-          multiply(strip, packed(bound, band.first, terms.first), panel_size(), terms.count,
-                   sums.from(top, 0), band.count, number > 0, later);
-        }
-      }
-      bound.hand_on(program, sums, sums.data + size, rows, band, to_);
+      float* const strip = workspace<float>(strip_size + 2 * size);
+      const Matrix<float> sums{strip + strip_size, pitch};
+      for (std::int64_t number = 0; number < staged_.stretches(); ++number)
+        add_stretch(bound, multiply, halves_at(strip), sums, number, rows, band,
+                    wanted_after(bound, number, at, pixels, band));
+      staged_.each_line(rows, [&](Range line, std::int64_t pixel) {
+        if (line.first != pixel - pixels.first)
+          copy(sums.from(pixel - pixels.first, 0), sums.from(line.first, 0), line.count, pitch, false);
+      });
+      if (pixels.count > 0) bound.hand_on(program, sums, sums.data + size, pixels, band, to_);
     }
     if (program) program->finish(item, 0, to_);
+  }
+
+  void add_stretch(const BoundPairs& bound, const Multiplier<>& multiply, Half* strip, Matrix<float> sums,
+                   std::int64_t number, Range rows, Range band, Prefetcher later) const {
+    const Range stretch = staged_.stretch(number);
+    std::array<StagedSource::Segment, StagedSource::most_steps> segments;
+    std::array<std::int64_t, StagedSource::most_steps> steps;
+    std::size_t count = 0;
+    for (std::int64_t i = 0; i < stretch.count; ++i) {
+      segments[i] = staged_.segment(stretch.first + i);
+      for (std::int64_t term = 0; term < segments[i].terms.count; term += side)
+        steps[count++] = i * staged_.segment_size() + term;
+    }
+    for (std::int64_t top = 0; top < rows.count; top += side) {
+      const Range own{rows.first + top, std::min(side, rows.count - top)};
+      for (std::int64_t i = 0; i < stretch.count; ++i)
+        bound.stage(strip + i * staged_.segment_size(), staged_, segments[i], staged_.positions_of(own));
+      for (std::int64_t left = 0; left < band.count; left += side) {
+        multiply({strip, staged_.stride() * staged_.pitch(), own.count, {steps.data(), count}},
+                 {packed(bound, band.first + left, segments[0].padded), side}, sums.from(top, left),
+                 band.count - left, number > 0, later);
+      }
+    }
   }
 
   /// What is needed after stretch `number` of block `at`.
   Prefetcher wanted_after(const BoundPairs& bound, std::int64_t number, std::int64_t at, Range rows,
                           Range band) const {
     Prefetcher wanted;
-    const bool is_last = number + 1 == stretches();
-    const Range terms = stretch(is_last ? 0 : number + 1);
-    const Range next = is_last ? Range::piece((at + 1) % chunks_, chunks_, pixels_, side) : rows;
+    const bool is_last = number + 1 == staged_.stretches();
+    const Range stretch = staged_.stretch(is_last ? 0 : number + 1), terms = staged_.padded_terms_of(stretch);
+    const Range next = is_last ? staged_.pixels_of(rows_of(at + 1)) : rows;
     if (layout_.pointwise()) {
-      wanted.add(bound.source, sizeof(Half), from_, next, terms);
+      wanted.add(bound.source, sizeof(Half), from_, next, staged_.segment(stretch.first).channels);
     } else if (is_last) {
       wanted.add(bound.source, sizeof(Half), from_,
                  source_of(next, pixels_, backward_ ? layout_.rows() : layout_.input_pixels()), {0, from_});
     }
     if (filter_leaves_cache()) {
       wanted.add(bound.packed, sizeof(float), panel_size(), {band.first / side, divide_up(band.count, side)},
-                 {terms.first / 2 * side, words_for(terms.count) * side});
+                 {terms.first / 2 * side, terms.count / 2 * side});
     }
     if (is_last) bound.prefetch(wanted, to_, rows, band);
     return wanted;
   }
 
   Im2colLayout layout_;
+  StagedSource staged_;
   bool backward_;
   Bf16Units units_;
   std::int64_t threads_;
@@ -174,18 +216,22 @@ class Conv {
   std::int64_t bands_, chunks_ = 1, items_ = 1;
 };
 
-/// The weight gradient's terms are pixels. A block is a chunk of filters by a band of the column matrix, over
-/// a split of the pixels.
+/// The weight gradient's terms are rows. A block is a chunk of filters by a stretch of the column matrix,
+/// over a split of the rows. A group's first half is paired with its second, so that a tap can shift the
+/// words.
 class Wgrad {
  public:
   Wgrad(const Contraction& op, std::int64_t threads, Bf16Units units)
       : layout_(op.layout),
+        staged_(staged_source(op)),
         units_(units),
-        bands_(divide_up(layout_.columns(), most_terms)),
+        bands_(staged_.stretches()),
         chunks_(divide_up(layout_.filters, most_sums)),
         splits_(bands_ * chunks_ >= 2 * threads
                     ? 1
-                    : std::clamp<std::int64_t>(layout_.rows() / 1024, 1, threads)) {
+                    : std::clamp<std::int64_t>(layout_.rows() / 1024, 1, threads)),
+        word_pitch_(staged_.taps() > 1 && layout_.channels % side != 0 ? layout_.channels : side),
+        panel_size_(round_up(staged_.positions_of({0, most_words}).count * word_pitch_, side) + side) {
     chunks_ = std::min(round_up(chunks_, threads / std::gcd(threads, bands_ * splits_)),
                        std::max(chunks_, layout_.filters / std::int64_t{128}));
   }
@@ -197,74 +243,117 @@ class Wgrad {
   }
 
   std::function<void()> bind(const Task& task, std::span<std::byte* const> addresses) const {
-    return [*this, bound = BoundPairs(task, addresses, layout_, false)] {
+    return [*this, bound = BoundPairs(task, addresses, 0)] {
       parallel_for(splits_ * chunks_ * bands_, [&](std::int64_t item) { run(bound, item); });
     };
   }
 
  private:
-  static constexpr std::int64_t panel_size = most_terms / 2 * side;
+  /// A strip of so many stays in the first-level cache.
+  static constexpr std::int64_t most_words = 192, strip_pitch = most_words + 16;
+  /// The two halves of a group pass through so many floats each.
+  static constexpr std::int64_t stage_size = most_words * side / 2;
+
+  /// A segment's channels are cut into panels of 32, unless its steps straddle taps.
+  std::int64_t panels_of(const StagedSource::Segment& segment) const {
+    return divide_up(segment.channels.count, word_pitch_);
+  }
 
   void run(const BoundPairs& bound, std::int64_t item) const {
     const std::int64_t split = item / bands_ / chunks_;
-    const Range all = Range::piece(split, splits_, layout_.rows(), side);
+    const Range all = Range::piece(split, splits_, staged_.rows(), side);
     const Range filters = Range::piece(item / bands_ % chunks_, chunks_, layout_.filters, side);
-    const Range band = Range::piece(item % bands_, bands_, layout_.columns(), side);
-    const std::int64_t pitch = sums_pitch(band.count, bands_), size = round_up(filters.count, side) * pitch;
-    // The first panel serves to transpose the output's gradient.
-    const std::int64_t packed = (1 + divide_up(band.count, side)) * panel_size;
-    float* const strip = workspace<float>(side * strip_pitch + packed + 2 * size);
-    float* const panels = strip + side * strip_pitch;
-    const Matrix<float> sums{panels + packed, pitch};
+    const Range stretch = staged_.stretch(item % bands_);
+    const StagedSource::Segment leading = staged_.segment(stretch.first);
+    const std::int64_t columns = round_up(leading.terms.count, side),
+                       segment_size = panels_of(leading) * panel_size_;
+    const std::int64_t pitch = sums_pitch(stretch.count * columns, 2),
+                       size = round_up(filters.count, side) * pitch;
+    float* const strip =
+        workspace<float>(side * strip_pitch + 2 * stage_size + stretch.count * segment_size + 2 * size);
+    float *const stage = strip + side * strip_pitch, *const panels = stage + 2 * stage_size;
+    const Matrix<float> sums{panels + stretch.count * segment_size, pitch};
     const Range rows{split * layout_.filters + filters.first, filters.count};
+    std::array<std::int64_t, most_words / 16> steps;
+    for (std::size_t i = 0; i < steps.size(); ++i) steps[i] = static_cast<std::int64_t>(i) * side;
 
     const Multiplier multiply(units_);
-    for (std::int64_t first = all.first; first < all.end(); first += most_terms) {
-      const Range pixels{first, std::min(most_terms, all.end() - first)},
-          next{pixels.end(), std::min(most_terms, all.end() - pixels.end())};
-      pack_band(bound, strip, panels + panel_size, pixels, band);
+    for (std::int64_t first = all.first; first < all.end(); first += 2 * most_words) {
+      const Range group{first, std::min(2 * most_words, all.end() - first)};
+      const Range next = staged_.pixels_of({group.end(), std::min(2 * most_words, all.end() - group.end())});
+      const std::int64_t words = round_up(group.count, side) / 2;
+      for (std::int64_t i = 0; i < stretch.count; ++i)
+        pack_segment(bound, stage, panels + i * segment_size, staged_.segment(stretch.first + i),
+                     {first, words});
       Prefetcher later;
       later.add(bound.other, sizeof(Half), layout_.filters, next, filters);
       later.add(bound.source, sizeof(Half), layout_.channels,
-                source_of(next, layout_.rows(), layout_.input_pixels()),
-                layout_.pointwise() ? band : Range{0, layout_.channels});
-      if (next.count == 0) bound.prefetch(later, layout_.columns(), rows, band);
+                source_of(next, layout_.rows(), layout_.input_pixels()), leading.channels);
+      if (group.end() == all.end()) bound.prefetch(later, layout_.columns(), rows, leading.terms);
       for (std::int64_t top = 0; top < filters.count; top += side) {
-        const auto upstream = [&](std::int64_t pixel) {
-          const std::int64_t offset = (first + pixel) * layout_.filters + filters.first + top;
-          return load_halves(bound.other_halves(), pixel < pixels.count ? offset : -1, filters.count - top);
-        };
-        for (std::int64_t word = 0; word < words_for(pixels.count); ++word)
-          interleave(panels + word * side, upstream(2 * word), upstream(2 * word + 1));
-        transpose<float>({strip, strip_pitch}, {panels, side}, words_for(pixels.count),
-                         std::min(side, round_up(filters.count - top, 16)));
-        multiply(strip, panels + panel_size, panel_size, pixels.count, sums.from(top, 0), band.count,
-                 first > all.first, later);
+        const Range own{filters.first + top, std::min(side, filters.count - top)};
+        transpose_upstream(bound, stage, strip, group, own);
+        const Strip upstream{halves_at(strip), 2 * strip_pitch, own.count,
+                             std::span(steps).first(words / 16)};
+        for (std::int64_t i = 0; i < stretch.count; ++i) {
+          for (std::int64_t left = 0, count = panels_of(leading); left < columns; left += side) {
+            const float* const panel =
+                panels + i * segment_size + left / side % count * panel_size_ + left / side / count * side;
+            multiply(upstream, {panel, staged_.stride() * word_pitch_}, sums.from(top, i * columns + left),
+                     leading.terms.count - left, first > all.first, later);
+          }
+        }
       }
     }
     const auto program = bound.start_program();
-    bound.hand_on(program, sums, sums.data + size, rows, band, layout_.columns());
+    for (std::int64_t i = 0; i < stretch.count; ++i)
+      bound.hand_on(program, sums.from(0, i * columns), sums.data + size, rows,
+                    staged_.segment(stretch.first + i).terms, layout_.columns());
   }
 
-  static void pack_band(const BoundPairs& bound, float* strip, float* panels, Range pixels, Range band) {
-    for (std::int64_t top = 0; top < pixels.count; top += side) {
-      const std::int64_t count = std::min(side, pixels.count - top);
-      bound.gather(strip, {pixels.first + top, count}, band);
-      std::fill(strip + count * strip_pitch, strip + side * strip_pitch, 0.0F);
-      for (std::int64_t left = 0; left < band.count; left += side) {
-        const auto row = [&](std::int64_t at) {
-          return _mm512_loadu_si512(halves_at(strip + at * strip_pitch) + left);
-        };
-        for (std::int64_t at = 0; at < side; at += 2)
-          interleave(panels + left / side * panel_size + (top + at) / 2 * side, row(at), row(at + 1));
+  /// Each of the `rows` is paired with the one that many further on.
+  void pack_segment(const BoundPairs& bound, float* stage, float* panels,
+                    const StagedSource::Segment& segment, Range rows) const {
+    const Range all = staged_.positions_of(rows);
+    const std::int64_t pitch = staged_.pitch(), most = (2 * stage_size - side) / pitch;
+    Half *const one = halves_at(stage), *const other = halves_at(stage + stage_size);
+    for (std::int64_t done = 0; done < all.count; done += most) {
+      const std::int64_t count = std::min(most, all.count - done);
+      bound.stage(one, staged_, segment, {all.first + done, count});
+      bound.stage(other, staged_, segment, {all.first + rows.count * staged_.stride() + done, count});
+      for (std::int64_t panel = 0; panel < panels_of(segment); ++panel) {
+        float* const to = panels + panel * panel_size_ + done * word_pitch_;
+        for (std::int64_t at = 0, from = panel * side; at < count * word_pitch_;
+             at += side, from += word_pitch_ == side ? pitch : side)
+          interleave(to + at, _mm512_loadu_si512(one + from), _mm512_loadu_si512(other + from));
       }
     }
   }
 
+  /// A strip of the output's gradient, with zeros for the spare rows.
+  void transpose_upstream(const BoundPairs& bound, float* stage, float* strip, Range rows,
+                          Range filters) const {
+    std::array<std::int64_t, 2 * most_words> offsets;
+    offsets.fill(-1);
+    staged_.each_line(rows, [&](Range line, std::int64_t pixel) {
+      for (std::int64_t i = 0; i < line.count; ++i)
+        offsets[line.first + i] = (pixel + i) * layout_.filters + filters.first;
+    });
+    const std::int64_t words = round_up(rows.count, side) / 2;
+    for (std::int64_t word = 0; word < words; ++word) {
+      interleave(stage + word * side, load_halves(bound.other_halves(), offsets[word], filters.count),
+                 load_halves(bound.other_halves(), offsets[words + word], filters.count));
+    }
+    transpose<float>({strip, strip_pitch}, {stage, side}, words, round_up(filters.count, 16));
+  }
+
   Im2colLayout layout_;
+  StagedSource staged_;
   Bf16Units units_;
   /// Pieces of the column matrix's columns, of the filters, and of the pixels.
   std::int64_t bands_, chunks_, splits_;
+  /// The words of a position in a panel, and of a whole panel.
+  std::int64_t word_pitch_, panel_size_;
 };
 
 }  // namespace lamina::detail::cpu::pairs

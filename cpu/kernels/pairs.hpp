@@ -1,23 +1,21 @@
 #pragma once
 
-// Products of bf16 on AMX or AVX-512 BF16. Both take two neighbouring terms as one word, which is moved as a
-// float. The left operand is a strip of 32 rows of words, and the right a panel with a row of 32 for each
-// word.
+// Products of bf16 on AMX or AVX-512 BF16. Both take two terms as one word, which is moved as a float. The
+// left operand is a strip of up to 32 rows, and the right a panel with a row of 32 words for each pair of
+// terms.
 
 #include <immintrin.h>
 
 #include "cpu/bf16_units.hpp"
 #include "cpu/kernels/panels.hpp"
+#include "cpu/staged_source.hpp"
 
 namespace lamina::detail::cpu::pairs {
 
 using Half = std::uint16_t;
 /// A strip's rows and a panel's columns, and the terms that a vector holds.
-inline constexpr std::int64_t side = 32;
-/// A strip of so many terms stays in the first-level cache. Its rows have a vector to spare.
-inline constexpr std::int64_t most_terms = 384, strip_pitch = (most_terms + side) / 2;
+inline constexpr std::int64_t side = StagedSource::step;
 
-inline std::int64_t words_for(std::int64_t terms) { return round_up(terms, side) / 2; }
 inline Half* halves_at(float* words) { return reinterpret_cast<Half*>(words); }
 
 /// Up to a vector from `offset` on, with zeros after `count`. A negative `offset` gives only zeros.
@@ -29,7 +27,10 @@ inline Half* halves_at(float* words) { return reinterpret_cast<Half*>(words); }
 /// Copies `count` of those, and fills the last vector with zeros.
 [[gnu::always_inline]] inline void copy_halves(Half* to, const Half* source, std::int64_t offset,
                                                std::int64_t count) {
-  for (std::int64_t at = 0; at < count; at += side)
+  std::int64_t at = 0;
+  for (; offset >= 0 && at + side <= count; at += side)
+    _mm512_storeu_si512(to + at, _mm512_loadu_si512(source + offset + at));
+  for (; at < count; at += side)
     _mm512_storeu_si512(to + at, load_halves(source, offset < 0 ? -1 : offset + at, count - at));
 }
 /// A panel's row, from the rows of two terms.
@@ -40,7 +41,16 @@ inline Half* halves_at(float* words) { return reinterpret_cast<Half*>(words); }
                       _mm512_permutex2var_epi64(low, _mm512_setr_epi64(4, 5, 12, 13, 6, 7, 14, 15), high));
 }
 
-/// This thread's use of the units.
+/// Rows that are `pitch` halves apart, and where in them each step of 32 terms starts.
+struct Strip {
+  const Half* data;
+  std::int64_t pitch, rows;
+  std::span<const std::int64_t> steps;
+};
+
+/// This thread's use of the units. With `Bytes` a word holds four, unsigned in the strip and signed in the
+/// panel, and the sums are integers. That needs AMX or VNNI.
+template <bool Bytes = false>
 class Multiplier {
  public:
   explicit Multiplier(Bf16Units units) : units_(units) {
@@ -55,49 +65,55 @@ class Multiplier {
     if (units_ == Bf16Units::amx) asm volatile("tilerelease");
   }
 
-  /// Sets 32 rows of `sums`, or adds to them, in whole vectors. `panels` lie `panel_size` apart.
-  void operator()(const float* strip, const float* panels, std::int64_t panel_size, std::int64_t terms,
-                  Matrix<float> sums, std::int64_t columns, bool add, Prefetcher& prefetcher) const {
-    for (std::int64_t left = 0; left < columns; left += side, panels += panel_size) {
-      const Block block{strip, panels, words_for(terms), sums.from(0, left), add};
-      std::array<Line, lines_each * most_terms / side> lines;
-      const std::span<const Line> wanted(lines.data(),
-                                         prefetcher.take(lines_each * block.words / 16, lines.data()));
-      const bool is_wide = columns - left > 16;
-      if (units_ == Bf16Units::amx) {
-        is_wide ? on_tiles<true>(block, wanted) : on_tiles<false>(block, wanted);
-        continue;
-      }
-      for (const Line line : wanted) __builtin_prefetch(line, 0, 2);
-      const auto run = units_ == Bf16Units::avx512 ? (is_wide ? on_vectors<2, false> : on_vectors<1, false>)
-                                                   : (is_wide ? on_vectors<2, true> : on_vectors<1, true>);
-      run(block);
+  /// Sets the strip's rows of `sums`, or adds to them, in blocks of 16 by 16.
+  void operator()(const Strip& strip, Matrix<const float> panel, Matrix<float> sums, std::int64_t columns,
+                  bool add, Prefetcher& prefetcher) const {
+    const Block block{strip, panel, sums, add};
+    std::array<Line, lines_each * StagedSource::most_steps> lines;
+    const std::span<const Line> wanted(lines.data(),
+                                       prefetcher.take(lines_each * std::ssize(strip.steps), lines.data()));
+    const bool is_wide = columns > 16;
+    if (units_ == Bf16Units::amx) {
+      const auto run = strip.rows > 16 ? (is_wide ? on_tiles<true, true> : on_tiles<true, false>)
+                                       : (is_wide ? on_tiles<false, true> : on_tiles<false, false>);
+      return run(block, wanted);
     }
+    for (const Line line : wanted) __builtin_prefetch(line, 0, 2);
+    const auto run = units_ == Bf16Units::avx512 ? (is_wide ? on_vectors<2, false> : on_vectors<1, false>)
+                                                 : (is_wide ? on_vectors<2, true> : on_vectors<1, true>);
+    run(block);
   }
 
  private:
-  /// Prefetched for each vector of terms.
-  static constexpr std::int64_t lines_each = 5;
+  /// Prefetched in each step. A strip of bytes is read only once.
+  static constexpr std::int64_t lines_each = Bytes ? side : 5;
 
   struct Block {
-    const float *strip, *panel;
-    std::int64_t words;
+    Strip strip;
+    Matrix<const float> panel;
     Matrix<float> sums;
     bool add;
   };
 
-  template <int Tile, bool Streams = false>
-  static void load_tile(const float* from, std::int64_t pitch) {
+  template <int Tile, bool Streams = false, class T>
+  static void load_tile(const T* from, std::int64_t pitch) {
     if constexpr (Streams) {
-      asm volatile("tileloaddt1 (%0,%1,4), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(Tile) : "memory");
+      asm volatile("tileloaddt1 (%0,%1,%c3), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(Tile), "i"(sizeof(T))
+                   : "memory");
     } else {
-      asm volatile("tileloadd (%0,%1,4), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(Tile) : "memory");
+      asm volatile("tileloadd (%0,%1,%c3), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(Tile), "i"(sizeof(T))
+                   : "memory");
     }
   }
   /// Tiles 0 to 3 are the block's quarters, 4 and 5 hold the strip's halves, and 6 and 7 the panel's.
   template <int Tile>
   static void multiply_tile() {
-    asm volatile("tdpbf16ps %%tmm%c0, %%tmm%c1, %%tmm%c2" ::"i"(6 + Tile % 2), "i"(4 + Tile / 2), "i"(Tile));
+    if constexpr (Bytes) {
+      asm volatile("tdpbusd %%tmm%c0, %%tmm%c1, %%tmm%c2" ::"i"(6 + Tile % 2), "i"(4 + Tile / 2), "i"(Tile));
+    } else {
+      asm volatile("tdpbf16ps %%tmm%c0, %%tmm%c1, %%tmm%c2" ::"i"(6 + Tile % 2), "i"(4 + Tile / 2),
+                   "i"(Tile));
+    }
   }
   template <int Tile>
   static void start_tile(const Block& block) {
@@ -112,27 +128,37 @@ class Multiplier {
                  : "memory");
   }
 
-  template <bool Wide>
-  static void on_tiles(const Block block, std::span<const Line> wanted) {
-    start_tile<0>(block), start_tile<2>(block);
-    if (Wide) start_tile<1>(block), start_tile<3>(block);
-    for (std::int64_t word = 0; word < block.words; word += 16) {
-      load_tile<4>(block.strip + word, strip_pitch), load_tile<6, true>(block.panel + word * side, side);
-      multiply_tile<0>();
-      if (Wide) load_tile<7, true>(block.panel + word * side + 16, side), multiply_tile<1>();
-      load_tile<5>(block.strip + 16 * strip_pitch + word, strip_pitch), multiply_tile<2>();
-      if (Wide) multiply_tile<3>();
+  template <bool Tall, bool Wide>
+  static void on_tiles(const Block& given, std::span<const Line> wanted) {
+    // The tiles' instructions would make the compiler read a reference again.
+    const Block block = given;
+    const Strip& strip = block.strip;
+    start_tile<0>(block);
+    if (Wide) start_tile<1>(block);
+    if (Tall) start_tile<2>(block);
+    if (Tall && Wide) start_tile<3>(block);
+    for (Matrix<const float> panel = block.panel; const std::int64_t step : strip.steps) {
+      load_tile<4>(strip.data + step, strip.pitch), load_tile<6, Wide>(panel.data, panel.pitch),
+          multiply_tile<0>();
+      if (Wide) load_tile<7, true>(panel.data + 16, panel.pitch), multiply_tile<1>();
+      if (Tall) load_tile<5>(strip.data + 16 * strip.pitch + step, strip.pitch), multiply_tile<2>();
+      if (Tall && Wide) multiply_tile<3>();
+      panel = panel.from(16, 0);
       const std::size_t count = std::min<std::size_t>(lines_each, wanted.size());
       for (const Line line : wanted.first(count)) __builtin_prefetch(line, 0, 2);
       wanted = wanted.subspan(count);
     }
-    store_tile<0>(block), store_tile<2>(block);
-    if (Wide) store_tile<1>(block), store_tile<3>(block);
+    store_tile<0>(block);
+    if (Wide) store_tile<1>(block);
+    if (Tall) store_tile<2>(block);
+    if (Tall && Wide) store_tile<3>(block);
   }
 
   template <bool Emulated>
   [[gnu::always_inline]] static void add_pairs(Vector<float>& sum, Vector<float> a, Vector<float> b) {
-    if constexpr (Emulated) {
+    if constexpr (Bytes) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    } else if constexpr (Emulated) {
       const auto half = [](Vector<float> words, int shift) {
         return std::bit_cast<Vector<float>>(std::bit_cast<Vector<std::uint32_t>>(words) << shift &
                                             0xffff0000U);
@@ -145,20 +171,26 @@ class Multiplier {
 
   template <int Vectors, bool Emulated>
   static void on_vectors(const Block& block) {
-    for (std::int64_t top = 0; top < side; top += 8) {
+    constexpr int rows = 16 / Vectors;
+    const auto [strip, pitch, count, steps] = block.strip;
+    for (std::int64_t top = 0; top < count; top += rows) {
       const auto place = [&](int i) { return block.sums.from(top + i / Vectors, i % Vectors * 16).data; };
-      std::array<Vector<float>, 8 * Vectors> sums;
+      std::array<Vector<float>, 16> sums;
 #pragma GCC unroll 16
-      for (int i = 0; i < 8 * Vectors; ++i) sums[i] = block.add ? simd::load(place(i)) : Vector<float>{};
-      for (std::int64_t word = 0; word < block.words; ++word) {
+      for (int i = 0; i < 16; ++i) sums[i] = block.add ? simd::load(place(i)) : Vector<float>{};
+      for (Matrix<const float> panel = block.panel; const std::int64_t step : steps) {
+        const Half* const first = strip + top * pitch + step;
+        for (const Half* terms = first; terms != first + side; terms += 2, panel = panel.from(1, 0)) {
 #pragma GCC unroll 16
-        for (int i = 0; i < 8 * Vectors; ++i) {
-          add_pairs<Emulated>(sums[i], _mm512_set1_ps(block.strip[(top + i / Vectors) * strip_pitch + word]),
-                              simd::load(block.panel + word * side + i % Vectors * 16));
+          for (int i = 0; i < 16; ++i) {
+            float word = 0;
+            std::memcpy(&word, terms + i / Vectors * pitch, sizeof word);
+            add_pairs<Emulated>(sums[i], _mm512_set1_ps(word), simd::load(panel.data + i % Vectors * 16));
+          }
         }
       }
 #pragma GCC unroll 16
-      for (int i = 0; i < 8 * Vectors; ++i) simd::store(place(i), sums[i]);
+      for (int i = 0; i < 16; ++i) simd::store(place(i), sums[i]);
     }
   }
 

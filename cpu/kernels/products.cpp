@@ -74,17 +74,14 @@ std::optional<NodeId> with_packed_filter(Lowering& out, const Node& node) {
 /// On the units for bf16, if there are any and the rows fill half a strip.
 std::optional<ContractionKernel> pair_kernel([[maybe_unused]] const Contraction& op) {
 #ifdef __AVX512BW__
-  if (op.precision != Precision::bf16 || op.layout.groups > 1 || op.layout.rows() < 16) return std::nullopt;
-  // With fewer columns, copying the column matrix takes longer than multiplying floats.
-  if (!op.layout.pointwise() &&
-      (op.result == Role::input ? op.layout.channels : op.layout.filters) < pairs::side)
+  const Bf16Units units = op.precision == Precision::bf16 ? bf16_units() : Bf16Units::none;
+  if (units == Bf16Units::none || op.layout.groups > 1 || op.layout.rows() < 16) return std::nullopt;
+  // The kernels for floats multiply no padding, and vectors of pairs are only twice as fast.
+  if (!op.layout.pointwise() && pairs::useful_share(op) < (units == Bf16Units::avx512 ? 0.6 : 0.3))
     return std::nullopt;
-  const Bf16Units units = bf16_units();
   const std::int64_t threads = threads_for(op.flops() / 4);
-  // Vectors of pairs save less than Winograd's method does.
-  if (units != Bf16Units::none && !(units == Bf16Units::avx512 && suits_winograd(op, threads)))
-    return op.result == Role::filter ? kernel_of(pairs::Wgrad(op, threads, units))
-                                     : kernel_of(pairs::Conv(op, threads, units));
+  return op.result == Role::filter ? kernel_of(pairs::Wgrad(op, threads, units))
+                                   : kernel_of(pairs::Conv(op, threads, units));
 #endif
   return std::nullopt;
 }

@@ -28,6 +28,11 @@ Held<To> narrowed(From x) {
     using Wide = std::conditional_t<sizeof(To) == 8, std::int64_t, std::int32_t>;
     constexpr auto lowest = static_cast<From>(std::numeric_limits<Wide>::min());
     return static_cast<Held<To>>(static_cast<To>(static_cast<Wide>(std::abs(x) < -lowest ? x : lowest)));
+  } else if constexpr (std::is_same_v<To, BFloat16> && std::is_same_v<From, float>) {
+    // As its constructor rounds, but without leaving lanes of 32 bits.
+    const auto bits = std::bit_cast<std::uint32_t>(x);
+    return std::bit_cast<float>(std::isnan(x) ? 0x7fc00000U
+                                              : (bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U);
   } else {
     return static_cast<Held<To>>(static_cast<To>(x));
   }
@@ -171,8 +176,9 @@ Apply apply_op(DType operands, DType result) {
   });
 }
 
-template <Fn combine, class T>
+template <Fn combine, class Element>
 Reducer reducer_op() {
+  using T = Held<Element>;
   using Total = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
   const auto each = [](Tile& accumulators, const void* values, int count) {
     Total* __restrict total = accumulators.as<Total>();
@@ -209,7 +215,7 @@ Reducer reducer_op() {
     for (int i = count - 1; i >= period; --i)
       total[i - period] = Formula<combine>::of(total[i - period], total[i]);
     std::array<T, tile_capacity> converted;
-    for (int i = 0; i < period; ++i) converted[i] = static_cast<T>(total[i]);
+    for (int i = 0; i < period; ++i) converted[i] = narrowed<Element>(static_cast<T>(total[i]));
     std::memcpy(accumulators.as(), converted.data(), period * sizeof(T));
   };
   return {each, all, finish};
@@ -245,7 +251,7 @@ void fill(Tile& out, Number number, DType dtype, int count) {
 }
 
 Reducer reducer_op(Fn combine, DType dtype) {
-  return with_tile_type(dtype, [&]<class T>(T) {
+  return with_type(dtype, [&]<class T>(T) {
     if (combine == Fn::add) return reducer_op<Fn::add, T>();
     return combine == Fn::maximum ? reducer_op<Fn::maximum, T>() : reducer_op<Fn::minimum, T>();
   });

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "cpu/kernels/tile_ops.hpp"
@@ -6,20 +7,28 @@
 namespace lamina::detail::cpu {
 namespace {
 
-/// Copies `count` elements, at least `Width`, in whole vectors: the last overlaps the one before. Runs of 8
-/// or more have a `Width` of 8.
+/// A tile's floats are already rounded to their type.
+template <class To, class From>
+To converted(From x) {
+  if constexpr (std::is_same_v<To, BFloat16>)
+    return std::bit_cast<To>(static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(x) >> 16));
+  return static_cast<To>(x);
+}
+
+/// Copies `count` elements, at least `Width`, in whole vectors: the last overlaps the one before. Only a
+/// `Width` of 8 or more takes over two.
 template <int Width, bool Repeats, class To, class From>
 void copy_run(To* __restrict to, const From* __restrict from, int count) {
   const auto piece = [&](int at) {
     if constexpr (std::is_same_v<To, From> && !Repeats) {
       std::memcpy(to + at, from + at, Width * sizeof(To));
     } else {
-      for (int i = 0; i < Width; ++i) (to + at)[i] = static_cast<To>(Repeats ? *from : (from + at)[i]);
+      for (int i = 0; i < Width; ++i) (to + at)[i] = converted<To>(Repeats ? *from : (from + at)[i]);
     }
   };
   piece(0);
-  for (int at = Width; Width == 8 && at < count - Width; at += Width) piece(at);
-  piece(count - Width);
+  for (int at = Width; Width >= 8 && at < count - Width; at += Width) piece(at);
+  if (count > Width) piece(count - Width);
 }
 
 /// Calls `visit(place among the values, offset in memory, length)` for each run whose guard holds, and
@@ -70,7 +79,7 @@ template <class T, bool Stores>
   };
   const auto one = [=](int place, std::int64_t at, int /*length*/) {
     if constexpr (Stores) {
-      memory[at] = static_cast<T>(held[place]);
+      memory[at] = converted<T>(held[place]);
     } else {
       held[place] = static_cast<Held<T>>(memory[at]);
     }
@@ -88,9 +97,10 @@ template <class T, bool Stores>
   };
   if (pattern.length == 1) return each_run(pattern, transfer, one, skip);
   const auto by_length = [&]<bool Repeats>() {
-    pattern.length < 4   ? by_vectors.template operator()<2, Repeats>()
-    : pattern.length < 8 ? by_vectors.template operator()<4, Repeats>()
-                         : by_vectors.template operator()<8, Repeats>();
+    pattern.length < 4    ? by_vectors.template operator()<2, Repeats>()
+    : pattern.length < 8  ? by_vectors.template operator()<4, Repeats>()
+    : pattern.length < 32 ? by_vectors.template operator()<8, Repeats>()
+                          : by_vectors.template operator()<32, Repeats>();
   };
   if (stride == 0 && !Stores) return by_length.template operator()<true>();
   stride == 1 ? by_length.template operator()<false>() : each_run(pattern, transfer, singly, skip);

@@ -71,9 +71,7 @@ Register Assembler::cast(Register x, DType dtype) {
 }
 
 Register Assembler::select(Register condition, DType dtype, Register a, Register b) {
-  const Instruction& other = program.code[b];
-  const bool zero_anyway = other.kind == Kind::constant && other.number == Number{} &&
-                           implies(program.code[a].access.guard, condition);
+  const bool zero_anyway = program.is_zero(b) && implies(program.code[a].access.guard, condition);
   return condition == none || zero_anyway ? a : apply(Fn::where, dtype, {condition, a, b});
 }
 

@@ -19,6 +19,8 @@ class Target {
   struct Costs {
     std::int64_t launch_bytes;
     std::int64_t instructions_per_byte;
+    /// For each further window that a fold adds up.
+    std::int64_t fold_instructions = 1;
     /// A task that writes more gains nothing from sharing a launch.
     std::int64_t most_shared_bytes;
     /// Reductions up to this long become straight-line code.

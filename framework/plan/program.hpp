@@ -76,6 +76,9 @@ struct Program {
     for (int loop = first_loop; loop < end_loop; ++loop) product *= extents[loop];
     return product;
   }
+  bool is_zero(Register x) const {
+    return code[x].kind == Instruction::Kind::constant && code[x].number == Number{};
+  }
   int loops() const { return static_cast<int>(extents.size()); }
   std::int64_t rows() const { return size(0, row_loops); }
   std::int64_t columns() const { return size(row_loops, loops()); }

@@ -121,6 +121,7 @@ class StorageChooser {
   std::int64_t own_arithmetic(NodeId id) const {
     const Node& node = graph_[id];
     if (node.op == Op::elementwise) return info(node.as<Fn>()).cost;
+    if (node.op == Op::fold) return (fan_in(graph_, node) - 1) * costs_.fold_instructions;
     return node.op == Op::gather ? 8 : storage_.looped[id] ? 0 : fan_in(graph_, node) - 1;
   }
 

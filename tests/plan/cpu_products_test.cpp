@@ -76,14 +76,27 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
     Shape input, filter;
     ConvOptions options = {};
   };
-  const std::vector<Case> cases{
-      {{7, 1, 28, 28}, {38, 1, 5, 5}, {.padding = 2}},
-      {{2, 35, 21, 30}, {33, 35, 3, 2}, {.stride = 2, .padding = 1}},
-      {{3, 70, 9, 8}, {50, 70, 3, 3}, {.stride = {1, 2}, .padding = 3, .dilation = 2}},
-      {{2, 33, 4, 6, 7}, {49, 33, 2, 3, 3}, {.padding = 1}},
-      {{2, 32, 2001}, {32, 32, 4}, {.stride = 3}},
-      {{70, 801, 1}, {1100, 801, 1}},
-      {{2500, 64, 1}, {130, 64, 1}}};
+  std::vector<Case> cases{{{3, 3, 40, 45}, {38, 3, 7, 7}, {.stride = 2, .padding = 3}},
+                          {{5, 16, 32, 32}, {16, 16, 3, 3}, {.padding = 1}},
+                          {{4, 128, 7, 7}, {64, 128, 3, 3}, {.padding = 1}},
+                          {{2, 400, 5, 5}, {290, 400, 2, 2}},
+                          {{2, 35, 21, 30}, {33, 35, 3, 2}, {.stride = 2, .padding = 1}},
+                          {{3, 70, 9, 8}, {50, 70, 3, 3}, {.stride = {1, 2}, .padding = 3, .dilation = 2}},
+                          {{2, 33, 4, 6, 7}, {49, 33, 2, 3, 3}, {.padding = 1}},
+                          {{2, 32, 2001}, {32, 32, 4}, {.stride = 3}},
+                          {{70, 801, 1}, {1100, 801, 1}},
+                          {{2500, 64, 1}, {130, 64, 1}}};
+  const std::size_t chosen = cases.size();
+  std::mt19937 random(0);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  while (cases.size() < 50) {
+    const int channels = up_to(2) == 1 ? 32 * up_to(3) : 5 + up_to(40);
+    cases.push_back({{up_to(3), channels, 8 + up_to(5), 8 + up_to(40)},
+                     {8 + up_to(60), channels, up_to(3), up_to(5)},
+                     {.stride = {up_to(2), up_to(3)},
+                      .padding = {up_to(2) - 1, up_to(6) - 1},
+                      .dilation = 1 + up_to(4) / 4}});
+  }
   Bf16Units& units = detail::cpu::bf16_units();
   const Bf16Units found = units;
   const std::shared_ptr<void> restore(nullptr, [&](void*) { units = found; });
@@ -105,14 +118,35 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
       for (const int count : {1, 3, 16}) {
         const Threads threads(count);
         Step step(passes, {.device = Device::cpu()});
-        if (step.describe(in).find("bf16 conv") == std::string::npos)
-          GTEST_SKIP() << "this level has no AVX-512";
+        // Some of the random shapes, and more on AVX-512, are left to the floats.
+        if (each == Bf16Units::emulated && step.describe(in).find("bf16 conv") == std::string::npos) {
+          if (&own == cases.data()) GTEST_SKIP() << "this level has no AVX-512";
+          EXPECT_GE(&own, &cases[chosen]) << own.input;
+        }
         const Results results = step(in);
         for (std::size_t i = 0; i < results.size(); ++i)
           EXPECT_TRUE(same(results[i], expected[i]))
               << "result " << i << " of " << own.input << " on " << count;
       }
     }
+  }
+}
+
+TEST(Cpu, ANanStaysInItsSampleInBf16) {
+  for (const int channels : {3, 7, 16, 40}) {
+    const Shape shape{3, channels, 9, 9};
+    Step step(
+        [](Value x, Value w) {
+          detail::Trace::current().precision = Precision::bf16;
+          const Value y =
+              convolution(where(reshape(arange(3), {3, 1, 1, 1}) == 1, NAN, x), w, {.padding = 1});
+          return amax(cast(y != y, DType::f32), {1, 2, 3});  // NOLINT(misc-redundant-expression)
+        },
+        {.device = Device::cpu()});
+    EXPECT_EQ(step(random_integers(shape, -2, 2, 1, DType::f32),
+                   random_integers({32, channels, 3, 3}, -1, 1, 2, DType::f32))
+                  .to_vector<float>(),
+              (std::vector<float>{0, 1, 0}));
   }
 }
 

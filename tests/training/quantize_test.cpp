@@ -51,6 +51,15 @@ DEVICE_TEST(Quantized, SumsAreExactIntegers) {
   }
 }
 
+TEST(Quantized, ManyRowsAreExactOnTheCpu) {
+  const Threads threads(3);
+  for (const auto& [rows, columns, depth] :
+       {std::array{16, 32, 2}, {32, 1000, 130}, {47, 45, 3200}, {125, 70, 64}}) {
+    const Tensor weight = levels(columns, depth, 1), x = levels(rows, depth, 2);
+    EXPECT_TRUE(same(layer_with(weight, Device::cpu()).predict(x), product_in_integers(x, weight))) << rows;
+  }
+}
+
 DEVICE_TEST(Quantized, TheLargestSumsDontSaturate) {
   constexpr std::int64_t depth = 1 << 17;
   const Model model = layer_with(Tensor::full({2, depth}, 127), device);

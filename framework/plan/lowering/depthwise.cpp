@@ -76,7 +76,7 @@ NodeId lower_by_taps(Lowering& out, const Node& node, DType stored, bool stores_
   }
 
   const NodeId filter = out.reshape(operands[1], {op.layout.channels, count});
-  NodeId sum = out.add({Op::constant, dtype, shape, {}, Number{}});
+  NodeId sum = out.constant(dtype, shape);
   for (int tap = 0; tap < count; ++tap) {
     const NodeId own = out.reshape(out.slice(filter, {.axis = 1, .before = -tap}, 1), channels);
     sum = out.apply(Fn::multiply_add, dtype, {seen(tap), out.broadcast(out.cast(own, dtype), shape), sum});

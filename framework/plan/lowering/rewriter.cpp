@@ -20,6 +20,12 @@ NodeId Rewriter::add(Node node) {
   return by_hash_.emplace(hash, graph.add(std::move(node)))->second;
 }
 
+NodeId Rewriter::positions(const Shape& shape, int axis) {
+  Shape along;
+  for (int other = 0; other < shape.rank(); ++other) along.push_back(other == axis ? shape[axis] : 1);
+  return broadcast(reshape(add({Op::iota, DType::i32, {shape[axis]}}), along), shape);
+}
+
 NodeId Rewriter::sum(NodeId x, int axis) {
   Shape shape = graph[x].shape;
   shape[axis] = 1;

@@ -22,6 +22,11 @@ class Rewriter {
   NodeId apply(Fn function, DType dtype, const NodeIds& inputs) {
     return add({Op::elementwise, dtype, graph[inputs[0]].shape, inputs, function});
   }
+  NodeId constant(DType dtype, const Shape& shape, double value = 0) {
+    return add({Op::constant, dtype, shape, {}, Number::of(value, dtype)});
+  }
+  /// Each element's position along `axis`.
+  NodeId positions(const Shape& shape, int axis);
   /// The axis stays, as size 1.
   NodeId sum(NodeId x, int axis);
 

@@ -6,11 +6,8 @@ namespace {
 /// Every entry tries every key, which fuses.
 NodeId by_comparison(Lowering& out, const Node& node, std::int64_t length) {
   const int axis = node.as<Scatter>().axis;
-  Shape along = node.shape;
-  for (int other = 0; other < along.rank(); ++other) along[other] = other == axis ? along[other] : 1;
-  const NodeId entries =
-      out.broadcast(out.reshape(out.add({Op::iota, DType::i32, {along[axis]}}), along), node.shape);
-  const NodeId zero = out.add({Op::constant, node.dtype, node.shape, {}, Number{}});
+  const NodeId entries = out.positions(node.shape, axis);
+  const NodeId zero = out.constant(node.dtype, node.shape);
   NodeId total = none;
   for (std::int64_t turn = 0; turn < length; ++turn) {
     const auto own = [&](NodeId x) {
@@ -72,8 +69,7 @@ NodeId lower_scatter(Lowering& out, const Node& node,
     problem.parts = std::max<std::int64_t>(1, problem.length / std::max<std::int64_t>(256, problem.entries));
   const Shape shape = problem.parts > 1 ? Shape{problem.parts, node.shape.size()} : node.shape;
   const bool on_base = has_base && problem.parts == 1;
-  operands.push_back(out.in_memory(
-      on_base ? node.inputs[2] : out.new_copy(out.add({Op::constant, node.dtype, shape, {}, Number{}}))));
+  operands.push_back(out.in_memory(on_base ? node.inputs[2] : out.new_copy(out.constant(node.dtype, shape))));
   const NodeId tables = out.call({.name = "scatter", .launcher = launcher(problem), .in_place = true},
                                  operands, node.dtype, shape);
   if (problem.parts == 1) return tables;

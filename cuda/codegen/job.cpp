@@ -92,10 +92,11 @@ Job kernel_job(KernelText kernel) {
       "{}#include \"cuda/kernels/{}.cuh\"\nusing namespace lamina;\n{}"
       "extern \"C\" __global__ void {}__launch_bounds__({}{}) run(const __grid_constant__ Slots<{}> slots{}) "
       "{{\n{}\n}}\n",
-
       macro_of(kernel.precision), kernel.header, std::exchange(kernel.definitions, {}),
-      kernel.cluster > 0 ? fmt::format("__cluster_dims__({}) ", kernel.cluster) : "", kernel.threads,
-      kernel.resident_blocks > 0 ? fmt::format(", {}", kernel.resident_blocks) : "",
+      kernel.cluster != std::array{1, 1}
+          ? fmt::format("__cluster_dims__({}, {}) ", kernel.cluster[0], kernel.cluster[1])
+          : "",
+      kernel.threads, kernel.resident_blocks > 0 ? fmt::format(", {}", kernel.resident_blocks) : "",
       kernel.slots.entries.size(),
       kernel.maps ? ", const __grid_constant__ TensorMap first, const __grid_constant__ TensorMap second"
                   : "",

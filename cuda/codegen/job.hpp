@@ -56,8 +56,8 @@ struct KernelText {
   std::size_t shared_bytes;
   /// If set, the statements also see these as `first` and `second`.
   std::function<std::array<TensorMap, 2>(std::span<std::byte* const> addresses)> maps = {};
-  /// If set, so many blocks form a cluster.
-  int cluster = 0;
+  /// So many blocks along the grid's x and y form a cluster.
+  std::array<int, 2> cluster = {1, 1};
   /// If set, registers are rationed so that a multiprocessor holds so many blocks.
   int resident_blocks = 0;
   /// What its tensor cores multiply.

@@ -4,8 +4,8 @@
 
 namespace lamina::detail::cuda {
 
-/// Maps and reductions in one launch, each with its own range of blocks.
 bool holds_whole_rows(const Task& task, const Hardware& hardware);
+/// Maps and reductions in one launch, each with its own range of blocks.
 Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware);
 std::int64_t reduction_parts(const Task& task, const Hardware& hardware);
 

@@ -95,6 +95,7 @@ class Writer {
                                     program_.extents.back(), program_.extents.back() - missing_);
     std::string apply = fetch;
     std::string prefetch;
+    std::string sharing;
     const std::vector<bool> locates = needed_to_fetch();
     for (Register at = 0; at < std::ssize(program_.code); ++at) {
       const Instruction& instruction = program_.code[at];
@@ -105,8 +106,11 @@ class Writer {
         (late_[at] ? apply : members) += declaration;
         (late_[at] ? apply : fetch) += load(at);
         const Access& access = instruction.access;
-        if (access.dynamic == none && access.guard == none && moves_with_rows(access) &&
-            !slots_.tiles.contains(access.slot))
+        const bool is_plain =
+            access.dynamic == none && access.guard == none && !slots_.tiles.contains(access.slot);
+        if (is_plain && !moves_with_rows(access) && moves_together(access))
+          sharing += fmt::format("  in.p{0} = other.p{0};\n", at);
+        if (is_plain && moves_with_rows(access))
           prefetch += fmt::format("  prefetch_to_l2<{}>(slots[{}], {});\n", instruction.dtype,
                                   number(access, instruction.dtype), position(access, false));
       }
@@ -125,12 +129,13 @@ class Writer {
         "{}, row_bytes = {};\n{}"
         "struct Fetched {{\n{}}};\n"
         "LAMINA_INLINE static Fetched fetch({}) {{\n  Fetched in;\n{}  return in;\n}}\n"
+        "LAMINA_INLINE static void share_columns(Fetched& in, const Fetched& other) {{\n{}}}\n"
         "LAMINA_INLINE static void prefetch({}) {{\n{}}}\n"
         "LAMINA_INLINE static void apply({}, const Fetched& in, const auto& given, auto& accumulators) "
         "{{\n{}}}\n",
         wide ? "i64" : "i32", wide ? "long long" : "int", program_.rows(), program_.columns() - missing_,
-        lanes_, program_.accumulations.size(), row_bytes(), accumulators(), members, place, fetch, place,
-        prefetch, place, apply);
+        lanes_, program_.accumulations.size(), row_bytes(), accumulators(), members, place, fetch, sharing,
+        place, prefetch, place, apply);
   }
 
  private:

@@ -27,11 +27,15 @@ Job attention_job(const AttentionProblem& problem, DType half, const Hardware& h
   const std::int64_t longest = std::max(problem.queries, problem.keys), lines = problem.batch * problem.heads;
   // wgmma can't spare the warps that have no queries.
   const bool wgmma = hardware.architecture == 90 && problem.queries > 32;
-  const int span = (wgmma && !pass.backward) || (problem.width <= 64 && longest >= 256) ? 64 : 32;
-  const Precision precision = half == DType::f16 ? Precision::f16 : Precision::bf16;
+  // Without that, the gradients of wide heads run out of registers.
+  const bool shares_own = wgmma && pass.backward && problem.width > 64;
+  const int span =
+      (wgmma && !pass.backward) || ((shares_own || problem.width <= 64) && longest >= 256) ? 64 : 32;
+  const Precision precision = precision_of(half);
   const auto width = static_cast<int>(round_up(problem.width, 16));
   const std::string instructions =
-      wgmma ? wgmma_source("AlongWidth", precision, span, WgmmaOperand::registers, WgmmaOperand::along) +
+      wgmma ? wgmma_source("AlongWidth", precision, span,
+                           shares_own ? WgmmaOperand::along : WgmmaOperand::registers, WgmmaOperand::along) +
                   wgmma_source("AlongSpan", precision, width, WgmmaOperand::registers, WgmmaOperand::down)
             : "";
   // The heads that run together should stay in the second-level cache.
@@ -43,25 +47,27 @@ Job attention_job(const AttentionProblem& problem, DType half, const Hardware& h
            R"(struct Pass {{
   static constexpr int batch = {}, queries = {}, keys = {}, heads = {}, key_heads = {}, width = {};
   static constexpr bool packed = {}, causal = {}, from_end = {}, masked = {}, has_lengths = {};
-  static constexpr bool backward = {}, keeps_log_sum_exp = {}, wgmma = {};
+  static constexpr bool backward = {}, keeps_log_sum_exp = {}, wgmma = {}, shares_own = {};
   static constexpr double dropout = {:a}, scale = {:a};
 {}}};
 )",
            problem.batch, problem.queries, problem.keys, problem.heads, problem.key_heads, problem.width,
            problem.is_packed, pass.causal, pass.from_end, pass.masked, pass.has_lengths, pass.backward,
-           keeps_log_sum_exp, wgmma, pass.dropout, 1 / std::sqrt(static_cast<double>(problem.width)),
-           instructions),
+           keeps_log_sum_exp, wgmma, shares_own, pass.dropout,
+           1 / std::sqrt(static_cast<double>(problem.width)), instructions),
        .statements = fmt::format("FlashAttention<Pass, {}>(slots.at).{}();", span,
                                  pass.backward ? "backward" : "forward"),
        .slots = slots,
        .grid = {together, pass.backward ? 2 * divide_up(longest, 64) : divide_up(problem.queries, 64),
                 divide_up(lines, together)},
        .threads = 128,
-       .shared_bytes = static_cast<std::size_t>(2 * (2 * divide_up(width, 64) * span * 128 + 1024)),
-       .resident_blocks = !wgmma || width > 64 ? 0
-                          : !pass.backward     ? 4
-                          : span == 32         ? 3
-                                               : 2,
+       .shared_bytes =
+           static_cast<std::size_t>(divide_up(width, 64) * (4 * span + (shares_own ? 128 : 0)) * 128 + 2048),
+       .resident_blocks = shares_own             ? 2
+                          : !wgmma || width > 64 ? 0
+                          : !pass.backward       ? 4
+                          : span == 32           ? 3
+                                                 : 2,
        .precision = precision});
 }
 

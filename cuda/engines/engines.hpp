@@ -47,6 +47,12 @@ inline const char* tensor_core_obstacle(Precision precision, const Hardware& har
 inline DType operand_type(Precision precision, const Hardware& hardware) {
   return precision == Precision::bf16 && hardware.architecture < 80 ? DType::f32 : factor_type(precision);
 }
+/// That of a product of halves.
+inline Precision precision_of(DType half) { return half == DType::f16 ? Precision::f16 : Precision::bf16; }
+/// Tensor cores' loads transpose only halves, so a data gradient of floats needs its filter stored that way.
+inline bool needs_transposed_filter(const Contraction& op) {
+  return op.result == Role::input && !is_half(factor_type(op.precision));
+}
 /// One kernel for all turns, which takes the addresses of the body's slots at entry 0, if the scan suits
 /// that.
 std::optional<Job> resident_job(const Call& call, const Hardware& hardware);

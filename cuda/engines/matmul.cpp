@@ -56,7 +56,7 @@ Job own_job(const MatmulProblem& problem, DType dtype, const Task& task) {
                      .grid = {tile_count(problem), 1, 1},
                      .threads = 128,
                      .shared_bytes = 64 * 72 * size_of(sums),
-                     .precision = dtype == DType::f16 ? Precision::f16 : Precision::bf16});
+                     .precision = precision_of(dtype)});
 }
 
 /// cuBLAS takes one batch axis, the longest. Each entry of the others is a call.

@@ -69,7 +69,7 @@ ContractionKernel mma_kernel(const Contraction& op, DType result, const Hardware
         .result = whole && result == factors ? factors : DType::f32,
         .channel_multiple = 8,
         .splits = tiling.splits,
-        .transposed_filter = !is_half(factors) && op.result == Role::input};
+        .transposed_filter = needs_transposed_filter(op)};
   };
   if (op.result == Role::filter)
     return kernel(staged_wgrad_tiling(op, hardware).value_or(direct_wgrad_tiling(op, hardware)), wgrad_job,

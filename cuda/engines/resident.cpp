@@ -224,7 +224,7 @@ for (int turn = 0; turn < {0}; ++turn) {{
                      .grid = {divide_up(tiling->rows, cluster_rows) * tiling->blocks, 1, 1},
                      .threads = threads,
                      .shared_bytes = static_cast<std::size_t>(staging.bytes),
-                     .cluster = static_cast<int>(tiling->blocks),
+                     .cluster = {static_cast<int>(tiling->blocks), 1},
                      .precision = op.precision});
 }
 

@@ -13,13 +13,6 @@ NodeId taps_to_channels(Lowering& out, NodeId x, int channels) {
   return out.slice(out.reshape(out.move_axis(x, shape.rank(), 1), shape), {1}, channels);
 }
 
-/// The positions along `axis`, broadcast to `shape`.
-NodeId positions(Lowering& out, const Shape& shape, int axis) {
-  Shape along;
-  for (int other = 0; other < shape.rank(); ++other) along.push_back(other == axis ? shape[axis] : 1);
-  return out.broadcast(out.reshape(out.add({Op::iota, DType::i32, {shape[axis]}}), along), shape);
-}
-
 }  // namespace
 
 NodeId channels_to_taps(Lowering& out, NodeId x, const Shape& filter) {
@@ -59,8 +52,8 @@ Node with_dense_filter(Lowering& out, Node node) {
   const DType dtype = out.graph[filter].dtype;
   const NodeId repeated = out.broadcast(out.reshape(filter, blocks.erased(2).inserted(2, 1)), blocks);
   const NodeId is_own =
-      out.apply(Fn::equal, DType::boolean, {positions(out, blocks, 0), positions(out, blocks, 2)});
-  const NodeId zero = out.add({Op::constant, dtype, blocks, {}, Number{}});
+      out.apply(Fn::equal, DType::boolean, {out.positions(blocks, 0), out.positions(blocks, 2)});
+  const NodeId zero = out.constant(dtype, blocks);
   filter = out.reshape(out.apply(Fn::where, dtype, {is_own, repeated, zero}), dense);
   return node;
 }
@@ -72,7 +65,7 @@ NodeId diagonal_blocks(Lowering& out, NodeId x, const Shape& filter, int groups)
   const NodeId found = out.add({Op::gather,
                                 out.graph[x].dtype,
                                 own,
-                                {blocks, positions(out, {1, groups, 1, 1, 1, 1}, 1)},
+                                {blocks, out.positions({1, groups, 1, 1, 1, 1}, 1)},
                                 Position{3}});
   return out.reshape(found, splits > 1 ? filter.inserted(0, splits) : filter);
 }
@@ -89,20 +82,17 @@ Node with_floats_split(Lowering& out, Node node) {
     const int summed = is_wgrad || (op.result == Role::input && op.operand(which) == Role::filter) ? 0 : 1;
     const int axis = is_wgrad ? 1 : summed;
     const Shape parts = shape.inserted(axis, 3);
-    const auto constant = [&](DType dtype, double value) {
-      return out.add({Op::constant, dtype, parts, {}, Number::of(value, dtype)});
-    };
     const auto minus = [&](NodeId a, NodeId b) { return out.apply(Fn::subtract, DType::f32, {a, b}); };
     const NodeId whole = out.broadcast(out.reshape(out.cast(x, DType::f32), shape.inserted(axis, 1)), parts);
     const auto times = [&](NodeId a, double b) {
-      return out.apply(Fn::multiply, DType::f32, {a, constant(DType::f32, b)});
+      return out.apply(Fn::multiply, DType::f32, {a, out.constant(DType::f32, parts, b)});
     };
     // Veltkamp's splitting rounds to tf32. It is scaled down, so as not to overflow.
     const NodeId small = times(whole, 0x1p-14), spread = times(small, 0x1p13 + 1);
     const NodeId high = is_wgrad ? rounded(out, whole, Precision::bf16, DType::f32)
                                  : times(minus(spread, minus(spread, small)), 0x1p14);
-    const NodeId is_low =
-        out.apply(Fn::equal, DType::boolean, {positions(out, parts, axis), constant(DType::i32, which)});
+    const NodeId is_low = out.apply(Fn::equal, DType::boolean,
+                                    {out.positions(parts, axis), out.constant(DType::i32, parts, which)});
     shape[summed] *= 3;
     x = out.reshape(out.apply(Fn::where, DType::f32, {is_low, minus(whole, high), high}), shape);
   }

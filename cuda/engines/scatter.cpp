@@ -63,26 +63,26 @@ NodeId sparse_sums(Lowering& out, const Node& node, const Hardware& hardware) {
   const Shape values = out.graph[node.inputs[1]].shape, keys = out.graph[node.inputs[0]].shape;
   Shape entries = keys;
   entries[0] = node.shape[0];
-  const auto constant = [&](DType dtype, const Shape& shape, std::int64_t number) {
-    return out.add({Op::constant, dtype, shape, {}, Number::of(static_cast<double>(number), dtype)});
-  };
   const auto is_negative = [&](NodeId x) {
-    return out.apply(Fn::less, DType::boolean, {x, constant(DType::i32, out.graph[x].shape, 0)});
+    return out.apply(Fn::less, DType::boolean, {x, out.constant(DType::i32, out.graph[x].shape, 0)});
   };
   // A negative index gives `missing`.
   const auto gather = [&](NodeId x, NodeId indices, const Shape& shape, int missing) {
     const DType dtype = out.graph[x].dtype;
     const NodeId valid = out.apply(Fn::relu, DType::i32, {indices});
     return out.apply(Fn::where, dtype,
-                     {out.broadcast(is_negative(indices), shape), constant(dtype, shape, missing),
+                     {out.broadcast(is_negative(indices), shape), out.constant(dtype, shape, missing),
                       out.add({Op::gather, dtype, shape, {x, valid}, Position{0}})});
   };
   const NodeId own = out.cast(node.inputs[0], DType::i32);
   const NodeId turns = out.reshape(out.add({Op::iota, DType::i32, {values[0]}}), keys);
-  const NodeId last = cuda::lower_scatter(
-      out,
-      {Op::scatter, DType::i32, entries, {own, turns, constant(DType::i32, entries, -1)}, Scatter{0, false}},
-      hardware);
+  const NodeId last = cuda::lower_scatter(out,
+                                          {Op::scatter,
+                                           DType::i32,
+                                           entries,
+                                           {own, turns, out.constant(DType::i32, entries, -1)},
+                                           Scatter{0, false}},
+                                          hardware);
   const NodeId sums = cuda::lower_scatter(
       out, {Op::scatter, node.dtype, values, {gather(last, own, keys, -1), node.inputs[1]}, Scatter{0, true}},
       hardware);
@@ -106,9 +106,7 @@ bool suits_fixed_point(const ScatterProblem& problem) {
 NodeId fixed_point_sums(Lowering& out, const Node& node, const ScatterProblem& problem) {
   const auto call = [&](const std::string& pass, NodeIds operands, DType dtype) {
     const bool adds = pass != "totals";
-    if (adds)
-      operands.push_back(
-          out.in_memory(out.new_copy(out.add({Op::constant, dtype, node.shape, {}, Number{}}))));
+    if (adds) operands.push_back(out.in_memory(out.new_copy(out.constant(dtype, node.shape))));
     const std::int64_t blocks = adds ? divide_up(problem.outer * problem.length * problem.inner, 1024)
                                      : divide_up(node.shape.size(), 256);
     const auto job = [=](const Task& task) {

@@ -27,6 +27,12 @@ Im2colLayout layout_of(const Contraction& op) {
   return {1, layout.channels, layout.filters, layout.groups, {}, {}, {.in = pixels, .out = pixels}};
 }
 
+/// How many of the `tiles` across the target's channels form a cluster, which reads the column matrix once.
+/// Among very many, an odd number gets an idle one.
+int cluster_for(const Im2colLayout& layout, std::int64_t tiles) {
+  return layout.groups == 1 && (tiles % 2 == 0 || tiles > 128) ? 2 : 1;
+}
+
 /// The parameters of `WgmmaConv`.
 struct WgmmaConvTiling {
   int m = 0;
@@ -98,6 +104,8 @@ Job wgmma_conv_job(const Contraction& op, const WgmmaConvTiling& tiling, const H
   const int sources = backward ? op.layout.filters : op.layout.channels;
   const int stages = std::min(most_stages, (hardware.shared_bytes - other_bytes) / stage_bytes);
 
+  const int blocks = cluster_for(layout, tiling.column_tiles);
+
   const std::vector<SlotId> operands = source_and_filter(op, *task.call);
   SlotTable slots;
   const std::string programs = programs_of(task, widest_lanes(task.body, 8), slots);
@@ -106,23 +114,24 @@ Job wgmma_conv_job(const Contraction& op, const WgmmaConvTiling& tiling, const H
        .definitions = wgmma_source("Wgmma", op.precision, tiling.columns, WgmmaOperand::along,
                                    transposes ? WgmmaOperand::down : WgmmaOperand::along) +
                       programs,
-       .statements =
-           fmt::format("WgmmaConv<{}, {}, {}, {}, {}, Wgmma, Body, Finish>::run(slots.at, first, second);",
-                       source_of(layout), backward, tiling.m, tiling.columns, stages),
+       .statements = fmt::format(
+           "WgmmaConv<{}, {}, {}, {}, {}, {}, Wgmma, Body, Finish>::run(slots.at, first, second);",
+           source_of(layout), backward, tiling.m, tiling.columns, stages, blocks),
        .slots = slots,
-       .grid = {tiling.column_tiles, tiling.row_blocks, 1},
+       .grid = {round_up(tiling.column_tiles, blocks), tiling.row_blocks, 1},
        .threads = 512,
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + other_bytes),
        .maps =
            [=](std::span<std::byte* const> addresses) {
              std::byte* const filter = addresses[operands[1]];
              return std::array{im2col_map({addresses[operands[0]], factors, sources}, layout.batch, problem,
-                                          128 * tiling.m),
+                                          128 * tiling.m / blocks),
                                transposes
                                    ? row_map({filter, factors, layout.channels}, sources, layout.taps(), 64)
                                    : row_map({filter, factors, sources}, problem.target_channels,
                                              layout.taps(), tiling.columns)};
            },
+       .cluster = {blocks, 1},
        .resident_blocks = 1,
        .precision = op.precision});
 }
@@ -134,14 +143,16 @@ Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const
   const ConvProblem problem(layout, false);
   const int stage_bytes = (tiling.groups + tiling.boxes) * box_bytes;
   const int stages = std::min(5, (hardware.shared_bytes - barrier_bytes) / stage_bytes);
+  const int blocks = cluster_for(layout, tiling.filter_tiles);
   return kernel_job(
       {.header = "wgmma_wgrad",
        .definitions =
            wgmma_source("Wgmma", op.precision, 64 * tiling.boxes, WgmmaOperand::down, WgmmaOperand::down),
-       .statements = fmt::format("WgmmaWgrad<{}, {}, {}, {}, {}, Wgmma>::run(slots.at, first, second);",
-                                 source_of(layout), tiling.groups, tiling.boxes, tiling.splits, stages),
+       .statements =
+           fmt::format("WgmmaWgrad<{}, {}, {}, {}, {}, {}, Wgmma>::run(slots.at, first, second);",
+                       source_of(layout), tiling.groups, tiling.boxes, tiling.splits, stages, blocks),
        .slots = std::vector{task.call->results[0]},
-       .grid = {tiling.box_tiles, tiling.filter_tiles, tiling.splits},
+       .grid = {tiling.box_tiles, round_up(tiling.filter_tiles, blocks), tiling.splits},
        .threads = 128 * tiling.groups + 32,
        .shared_bytes = static_cast<std::size_t>(stages * stage_bytes + barrier_bytes),
        .maps =
@@ -151,6 +162,7 @@ Job wgmma_wgrad_job(const Contraction& op, const WgmmaWgradTiling& tiling, const
                  im2col_map({addresses[operands[0]], half, layout.channels}, layout.batch, problem, 64),
                  row_map({addresses[operands[1]], half, layout.filters}, layout.rows(), 1, 64)};
            },
+       .cluster = {1, blocks},
        .resident_blocks = 1,
        .precision = op.precision});
 }
@@ -188,7 +200,7 @@ ContractionKernel wgmma_kernel(const Contraction& op, const Hardware& hardware) 
       .most_arithmetic = 24 + std::int64_t{problem.taps} * problem.band(tiling.columns) / 32,
       .pitch_multiple = problem.target_channels >= least_ragged_row ? 8 : 1};
   kernel.result = kernel.operands;
-  kernel.transposed_filter = !is_half(kernel.operands) && op.result == Role::input;
+  kernel.transposed_filter = needs_transposed_filter(op);
   return kernel;
 }
 

@@ -12,7 +12,7 @@ namespace lamina {
 /// `Pass` has the sizes, the fields of `detail::Attention`, `packed`, `keeps_log_sum_exp` and `wgmma`, and
 /// with that the instructions `AlongWidth` and `AlongSpan`. A block has 64 positions, and a tile `Span`.
 /// The grid is (heads that run together, blocks of positions with the sides of the backward pass, further
-/// heads).
+/// heads). With `shares_own`, wgmma finds the block's positions in shared memory, which saves registers.
 template <class Pass, int Span>
 class FlashAttention {
  public:
@@ -100,7 +100,9 @@ class FlashAttention {
   static constexpr int unit = Pass::wgmma ? 64 : 16;
   /// Exponents are kept in base 2.
   static constexpr float binary_scale = Pass::scale * 1.4426950408889634;
-  using Own = unsigned[slices][4];
+  struct Own {
+    unsigned fragments[slices][4], tile;
+  };
   using Sums = float[2 * slices][4];
   using Scores = float[Span / 8][4];
 
@@ -189,8 +191,7 @@ class FlashAttention {
       copy_async<4>(to, slots_[log_sum_exp], 2 * row_index(query), query < count);
       copy_async<4>(to + 4 * Span, slots_[row_sums], 2 * sum_at(query), query < count);
     };
-    if (first < end) copy(first);
-    begin();
+    if (first < end) copy(first), begin();
     for (int left = first; left < end; left += Span) {
       await_copies<Pass::wgmma>();
       if (left + Span < end) copy(left + Span);
@@ -213,7 +214,12 @@ class FlashAttention {
   LAMINA_INLINE void multiply(Scores& out, const Own& own, unsigned tile) const {
     if constexpr (Pass::wgmma) {
       start_products<slices>([&](int k) {
-        Pass::AlongWidth::add(out[0], own[k], operand<false>(tile + k / 4 * Span * 128, k % 4), k > 0);
+        const auto theirs = operand<false>(tile + k / 4 * Span * 128, k % 4);
+        if constexpr (Pass::shares_own) {
+          Pass::AlongWidth::add(out[0], operand<false>(own.tile + k / 4 * 64 * 128, k % 4), theirs, k > 0);
+        } else {
+          Pass::AlongWidth::add(out[0], own.fragments[k], theirs, k > 0);
+        }
       });
     } else {
       each(out, [](float& sum, int, int) { sum = 0; });
@@ -222,8 +228,9 @@ class FlashAttention {
         const int n = i % (Span / 16), k = i / (Span / 16);
         const uint4 b =
             load_matrices<false>(tile + place(16 * n + lane_ / 16 * 8 + lane_ % 8, 2 * k + lane_ / 8 % 2));
-        mma(out[2 * n], own[k][0], own[k][1], own[k][2], own[k][3], b.x, b.y);
-        mma(out[2 * n + 1], own[k][0], own[k][1], own[k][2], own[k][3], b.z, b.w);
+        const unsigned* a = own.fragments[k];
+        mma(out[2 * n], a[0], a[1], a[2], a[3], b.x, b.y);
+        mma(out[2 * n + 1], a[0], a[1], a[2], a[3], b.z, b.w);
       }
     }
   }
@@ -269,12 +276,19 @@ class FlashAttention {
   }
 
   LAMINA_INLINE void read(Own& own, Slot slot, int top) const {
+    const int count = is_by_key(slot) ? keys_ : Pass::queries;
+    if constexpr (Pass::shares_own) {
+      own.tile = base_ + 2 * stage_bytes + (slot > key_in ? 64 / Span * tile_bytes : 0);
+      return each_vector<64, 2 * slices, 128>([&](int line, int vector) {
+        copy_async<16>(own.tile + swizzled(line, vector, 64), slots_[slot],
+                       start(slot, top + line) + 8 * vector, top + line < count && 8 * vector < width);
+      });
+    }
     UNROLL
     for (int i = 0; i < 4 * slices; ++i) {
       const int position = row(top, i % 2), column = i / 2 * 8 + lane_ % 4 * 2;
-      own[i / 4][i % 4] =
-          load<Half, 2>(slots_[slot], start(slot, position) + column,
-                        position < (is_by_key(slot) ? keys_ : Pass::queries) && column < width)
+      own.fragments[i / 4][i % 4] =
+          load<Half, 2>(slots_[slot], start(slot, position) + column, position < count && column < width)
               .pairs[0];
     }
   }

@@ -25,6 +25,13 @@ struct Epilogue {
     return fetched;
   }
 
+  /// `own`, with what depends only on the column taken from another row, so that one copy stays in registers.
+  LAMINA_INLINE static Fetched sharing_columns(Fetched own, const Fetched& other) {
+    UNROLL
+    for (int p = 0; p < packs; ++p) Body::share_columns(own.pack[p], other.pack[p]);
+    return own;
+  }
+
   /// If all is known to be `Inside`, no branch keeps the compiler from interleaving several rows.
   template <bool Inside = false, class Sum>
   LAMINA_INLINE void apply(void* const* slots, int row, int column, const Fetched& fetched, const Sum* sums) {

@@ -5,6 +5,7 @@
 #include "cuda/kernels/conv_problem.cuh"
 #include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/mbarrier.cuh"
+#include "cuda/kernels/mma.cuh"
 #include "cuda/kernels/wgmma.cuh"
 
 namespace lamina {
@@ -13,8 +14,9 @@ struct alignas(64) TensorMap {
   char opaque[128];
 };
 
-/// Stages that one thread fills and `Readers` warps empty. A `turn` counts uses from 0.
-template <int Stages, int Bytes, int Readers>
+/// Stages that one thread fills and `Readers` warps empty. A `turn` counts uses from 0. The `Blocks` of a
+/// cluster take the same turns, and each copies a part of the column matrix to all of them.
+template <int Stages, int Bytes, int Readers, int Blocks>
 struct Pipeline {
   /// The stages and then their barriers, from the start of shared memory.
   static constexpr int bytes = Stages * Bytes + 128;
@@ -27,10 +29,10 @@ struct Pipeline {
   LAMINA_INLINE Pipeline() {
     if (threadIdx.x < Stages) {
       filled(threadIdx.x).init(1);
-      emptied(threadIdx.x).init(Readers);
+      emptied(threadIdx.x).init(Readers * Blocks);
       publish_to_async_proxy();
     }
-    __syncthreads();
+    Blocks > 1 ? cluster_sync() : __syncthreads();
   }
 
   LAMINA_INLINE void begin_filling(unsigned turn) const {
@@ -39,7 +41,13 @@ struct Pipeline {
   }
   LAMINA_INLINE void await_filled(unsigned turn) const { filled(turn).await(turn / Stages); }
   LAMINA_INLINE void release(unsigned turn) const {
-    if (threadIdx.x % 32 == 0) emptied(turn).arrive();
+    if (threadIdx.x % 32 < Blocks)
+      Blocks > 1 ? emptied(turn).arrive_in(threadIdx.x % 32) : emptied(turn).arrive();
+  }
+  /// After so many `turns`. A block must stay until the others have stopped arriving at its barriers.
+  LAMINA_INLINE void drain(unsigned turns) const {
+    for (unsigned turn = turns; Blocks > 1 && turn < turns + Stages; ++turn)
+      emptied(turn).await(turn / Stages + 1);
   }
 
   /// 64 channels of one tap of some rows of a [row][tap][channel] tensor; zeros past its ends.
@@ -61,10 +69,15 @@ struct Pipeline {
     const unsigned short right = problem.width.origin(phase.w) + reach.w - problem.width.lowest();
     const unsigned short down = problem.height.origin(phase.h) + reach.h - problem.height.lowest();
     asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, "
-        "{%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(stage(turn) + offset),
+        "{ .reg .pred alone; setp.eq.s32 alone, %9, 1;\n"
+        "@alone cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};\n"
+        "@!alone "
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::"
+        "cluster "
+        "[%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8}, %9; }" ::"r"(stage(turn) + offset),
         "l"(&map), "r"(filled(turn).address), "r"(channel / halves_per_term), "r"(w), "r"(h), "r"(at.sample),
-        "h"(right), "h"(down)
+        "h"(right), "h"(down), "n"((1 << Blocks) - 1)
         : "memory");
   }
 };

@@ -6,6 +6,15 @@
 
 namespace lamina {
 
+/// The same place in the shared memory of another `block` of the cluster.
+LAMINA_INLINE unsigned in_block(unsigned address, int block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+LAMINA_INLINE void cluster_sync() {
+  asm volatile("barrier.cluster.arrive.release.aligned;\nbarrier.cluster.wait.acquire.aligned;" ::: "memory");
+}
+
 struct Mbarrier {
   unsigned address;
 
@@ -14,6 +23,9 @@ struct Mbarrier {
   }
   LAMINA_INLINE void arrive() const {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  LAMINA_INLINE void arrive_in(int block) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, block)) : "memory");
   }
   /// Also arrives.
   LAMINA_INLINE void expect(int bytes) const {

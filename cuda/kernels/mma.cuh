@@ -50,10 +50,12 @@ LAMINA_INLINE void copy_async(unsigned to, const void* slot, int element, bool w
                "r"(wanted ? Bytes : 0)
                : "memory");
 }
+/// Lets wgmma and TMA see what this thread has written to shared memory.
+LAMINA_INLINE void publish_to_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 template <bool ForWgmma = false>
 LAMINA_INLINE void await_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
-  if constexpr (ForWgmma) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  if constexpr (ForWgmma) publish_to_async_proxy();
   __syncthreads();
 }
 

@@ -17,7 +17,7 @@ class ResidentScan {
  public:
   LAMINA_INLINE explicit ResidentScan(const void* filter) {
     if (threadIdx.x == 0) source_arrived().init(1), sums_arrived().init(1);
-    meet();
+    cluster_sync();
     grid_dependency_wait();
     UNROLL
     for (int i = 0; i < 8 * steps; ++i) {
@@ -28,7 +28,7 @@ class ResidentScan {
       weights_[i] = bits(term) | bits(term + 1) << 16;
     }
   }
-  LAMINA_INLINE ~ResidentScan() { meet(); }
+  LAMINA_INLINE ~ResidentScan() { cluster_sync(); }
 
   /// The address that a tensor would have, if the block's rows of it lie at `offset` in shared memory.
   LAMINA_INLINE char* staged(int offset, int row_bytes) const { return shared + offset - top_ * row_bytes; }
@@ -62,8 +62,8 @@ class ResidentScan {
       const auto [terms] = load<Half, 8>(slots[0], top_ * Depth + 8 * vector, top_ + row < Rows);
       asm volatile(
           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::
-              "r"(in_block(block, source_at + (top_ % 8 + row) * pitch + vector % (Depth / 8) * 16)),
-          "r"(in_block(block, 0)), "r"(terms[0]), "r"(terms[1]), "r"(terms[2]), "r"(terms[3])
+              "r"(place_in(block, source_at + (top_ % 8 + row) * pitch + vector % (Depth / 8) * 16)),
+          "r"(place_in(block, 0)), "r"(terms[0]), "r"(terms[1]), "r"(terms[2]), "r"(terms[3])
           : "memory");
     });
     source_arrived().await(turn);
@@ -84,8 +84,8 @@ class ResidentScan {
       const int row = lane_ % 4 * 2 + i, place = (warp_ % Parts * own + row % own) * Columns + first_column();
       asm volatile(
           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2,%3}, [%1];" ::"r"(
-              in_block(row / own, sums_at + 4 * place)),
-          "r"(in_block(row / own, 8)), "f"(total(i)), "f"(total(2 + i))
+              place_in(row / own, sums_at + 4 * place)),
+          "r"(place_in(row / own, 8)), "f"(total(i)), "f"(total(2 + i))
           : "memory");
     }
     sums_arrived().await(turn);
@@ -116,17 +116,9 @@ class ResidentScan {
   static constexpr int sums_at = 16, sums_bytes = 4 * Parts * own * Columns, source_at = sums_at + sums_bytes,
                        pitch = (2 * Depth + 127) / 128 * 128 + 64;
 
-  LAMINA_INLINE static void meet() {
-    asm volatile("barrier.cluster.arrive.release.aligned;\nbarrier.cluster.wait.acquire.aligned;" ::
-                     : "memory");
-  }
   LAMINA_INLINE Mbarrier source_arrived() const { return {base_}; }
   LAMINA_INLINE Mbarrier sums_arrived() const { return {base_ + 8}; }
-  LAMINA_INLINE unsigned in_block(int block, int offset) const {
-    unsigned address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(base_), "r"(block));
-    return address + offset;
-  }
+  LAMINA_INLINE unsigned place_in(int block, int offset) const { return in_block(base_, block) + offset; }
 
   /// Spreads `each` positions of each of the block's samples over its threads.
   LAMINA_INLINE void each_own(int each, auto visit) const {

@@ -45,9 +45,6 @@ LAMINA_INLINE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Running) : "memory");
 }
 
-/// Lets wgmma and TMA see what this thread has written to shared memory.
-LAMINA_INLINE void publish_to_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 /// The number of this thread's warpgroup, in a form that the compiler knows to be uniform.
 LAMINA_INLINE int warpgroup() { return __shfl_sync(~0U, threadIdx.x / 128, 0); }
 

@@ -8,13 +8,13 @@
 namespace lamina {
 
 /// A tile is 128 `M` rows by `Columns`. A block keeps its columns (the grid's x), and takes every
-/// gridDim.y-th tile of rows.
-template <detail::Im2colLayout Geometry, bool Backward, int M, int Columns, int Stages, class Wgmma,
-          class Body, class Finish>
+/// gridDim.y-th tile of rows. So many neighbouring `Blocks` share the copying of those.
+template <detail::Im2colLayout Geometry, bool Backward, int M, int Columns, int Stages, int Blocks,
+          class Wgmma, class Body, class Finish>
 struct WgmmaConv {
   using Point = detail::Point;
   static constexpr int tile_rows = 128 * M, source_bytes = 2 * M * box_bytes;
-  using Pipe = Pipeline<Stages, source_bytes + Columns * 128, 8>;
+  using Pipe = Pipeline<Stages, source_bytes + Columns * 128, 8, Blocks>;
   /// Bytes in a row of the finished tile. The padding avoids bank conflicts.
   static constexpr int pitch = sizeof(Term) * (Columns + 8);
   static constexpr int band = detail::ConvProblem(Geometry, Backward).band(Columns);
@@ -35,7 +35,7 @@ struct WgmmaConv {
 
   LAMINA_INLINE static void copy(const Pipe& pipe, const TensorMap& source, const TensorMap& filter) {
     constexpr detail::ConvProblem problem(Geometry, Backward);
-    const int left = blockIdx.x * Columns;
+    const int left = blockIdx.x * Columns, own_row = blockIdx.x % Blocks * (tile_rows / Blocks);
     unsigned turn = 0;
     each_tile([&](const Point& phase, int top, bool) {
 #pragma unroll 1
@@ -46,7 +46,7 @@ struct WgmmaConv {
         for (int within = 0; within < band && filter_tap >= 0; within += 64, ++turn) {
           const int channel = problem.band_start(left) + within;
           pipe.begin_filling(turn);
-          pipe.copy_im2col(turn, 0, source, problem, phase, top, tap, channel);
+          pipe.copy_im2col(turn, 128 * own_row, source, problem, phase, top + own_row, tap, channel);
           if (!transposes) pipe.copy_rows(turn, source_bytes, filter, left, filter_tap, channel);
           UNROLL
           for (int box = 0; box < Columns / 64 && transposes; ++box) {
@@ -56,6 +56,7 @@ struct WgmmaConv {
         }
       }
     });
+    pipe.drain(turn);
   }
 
   /// Puts a warp's 16 rows, from `top` on, into the finished tile.
@@ -126,6 +127,7 @@ struct WgmmaConv {
               column = blockIdx.x * Columns + offset;
     Writer writer;
     typename Writer::Fetched next[batch];
+    const auto for_column = writer.fetch(slots, 0, column);
     const auto fetch = [&](int tile, int first) {
       UNROLL
       for (int i = 0; i < batch; ++i) next[i] = writer.fetch(slots, pixel(tile, first + i * down), column);
@@ -151,13 +153,13 @@ struct WgmmaConv {
 #pragma unroll 1
     for (int tile = blockIdx.y; tile < tiles; tile += gridDim.y) {
       const bool is_inside = problem.phases == 1 && (problem.rows % tile_rows == 0 || tile + 1 < tiles) &&
-                             (Body::columns % Columns == 0 || column + 8 <= Body::columns);
+                             (Body::columns % (Blocks * Columns) == 0 || column + 8 <= Body::columns);
 #pragma unroll 1
       for (int first = thread / across; first < tile_rows; first += batch * down) {
         if (!ahead) fetch(tile, first);
         typename Writer::Fetched fetched[batch];
         UNROLL
-        for (int i = 0; i < batch; ++i) fetched[i] = next[i];
+        for (int i = 0; i < batch; ++i) fetched[i] = Writer::sharing_columns(next[i], for_column);
         if (ahead) fetch(tile, first + batch * down);
         UNROLL
         for (int i = 0; i < batch; ++i) {

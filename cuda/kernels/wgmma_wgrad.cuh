@@ -7,14 +7,16 @@
 namespace lamina {
 
 /// Each of `Groups` warpgroups has 64 filters by `Boxes` boxes of the column matrix, and one more warp
-/// copies. The grid is (boxes, filters, `Splits`); a split takes every `Splits`-th 64 rows.
-template <detail::Im2colLayout Geometry, int Groups, int Boxes, int Splits, int Stages, class Wgmma>
+/// copies. The grid is (boxes, filters, `Splits`); a split takes every `Splits`-th 64 rows. So many `Blocks`
+/// of neighbouring filters share the copying of the boxes.
+template <detail::Im2colLayout Geometry, int Groups, int Boxes, int Splits, int Stages, int Blocks,
+          class Wgmma>
 struct WgmmaWgrad {
   LAMINA_INLINE static void run(void* const* slots, const TensorMap& input, const TensorMap& upstream) {
     constexpr detail::Im2colLayout layout = Geometry;
     constexpr detail::ConvProblem problem(layout, false);
     constexpr int per_tap = (problem.band(64 * Groups) + 63) / 64, all_boxes = problem.taps * per_tap;
-    const Pipeline<Stages, (Groups + Boxes) * box_bytes, 4 * Groups> pipe;
+    const Pipeline<Stages, (Groups + Boxes) * box_bytes, 4 * Groups, Blocks> pipe;
     const int group = warpgroup(), top = blockIdx.y * 64 * Groups;
     const int steps = ((problem.rows + 63) / 64 - blockIdx.z + Splits - 1) / Splits;
     grid_dependency_wait();
@@ -28,12 +30,13 @@ struct WgmmaWgrad {
         for (int i = 0; i < Groups; ++i) pipe.copy_rows(turn, i * box_bytes, upstream, row, 0, top + 64 * i);
         UNROLL
         for (int i = 0; i < Boxes; ++i) {
+          if (i % Blocks != blockIdx.y % Blocks) continue;
           const int box = min(int(blockIdx.x * Boxes + i), all_boxes - 1);
           pipe.copy_im2col(turn, (Groups + i) * box_bytes, input, problem, {}, row,
                            problem.tap(box / per_tap), problem.band_start(top) + box % per_tap * 64);
         }
       }
-      return;
+      return pipe.drain(steps);
     }
 
     float sums[1][32 * Boxes];

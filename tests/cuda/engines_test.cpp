@@ -214,6 +214,7 @@ const bool added = [] {
       {{70, 64, 32, 32}, {128, 64, 3, 3}, {.padding = 1}},
       {{4100, 512}, {1003, 512}},
       {{4100, 1003}, {515, 1003}},
+      {{1030, 64}, {131 * 128, 64}},  // a cluster with an idle block
       {{260, 128, 8, 8}, {512, 128, 3, 3}, {.padding = 1}}};
   for (const Geometry& geometry : large) {
     on_gpu("Large" + std::to_string(&geometry - large.data()),

@@ -90,8 +90,9 @@ void resample(const char* name, std::vector<Value>& fields, const AugmentOptions
                            3);
   for (const int index : options.fields) {
     Value& images = fields[index];
-    const GridSampleOptions sampling{index > 0 && !is_real(images.dtype()),
-                                     options.reflect ? GridPadding::reflection : GridPadding::zeros};
+    const GridSampleOptions sampling{
+        index > 0 && !is_real(images.dtype()) ? Interpolation::nearest : Interpolation::linear,
+        options.reflect ? GridPadding::reflection : GridPadding::zeros};
     const Value planes = reshape(images, {images.shape()[0], -1, size[vertical], size[horizontal]});
     images = like(images, reshape(grid_sample(planes, grid, sampling), images.shape()));
   }

@@ -24,6 +24,7 @@ struct Corner {
 }  // namespace
 
 Value grid_sample(Value x, Value grid, const GridSampleOptions& options) {
+  const bool is_nearest = options.mode == Interpolation::nearest;
   const Shape in = x.shape(), points = grid.shape();
   const int axes = in.rank() - 2;
   if (axes < 1 || axes > 3 || points.rank() < 2 || points[0] != in[0] || points[-1] != axes)
@@ -36,9 +37,9 @@ Value grid_sample(Value x, Value grid, const GridSampleOptions& options) {
   for (int axis = 0; axis < axes; ++axis) {
     const std::int64_t size = in[2 + axis];
     const Value position = position_of(select(coordinates, 3, axes - 1 - axis), size, options);
-    const Value first = options.nearest ? round(position) : floor(position);
+    const Value first = is_nearest ? round(position) : floor(position);
     for (const auto& [index, inside, weight] : std::exchange(corners, {})) {
-      for (int step = 0; step < (options.nearest ? 1 : 2); ++step) {
+      for (int step = 0; step < (is_nearest ? 1 : 2); ++step) {
         const Value own = first + step;
         corners.push_back({index * size + minimum(maximum(cast(own, DType::i64), 0), size - 1),
                            inside && own >= 0 && own < size,
@@ -46,11 +47,11 @@ Value grid_sample(Value x, Value grid, const GridSampleOptions& options) {
       }
     }
   }
-  const Value elements = reshape(options.nearest ? x : detail::as_real(x), {in[0], in[1], -1});
+  const Value elements = reshape(is_nearest ? x : detail::as_real(x), {in[0], in[1], -1});
   std::optional<Value> total;
   for (const auto& [index, inside, weight] : corners) {
     const Value found = where(inside, detail::take(elements, 2, index), full({}, 0, elements.dtype()));
-    const Value term = options.nearest ? found : found * weight;
+    const Value term = is_nearest ? found : found * weight;
     total = total ? *total + term : term;
   }
   return reshape(cast(*total, elements.dtype()), points.erased(-1).inserted(1, in[1]));

@@ -87,7 +87,9 @@ Value sampled(const Values& in) {
   Values all;
   for (const GridPadding padding : {GridPadding::zeros, GridPadding::border, GridPadding::reflection}) {
     for (int kind = 0; kind < 4; ++kind)
-      all.push_back(grid_sample(in[0], in[1], {kind % 2 == 1, padding, kind >= 2}));
+      all.push_back(
+          grid_sample(in[0], in[1],
+                      {kind % 2 == 1 ? Interpolation::nearest : Interpolation::linear, padding, kind >= 2}));
   }
   return stack(all, 0);
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include <lamina/graph/value.hpp>
+#include <lamina/graph/window.hpp>
 
 namespace lamina {
 
@@ -11,8 +12,8 @@ enum class GridPadding : std::uint8_t { zeros, border, reflection };
 
 /// For `grid_sample`.
 struct GridSampleOptions {
-  /// Otherwise it interpolates linearly along each axis. The nearest element keeps its type.
-  bool nearest = false;
+  /// The nearest element keeps its type.
+  Interpolation mode = Interpolation::linear;
   GridPadding padding = GridPadding::zeros;
   /// -1 and 1 are the centres of the outer elements, rather than their outer edges.
   bool align_corners = false;

@@ -57,6 +57,9 @@ class ConvPadding : public PerAxis {
   bool same_ = false;
 };
 
+/// `linear` is bilinear over two spatial axes and trilinear over three.
+enum class Interpolation : std::uint8_t { nearest, linear };
+
 /// As in torch.nn.Conv2d.
 struct ConvOptions {
   PerAxis stride = 1;

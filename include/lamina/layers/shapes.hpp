@@ -95,9 +95,6 @@ struct detail::Pad {
 /// `{left, right, top, bottom}`. In the constant mode a negative one crops.
 constexpr detail::Pad pad(const Shape& amounts, const PadOptions& options = {}) { return {amounts, options}; }
 
-/// `linear` is bilinear over two spatial axes and trilinear over three.
-enum class Interpolation : std::uint8_t { nearest, linear };
-
 /// For `upsample` and `upsample_to`.
 struct UpsampleOptions {
   Interpolation mode = Interpolation::nearest;

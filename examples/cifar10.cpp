@@ -89,8 +89,9 @@ void race(support::Settings settings, std::int64_t runs) {
   ModelOptions options = started.get();
   for (std::int64_t done = 0; done < runs; ++done) {
     options.seed = static_cast<std::uint64_t>(settings.seed) + done;
-    const auto [model, accuracy, seconds] = speedrun::run(
-        data, options, settings.epochs > 0 ? settings.epochs : 8, settings.batch > 0 ? settings.batch : 2000);
+    const auto [model, accuracy, seconds] =
+        speedrun::run(data, options, settings.epochs > 0 ? settings.epochs : 10,
+                      settings.batch > 0 ? settings.batch : 1536);
     if (settings.json) {
       support::print_json({{"test_accuracy", support::rounded(accuracy, 4)},
                            {"record_s", support::rounded(seconds, 4)},
@@ -113,7 +114,7 @@ int main(int argc, char** argv) {
   support::Settings settings{.model = "resnet9", .epochs = 0, .batch = 0};
   support::Flags flags(
       "Trains a network on CIFAR-10, which `scripts/get-data cifar10` downloads. By default resnet9 takes 24 "
-      "epochs in batches of 512, resnet20 40 in batches of 128, and speedrun 8 in batches of 2,000.");
+      "epochs in batches of 512, resnet20 40 in batches of 128, and speedrun 10 in batches of 1,536.");
   support::Choices models = support::keys_of(recipes);
   models.emplace_back("speedrun");
   support::add_flags(flags, settings, models);

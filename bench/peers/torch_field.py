@@ -18,7 +18,8 @@ class Field(nn.Module):
         self.network = nn.Sequential(*hidden, nn.Linear(64, 3, False))
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
-        level, corner = torch.arange(LEVELS), torch.arange(4)[:, None]
+        level = torch.arange(LEVELS, device=points.device)
+        corner = torch.arange(4, device=points.device)[:, None]
         place = points[:, :, None, None] * (16 * 1.5**level + 0.01).floor()
         further = torch.stack([corner & 1, corner >> 1])
         x, y = (place.long() + further).unbind(1)

@@ -74,15 +74,11 @@ bool suits_cublas(const Contraction& op) {
          op.flops() >= 4e9;
 }
 
-/// Whether only its floats keep `node` from wgmma.
-bool gains_by_splitting(Node node, const Hardware& hardware) {
+/// Whether only its floats keep `node` from wgmma, which would take it in the precision `instead`.
+bool suits_wgmma_in(Precision instead, Node node, const Hardware& hardware) {
   auto& op = std::get<Contraction>(node.attribute);
-  const bool is_wgrad = op.result == Role::filter;
-  if (op.precision != (is_wgrad ? Precision::tf32 : Precision::f32) || op.layout.pointwise() ||
-      shape_obstacle(op, 6) != nullptr)
-    return false;
-  op.precision = is_wgrad ? Precision::bf16 : Precision::tf32;
-  return (is_wgrad || op.layout.groups == 1) && suits_wgmma(node, hardware);
+  op.precision = instead;
+  return !op.layout.pointwise() && shape_obstacle(op, 6) == nullptr && suits_wgmma(node, hardware);
 }
 
 /// The result of `node`, which may have splits. Rewriting it doesn't change the `flops` that it counts for.
@@ -98,7 +94,8 @@ NodeId call_implicit(Lowering& out, Node node, double flops, bool forced, const 
     }
   }
   if (suits_chains(op, hardware)) return call_contraction(out, node, narrow_kernel(op, node.dtype, hardware));
-  const bool splits = gains_by_splitting(node, hardware);
+  const bool splits = op.precision == Precision::f32 && op.layout.groups == 1 &&
+                      suits_wgmma_in(Precision::tf32, node, hardware);
   const bool wgmma = splits || (op.precision != Precision::f32 && suits_wgmma(node, hardware));
   if (!wgmma && !forced && suits_cublas(op))
     return call_contraction(out, node, im2col_kernel(op, node.dtype, hardware));
@@ -134,6 +131,10 @@ NodeId lower_contraction(Lowering& out, const Node& node, const Hardware& hardwa
   if (forced && refusal != nullptr) fail("the implicit engine can't run {}", refusal);
   const bool is_implicit =
       forced || (engine == ConvEngine::automatic && refusal == nullptr && suits_tensor_cores(op, hardware));
+  if (is_implicit && op.result == Role::filter && op.precision == Precision::tf32 &&
+      suits_wgmma_in(Precision::f16, node, hardware))
+    return in_scaled_halves(out, node,
+                            [&](const Node& scaled) { return lower_contraction(out, scaled, hardware); });
   return sum_splits(out, node,
                     is_implicit ? call_implicit(out, node, op.flops(), forced, hardware)
                                 : call_contraction(out, node, im2col_kernel(op, node.dtype, hardware)));

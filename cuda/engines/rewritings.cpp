@@ -13,6 +13,26 @@ NodeId taps_to_channels(Lowering& out, NodeId x, int channels) {
   return out.slice(out.reshape(out.move_axis(x, shape.rank(), 1), shape), {1}, channels);
 }
 
+NodeId times(Lowering& out, NodeId x, double factor) {
+  const DType dtype = out.graph[x].dtype;
+  return out.apply(Fn::multiply, dtype, {x, out.constant(dtype, out.graph[x].shape, factor)});
+}
+
+/// For each channel, the power of two of which its largest element is from 2^14 to 2^15, as a double.
+NodeId channel_units(Lowering& out, NodeId x) {
+  Shape each;
+  for (int axis = 0; axis < out.graph[x].shape.rank(); ++axis)
+    each.push_back(axis == 1 ? out.graph[x].shape[1] : 1);
+  const Reduction pixels{Fn::maximum, (1U << each.rank()) - 1 - 2};
+  const NodeId largest =
+      out.add({Op::reduce, DType::f32, each, {out.apply(Fn::abs, DType::f32, {x})}, pixels});
+  const NodeId bounded =
+      out.apply(Fn::maximum, DType::f32, {largest, out.constant(DType::f32, each, 0x1p-110)});
+  // Rump's unit in the first place.
+  const NodeId spread = times(out, out.cast(bounded, DType::f64), 0x1p52 + 1);
+  return times(out, out.apply(Fn::subtract, DType::f64, {spread, times(out, spread, 1 - 0x1p-53)}), 0x1p-14);
+}
+
 }  // namespace
 
 NodeId channels_to_taps(Lowering& out, NodeId x, const Shape& filter) {
@@ -72,31 +92,46 @@ NodeId diagonal_blocks(Lowering& out, NodeId x, const Shape& filter, int groups)
 
 Node with_floats_split(Lowering& out, Node node) {
   auto& op = std::get<Contraction>(node.attribute);
-  const bool is_wgrad = op.result == Role::filter;
-  if (is_wgrad) op.layout.batch *= 3, op.precision = Precision::bf16;
-  if (!is_wgrad) (op.result == Role::input ? op.layout.filters : op.layout.channels) *= 3;
+  (op.result == Role::input ? op.layout.filters : op.layout.channels) *= 3;
   for (const int which : {0, 1}) {
     NodeId& x = node.inputs[which];
     Shape shape = out.graph[x].shape;
-    // The parts of a sample follow each other, and so do those of a pixel.
-    const int summed = is_wgrad || (op.result == Role::input && op.operand(which) == Role::filter) ? 0 : 1;
-    const int axis = is_wgrad ? 1 : summed;
+    // The parts of a pixel follow each other.
+    const int axis = op.result == Role::input && op.operand(which) == Role::filter ? 0 : 1;
     const Shape parts = shape.inserted(axis, 3);
     const auto minus = [&](NodeId a, NodeId b) { return out.apply(Fn::subtract, DType::f32, {a, b}); };
     const NodeId whole = out.broadcast(out.reshape(out.cast(x, DType::f32), shape.inserted(axis, 1)), parts);
-    const auto times = [&](NodeId a, double b) {
-      return out.apply(Fn::multiply, DType::f32, {a, out.constant(DType::f32, parts, b)});
-    };
     // Veltkamp's splitting rounds to tf32. It is scaled down, so as not to overflow.
-    const NodeId small = times(whole, 0x1p-14), spread = times(small, 0x1p13 + 1);
-    const NodeId high = is_wgrad ? rounded(out, whole, Precision::bf16, DType::f32)
-                                 : times(minus(spread, minus(spread, small)), 0x1p14);
+    const NodeId small = times(out, whole, 0x1p-14), spread = times(out, small, 0x1p13 + 1);
+    const NodeId high = times(out, minus(spread, minus(spread, small)), 0x1p14);
     const NodeId is_low = out.apply(Fn::equal, DType::boolean,
                                     {out.positions(parts, axis), out.constant(DType::i32, parts, which)});
-    shape[summed] *= 3;
+    shape[axis] *= 3;
     x = out.reshape(out.apply(Fn::where, DType::f32, {is_low, minus(whole, high), high}), shape);
   }
   return node;
+}
+
+NodeId in_scaled_halves(Lowering& out, Node node, const std::function<NodeId(const Node&)>& lower) {
+  auto& op = std::get<Contraction>(node.attribute);
+  op.precision = Precision::f16;
+  const Im2colLayout& layout = op.layout;
+  const Shape blocks{layout.groups, layout.group_filters(), layout.group_channels(), layout.taps()};
+  const DType dtype = std::exchange(node.dtype, DType::f32);
+  NodeIds units;
+  for (NodeId& x : node.inputs) {
+    const NodeId whole = out.cast(x, DType::f32), unit = channel_units(out, whole);
+    const NodeId factor =
+        out.apply(Fn::divide, DType::f64, {out.constant(DType::f64, out.graph[unit].shape, 1), unit});
+    x = out.apply(Fn::multiply, DType::f32,
+                  {whole, out.broadcast(out.cast(factor, DType::f32), out.graph[x].shape)});
+    const Shape along =
+        units.empty() ? Shape{layout.groups, 1, blocks[2], 1} : Shape{layout.groups, blocks[1], 1, 1};
+    units.push_back(out.reshape(out.broadcast(out.reshape(unit, along), blocks), node.shape));
+  }
+  const NodeId sums = out.cast(lower(node), DType::f64);
+  return out.cast(out.apply(Fn::multiply, DType::f64, {sums, out.apply(Fn::multiply, DType::f64, units)}),
+                  dtype);
 }
 
 }  // namespace lamina::detail::cuda

@@ -2,6 +2,8 @@
 
 // Contractions as other contractions, which the implicit engines run faster.
 
+#include <functional>
+
 #include "framework/plan/lowering/lowering.hpp"
 
 namespace lamina::detail::cuda {
@@ -16,9 +18,11 @@ Node with_dense_filter(Lowering& out, Node node);
 /// The way back for its filter's gradient, likewise.
 NodeId diagonal_blocks(Lowering& out, NodeId x, const Shape& filter, int groups);
 
-/// A contraction of floats with three times the terms: low times high, high times low, and high times high
-/// parts. A weight gradient's parts are bf16, which keeps 16 bits where tf32 has 11. Otherwise they are tf32,
-/// which keeps those of f32.
+/// A forward pass or a data gradient in f32 with three times the terms: low times high, high times low, and
+/// high times high parts, which are tf32.
 Node with_floats_split(Lowering& out, Node node);
+/// A weight gradient in tf32, through one in f16, which has as many digits. Each channel is scaled into its
+/// range.
+NodeId in_scaled_halves(Lowering& out, Node node, const std::function<NodeId(const Node&)>& lower);
 
 }  // namespace lamina::detail::cuda

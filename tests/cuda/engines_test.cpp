@@ -220,6 +220,19 @@ const bool added = [] {
     on_gpu("Large" + std::to_string(&geometry - large.data()),
            [=](Device device) { expect_exact(geometry, ConvEngine::automatic, device); });
   }
+  on_gpu("AWeightGradientInTf32KeepsTheRangeOfFloats", [](Device device) {
+    const auto function = [](Value x, Value upstream, Value scales, Value w) {
+      detail::Trace::current().precision = Precision::tf32;
+      return gradient(sum(convolution(x * scales, w, {.padding = 1}) * (upstream * flip(scales, 0))), w);
+    };
+    std::vector<double> scales(64);
+    for (int channel = 1; channel < 64; ++channel) scales[channel] = std::ldexp(1, channel * 7 % 101 - 50);
+    const std::vector in{random_integers({60, 64, 16, 16}, -2047, 2047, 1, DType::f32),
+                         random_integers({60, 64, 16, 16}, 0, 1, 2, DType::f32),
+                         Tensor({64, 1, 1}, scales).to(DType::f32), Tensor::full({64, 64, 3, 3}, 1)};
+    EXPECT_TRUE(same(Step(function, {.device = device})(in),
+                     Step(function, {.device = Device::cpu(), .plain = true})(in)));
+  });
   on_gpu("OneRowReshapedIntoRaggedRows", [](Device device) {
     const auto function = [](Value x, Value first, Value second) {
       detail::Trace::current().precision = Precision::bf16;

@@ -258,9 +258,11 @@ Job loop_job(const std::vector<Task>& tasks, const Hardware& hardware) {
     const std::int64_t first = std::exchange(blocks, blocks + section.tasks * section.blocks_each);
     const std::string which =
         section.tasks == 1 ? "0" : fmt::format("(blockIdx.x - {}) / {}U", first, section.blocks_each);
+    // Products go from the first row to the last. Going back finds the end of their results in the cache.
     dispatch += fmt::format(
-        "  if (blockIdx.x < {}U) return Task{}::run(slots.at + {} + {} * {}, (blockIdx.x - {}) % {}U);\n",
-        blocks, number++, slots.entries.size(), which, std::ssize(section.slots) / section.tasks, first,
+        "  if (blockIdx.x < {}U) return Task{}::run(slots.at + {} + {} * {}, ({}U - 1 - blockIdx.x) % "
+        "{}U);\n",
+        blocks, number++, slots.entries.size(), which, std::ssize(section.slots) / section.tasks, blocks,
         section.blocks_each);
     slots.entries.insert(slots.entries.end(), section.slots.begin(), section.slots.end());
     shared_bytes = std::max(shared_bytes, section.shared_bytes);

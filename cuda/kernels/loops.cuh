@@ -78,7 +78,9 @@ LAMINA_INLINE void reduce_rows(void* const* slots, unsigned block, Prepare prepa
 
   typename Body::template Accumulators<Body::lanes> accumulators;
   if constexpr (Band > 0) {
-    for (Counter top = part * Band; top < Body::rows; top += Parts * Band) {
+    constexpr Counter bands = (Body::rows + Band - 1) / Band;
+    for (Counter done = part; done < bands; done += Parts) {
+      const Counter top = (bands - 1 - done) * Band;  // the last rows are still in the cache
       prepare(top / Band);
       __syncthreads();
       const auto place = [&](Counter row) { return Place<Counter>{top + row, column}; };

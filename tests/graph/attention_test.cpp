@@ -10,10 +10,12 @@ namespace {
 using Values = std::vector<Value>;
 
 DEVICE_TEST(AttentionKernels, EqualTheOpsInEveryForm) {
-  for (unsigned seed = 0; seed < (device.is_cuda() ? 24U : 60U); ++seed) {
+  for (unsigned seed = 0; seed < (device.is_cuda() ? 30U : 60U); ++seed) {
     std::mt19937 random(seed);
     const auto pick = [&](const std::vector<int>& choices) { return choices[random() % choices.size()]; };
-    const int queries = pick({1, 5, 64, 70, 150}), keys = pick({1, 7, 64, 100, 300}),
+    const bool is_long = device.is_cuda() && seed >= 24;
+    const int queries = is_long ? pick({530, 576, 640}) : pick({1, 5, 64, 70, 150}),
+              keys = is_long ? pick({queries, queries, 300}) : pick({1, 7, 64, 100, 300}),
               key_heads = pick({1, 2});
     const int heads = key_heads * pick({1, 3}), width = pick({8, 40, 64, 72, 128}), causal = pick({0, 1, 2}),
               mask = pick({0, 0, 1, 2});

@@ -14,10 +14,10 @@ Bf16Units found_units() {
 #ifdef __x86_64__
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return Bf16Units::none;
-  constexpr unsigned amx_bf16_and_tiles = 1U << 22 | 1U << 24, avx512_bf16 = 1U << 5;
+  constexpr unsigned amx_bf16_tiles_and_int8 = 1U << 22 | 1U << 24 | 1U << 25, avx512_bf16 = 1U << 5;
   // Linux saves the tiles only for a process that has asked.
   constexpr int request_permission = 0x1023, tile_data = 18;
-  if ((edx & amx_bf16_and_tiles) == amx_bf16_and_tiles &&
+  if ((edx & amx_bf16_tiles_and_int8) == amx_bf16_tiles_and_int8 &&
       syscall(SYS_arch_prctl, request_permission, tile_data) == 0)
     return Bf16Units::amx;
   // Intel's vdpbf16ps is no faster than floats.

@@ -8,6 +8,7 @@ lamina_program_test(check_includes)
 lamina_program_test(compare)
 lamina_program_test(get_data)
 lamina_program_test(setup)
+lamina_program_test(tables)
 lamina_program_test(docs CXX=${CMAKE_CXX_COMPILER} LIBRARY=$<TARGET_FILE:lamina>
   NVCC=$<$<STREQUAL:${LAMINA_NVCC_STATUS},0>:${CUDAToolkit_NVCC_EXECUTABLE}>)
 if(LAMINA_INSTALL AND PROJECT_IS_TOP_LEVEL)

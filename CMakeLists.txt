@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(lamina VERSION 0.1.0 DESCRIPTION "A small C++20 library for training neural networks" LANGUAGES CXX)
+project(lamina VERSION 0.2.0 DESCRIPTION "A small C++20 library for training neural networks" LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -86,8 +86,9 @@ void jitter(std::vector<Value>& fields, SampleRandom& random) {
 
 Optimizer optimizer_of(const Model& model, std::int64_t steps) {
   const auto sgd = [&](double rate, double until = 1) {
+    const auto own_steps = static_cast<std::int64_t>(std::ceil(until * steps));
     return Sgd{rate, /*momentum=*/0.85, /*weight_decay=*/0.0015 / rate, /*nesterov=*/true,
-               warmup_decay(std::ceil(until * steps), 0)};
+               warmup_decay(own_steps, 0)};
   };
   const Muon muon{
       .rate = 0.2, .weight_decay = 0, .momentum = 0.6, .iterations = 3, .schedule = warmup_decay(steps, 0)};

@@ -41,11 +41,11 @@ def in_onnx_runtime(model: Path, inputs: Arrays) -> Arrays:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    loaded = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     types = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
-    declared = zip(session.get_inputs(), inputs, strict=True)
+    declared = zip(loaded.get_inputs(), inputs, strict=True)
     return list(
-        session.run(None, {info.name: x.astype(types.get(info.type, x.dtype)) for info, x in declared})
+        loaded.run(None, {info.name: x.astype(types.get(info.type, x.dtype)) for info, x in declared})
     )
 
 

@@ -31,8 +31,8 @@ def main() -> None:
             real, int8 = Path(folder, "real.onnx"), Path(folder, "int8.onnx")
             torch.onnx.export(build(work.layers, x)[0].eval(), (x,), real, input_names=["x"], dynamo=False)
             quantization.quantize_dynamic(real, int8, per_channel=True)
-            session = runtime.InferenceSession(int8, options)
-        times = timeit.repeat(partial(session.run, None, {"x": x.numpy()}), number=1, repeat=201)
+            model = runtime.InferenceSession(int8, options)
+        times = timeit.repeat(partial(model.run, None, {"x": x.numpy()}), number=1, repeat=201)
         row = {"peer": "onnxruntime", "workload": args.workload, "batch": batch}
         print(json.dumps({**row, "predict_us": round(statistics.median(times) * 1e6, 1)}), flush=True)
 

@@ -122,10 +122,10 @@ FitCallback tensorboard_log(const std::filesystem::path& folder, std::int64_t ev
   if (every < 0) detail::fail("tensorboard_log: `every` can't be negative, but is {}", every);
   const auto board = std::make_shared<std::optional<TensorBoard>>();
   const auto start = [=](FitState& state) {
-    // A session that starts tells the reader to drop what a killed run logged after its checkpoint.
-    std::string session;
-    pbf_writer(session).add_enum(1, 1);
-    board->emplace(folder).file_->write(state.steps + 1, event::session_log, session);
+    // The status START tells the reader to drop what a killed run logged after its checkpoint.
+    std::string start;
+    pbf_writer(start).add_enum(1, 1);
+    board->emplace(folder).file_->write(state.steps + 1, event::session_log, start);
   };
   const auto epoch = [=](FitState& state) {
     const Epoch& last = state.history.back();

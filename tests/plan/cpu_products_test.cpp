@@ -97,6 +97,7 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
                       .padding = {up_to(2) - 1, up_to(6) - 1},
                       .dilation = 1 + up_to(4) / 4}});
   }
+  cases.push_back({{7, 1, 28, 28}, {38, 1, 5, 5}, {.padding = 2}});  // mostly padding
   Bf16Units& units = detail::cpu::bf16_units();
   const Bf16Units found = units;
   const std::shared_ptr<void> restore(nullptr, [&](void*) { units = found; });

@@ -38,7 +38,7 @@ StagedSource::StagedSource(const Im2colLayout& layout, bool backward) {
   planes_ = tap_lines * shifts_;
   const std::int64_t together =
       pieces_ > 1 ? 1 : std::min(capacity / segment_size(), most_steps / divide_up(plane_terms(), step));
-  stretches_ = divide_up(planes_ * pieces_, together);
+  stretches_ = divide_up(segments(), together);
 
   const auto source_at = [&](const ConvAxis& axis, std::int64_t position, std::int64_t tap) -> std::int64_t {
     const auto find = backward ? &ConvAxis::output_at : &ConvAxis::input_at;

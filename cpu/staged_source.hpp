@@ -55,7 +55,7 @@ class StagedSource {
   /// The elements of a segment of 32 rows.
   std::int64_t segment_size() const { return round_up(positions_of({0, step}).count * pitch_, step); }
 
-  std::int64_t planes() const { return planes_; }
+  std::int64_t segments() const { return planes_ * pieces_; }
   std::int64_t plane_terms() const { return taps_ * channels_; }
   std::int64_t padded_terms() const { return planes_ * round_up(plane_terms(), step); }
   /// The share of the multiplications that the result needs.
@@ -66,7 +66,7 @@ class StagedSource {
 
   /// A stretch is the segments that fit the capacity together.
   std::int64_t stretches() const { return stretches_; }
-  Range stretch(std::int64_t number) const { return Range::piece(number, stretches_, planes_ * pieces_); }
+  Range stretch(std::int64_t number) const { return Range::piece(number, stretches_, segments()); }
   Segment segment(std::int64_t number) const {
     const std::int64_t plane = number / pieces_;
     const Range own = Range::piece(number % pieces_, pieces_, channels_, step);

@@ -24,14 +24,8 @@ struct BoundPairs : Bound<float> {
   }
 };
 
-/// A product without windows is one long line of pixels.
 inline StagedSource staged_source(const Contraction& op) {
-  Im2colLayout layout = op.layout;
-  if (layout.pointwise() && std::in_range<int>(layout.rows())) {
-    const auto pixels = static_cast<int>(layout.rows());
-    layout = {1, layout.channels, layout.filters, 1, {}, {}, {.in = pixels, .out = pixels}};
-  }
-  return {layout, op.result == Role::input};
+  return {as_one_line(op.layout), op.result == Role::input};
 }
 
 /// Of the multiplications. A data gradient also multiplies the zeros that its stride puts between the pixels.
@@ -111,7 +105,7 @@ class Conv {
     constexpr std::int64_t pitch = (StagedSource::most_steps + 1) * side / 2;
     const Matrix<float> stage{workspace<float>(side * pitch), pitch};
     for (std::int64_t left = columns.first; left < columns.end(); left += side) {
-      for (std::int64_t number = 0; number < staged_.stretch(staged_.stretches() - 1).end(); ++number) {
+      for (std::int64_t number = 0; number < staged_.segments(); ++number) {
         const auto [plane, channels, terms, padded] = staged_.segment(number);
         for (std::int64_t row = 0; row < std::min(side, to_ - left); ++row)
           copy_halves(halves_at(stage.from(row, 0).data), bound.other_halves(),

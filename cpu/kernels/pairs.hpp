@@ -129,9 +129,7 @@ class Multiplier {
   }
 
   template <bool Tall, bool Wide>
-  static void on_tiles(const Block& given, std::span<const Line> wanted) {
-    // The tiles' instructions would make the compiler read a reference again.
-    const Block block = given;
+  static void on_tiles(const Block block, std::span<const Line> wanted) {
     const Strip& strip = block.strip;
     start_tile<0>(block);
     if (Wide) start_tile<1>(block);

@@ -253,8 +253,7 @@ class Writer {
     constexpr std::array picking{Fn::relu, Fn::where, Fn::maximum, Fn::minimum, Fn::negate, Fn::abs};
     return std::ranges::count(picking, instruction.function) > 0 &&
            std::ranges::all_of(instruction.arguments, [&](Register x) {
-             if (x == none || program_.code[x].dtype != DType::f32) return true;
-             return program_.code[x].kind == Kind::constant && program_.code[x].number == Number{};
+             return x == none || program_.code[x].dtype != DType::f32 || program_.is_zero(x);
            });
   }
 

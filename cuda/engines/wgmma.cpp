@@ -19,13 +19,7 @@ std::int64_t stage_cycles(int rows, int columns) {
   return std::max<std::int64_t>(128 * rows * columns, 160 * (rows + columns));
 }
 
-/// A product without windows is one long line of pixels, which TMA walks fastest.
-Im2colLayout layout_of(const Contraction& op) {
-  const Im2colLayout layout = in_halves(op);
-  if (!layout.pointwise()) return layout;
-  const auto pixels = static_cast<int>(layout.rows());
-  return {1, layout.channels, layout.filters, layout.groups, {}, {}, {.in = pixels, .out = pixels}};
-}
+Im2colLayout layout_of(const Contraction& op) { return as_one_line(in_halves(op)); }
 
 /// How many of the `tiles` across the target's channels form a cluster, which reads the column matrix once.
 /// Among very many, an odd number gets an idle one.

@@ -20,6 +20,8 @@ using namespace lamina;
 struct Stage {
   double until;
   int side;
+
+  std::int64_t end(std::int64_t steps) const { return static_cast<std::int64_t>(std::ceil(until * steps)); }
 };
 constexpr std::array stages{Stage{0.2, 24}, Stage{0.65, 28}, Stage{1, 32}};
 
@@ -85,20 +87,19 @@ void jitter(std::vector<Value>& fields, SampleRandom& random) {
 }
 
 Optimizer optimizer_of(const Model& model, std::int64_t steps) {
-  const auto sgd = [&](double rate, double until = 1) {
-    const auto own_steps = static_cast<std::int64_t>(std::ceil(until * steps));
+  const auto sgd = [](double rate, std::int64_t until) {
     return Sgd{rate, /*momentum=*/0.85, /*weight_decay=*/0.0015 / rate, /*nesterov=*/true,
-               warmup_decay(own_steps, 0)};
+               warmup_decay(until, 0)};
   };
   const Muon muon{
       .rate = 0.2, .weight_decay = 0, .momentum = 0.6, .iterations = 3, .schedule = warmup_decay(steps, 0)};
   const auto filters = [](const std::string& path, const Variable& weight) {
     return is_filter({path, weight});
   };
-  return {sgd(0.05),
+  return {sgd(0.05, steps),
           model,
-          {.groups = {{.prefix = "whiten", .rule = sgd(0.05, stages[0].until)},
-                      {.prefix = "head", .rule = sgd(0.55)},
+          {.groups = {{.prefix = "whiten", .rule = sgd(0.05, stages[0].end(steps))},
+                      {.prefix = "head", .rule = sgd(0.55, steps)},
                       {.where = filters, .rule = muon}}}};
 }
 
@@ -158,7 +159,7 @@ Run run(const TrainAndTest& data, const ModelOptions& options, std::int64_t epoc
   };
   std::vector<std::pair<Step, std::int64_t>> training;
   for (std::int64_t done = 0; const Stage& stage : stages) {
-    const auto end = static_cast<std::int64_t>(std::ceil(stage.until * steps));
+    const std::int64_t end = stage.end(steps);
     if (end > done) training.emplace_back(Step([&, stage] { *side = stage.side, learn(); }), end - done);
     done = end;
   }

@@ -89,6 +89,12 @@ NodeId call_contraction(Lowering& out, const Node& node, ContractionKernel kerne
                   Layout::channels_last(shape, channel_axis));
 }
 
+Im2colLayout as_one_line(const Im2colLayout& layout) {
+  if (!layout.pointwise() || !std::in_range<int>(layout.rows())) return layout;
+  const auto pixels = static_cast<int>(layout.rows());
+  return {1, layout.channels, layout.filters, layout.groups, {}, {}, {.in = pixels, .out = pixels}};
+}
+
 NodeId sum_splits(Lowering& out, const Node& node, NodeId result) {
   if (out.graph[result].shape.rank() > node.shape.rank())
     result = out.reshape(out.sum(result, 0), node.shape);

@@ -60,4 +60,7 @@ MatmulOperands matmul_operands(Lowering& out, const Node& node, DType dtype);
 /// A matmul of tiny matrices as products and a sum, which fuse with anything.
 std::optional<NodeId> unrolled_matmul(Lowering& out, const Node& node);
 
+/// A product without windows as one long line of pixels, which kernels walk fastest. Others stay as they are.
+Im2colLayout as_one_line(const Im2colLayout& layout);
+
 }  // namespace lamina::detail

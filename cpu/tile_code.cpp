@@ -109,18 +109,12 @@ class Translator {
   Operation computing(Register value) const {
     const auto& [kind, result, function, arguments, chain, access] = program_.code[value];
     const DType operands = chain.integer > 0 ? result : dtype(arguments.at(info(function).arity - 1));
-    const auto is_alike = [&](Register x) {
-      return x == none || dtype(x) == result || dtype(x) == DType::boolean || program_.is_zero(x);
-    };
-    // What only picks one of its arguments needs no rounding.
-    const bool picks = (function == Fn::where || function == Fn::maximum || function == Fn::minimum ||
-                        function == Fn::relu) &&
-                       std::ranges::all_of(arguments, is_alike);
-    Operation operation{Operation::Kind::compute, value, uniform_[value],
-                        chain.integer > 0
-                            ? chains_[chain.integer - 1]
-                            : kernels().apply_op(function, operands, picks ? widened(result) : result),
-                        arguments};
+    Operation operation{
+        Operation::Kind::compute, value, uniform_[value],
+        chain.integer > 0
+            ? chains_[chain.integer - 1]
+            : kernels().apply_op(function, operands, program_.is_exact(value) ? widened(result) : result),
+        arguments};
     if (operation.apply == nullptr)
       fail("internal error: no {} from {} to {}", info(function).name, operands, result);
     std::ranges::replace(operation.arguments, none, value);

@@ -248,15 +248,6 @@ class Writer {
                        each_lane(fmt::format("out.set(l, {});", name(value))), move);
   }
 
-  /// Whether `instruction` gives a half without rounding, as it only picks among such values.
-  bool stays_half(const Instruction& instruction) const {
-    constexpr std::array picking{Fn::relu, Fn::where, Fn::maximum, Fn::minimum, Fn::negate, Fn::abs};
-    return std::ranges::count(picking, instruction.function) > 0 &&
-           std::ranges::all_of(instruction.arguments, [&](Register x) {
-             return x == none || program_.code[x].dtype != DType::f32 || program_.is_zero(x);
-           });
-  }
-
   std::string expression(Register at) const {
     const Instruction& instruction = program_.code[at];
     const char* lane = varies(at) ? "l" : "0";
@@ -274,7 +265,7 @@ class Writer {
       if (x != none) arguments.push_back(name(x));
     }
     return fmt::format("{}(fn::{}({}))",
-                       rounds && !stays_half(instruction) ? rounding : register_type(instruction.dtype),
+                       rounds && !program_.is_exact(at) ? rounding : register_type(instruction.dtype),
                        info(instruction.function).name, fmt::join(arguments, ", "));
   }
 

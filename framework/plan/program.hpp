@@ -2,6 +2,7 @@
 
 // What a kernel computes for one element of its loops: straight-line code that backends run or compile.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <vector>
@@ -78,6 +79,15 @@ struct Program {
   }
   bool is_zero(Register x) const {
     return code[x].kind == Instruction::Kind::constant && code[x].number == Number{};
+  }
+  /// Whether `x` only picks among values of its own type, or sets their sign, and so needs no rounding.
+  bool is_exact(Register x) const {
+    constexpr std::array picking{Fn::relu, Fn::where, Fn::maximum, Fn::minimum, Fn::negate, Fn::abs};
+    return std::ranges::count(picking, code[x].function) > 0 &&
+           std::ranges::all_of(code[x].arguments, [&](Register y) {
+             return y == none || code[y].dtype == code[x].dtype || code[y].dtype == DType::boolean ||
+                    is_zero(y);
+           });
   }
   int loops() const { return static_cast<int>(extents.size()); }
   std::int64_t rows() const { return size(0, row_loops); }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "cpu/kernels/product_parts.hpp"
 
 namespace lamina::detail::cpu {
@@ -31,6 +33,9 @@ class Gemv {
 
  private:
   static constexpr std::int64_t unit = 16;
+  /// Memory is fastest for a few long streams, so the rows are cut into so many parts, which advance
+  /// together.
+  static constexpr int streams = std::min(lanes<T>, 4), rows_each = lanes<T> / streams;
 
   /// Veltkamp's splitting leaves just bf16's digits, rounded to even. From 2^111 on it gives NaN.
   [[gnu::always_inline]] static T weight(T x) {
@@ -59,35 +64,36 @@ class Gemv {
     }
   }
 
-  /// A vector of y = W x, from `count` rows of W. Its other lanes repeat the last.
+  /// A vector of y = W x: `rows_each` rows from `first` on in each part. Those past `count` repeat the last.
   [[gnu::always_inline]] static Vector<T> dot_rows(const T* x, Matrix<const T> weights, std::int64_t depth,
+                                                   std::int64_t first, std::int64_t part,
                                                    std::int64_t count) {
-    constexpr int together = std::min(lanes<T>, 8);
     const std::int64_t rest = depth % lanes<T>;
     std::array<Vector<T>, lanes<T>> sums;
-#pragma GCC unroll 2
-    for (int first = 0; first < lanes<T>; first += together) {
-      std::array<const T*, together> rows;
-#pragma GCC unroll 8
-      for (int i = 0; i < together; ++i) {
-        rows[i] = weights.data;
-        weights.data += first + i + 1 < count ? weights.pitch : 0;
-        sums[first + i] = Vector<T>{};
-      }
+#pragma GCC unroll 4
+    for (int row = 0; row < rows_each; ++row) {
+      std::array<const T*, streams> rows;
+      std::array<Vector<T>, streams> own{};
+#pragma GCC unroll 4
+      for (int i = 0; i < streams; ++i)
+        rows[i] = weights.from(std::min(i * part + first + row, count - 1), 0).data;
       for (std::int64_t k = 0; k < depth - rest; k += lanes<T>) {
-#pragma GCC unroll 8
-        for (int i = 0; i < together; ++i)
-          sums[first + i] = simd::multiply_add(weights_at(rows[i] + k), simd::load(x + k), sums[first + i]);
+#pragma GCC unroll 4
+        for (int i = 0; i < streams; ++i)
+          own[i] = simd::multiply_add(weights_at(rows[i] + k), simd::load(x + k), own[i]);
       }
-      if (rest == 0) continue;
-      // The last vector overlaps the one before.
-      Vector<T> place;
-      for (int lane = 0; lane < lanes<T>; ++lane) place[lane] = static_cast<T>(lanes<T> - lane);
-#pragma GCC unroll 8
-      for (int i = 0; i < together; ++i) {
-        const Vector<T> terms = weights_at(rows[i] + depth - lanes<T>) * simd::load(x + depth - lanes<T>);
-        sums[first + i] += place <= static_cast<T>(rest) ? terms : Vector<T>{};
+      if (rest > 0) {
+        // The last vector overlaps the one before.
+        Vector<T> place;
+        for (int lane = 0; lane < lanes<T>; ++lane) place[lane] = static_cast<T>(lanes<T> - lane);
+#pragma GCC unroll 4
+        for (int i = 0; i < streams; ++i) {
+          const Vector<T> terms = weights_at(rows[i] + depth - lanes<T>) * simd::load(x + depth - lanes<T>);
+          own[i] += place <= static_cast<T>(rest) ? terms : Vector<T>{};
+        }
       }
+#pragma GCC unroll 4
+      for (int i = 0; i < streams; ++i) sums[i * rows_each + row] = own[i];
     }
     return simd::sum_each<T>(sums);
   }
@@ -95,12 +101,13 @@ class Gemv {
   /// y = W x, in whole vectors.
   [[gnu::noinline]] static void dot_all_rows(T* y, const T* x, Matrix<const T> weights, std::int64_t depth,
                                              std::int64_t count, bool backward) {
+    const std::int64_t part = round_up(count, lanes<T>) / streams;
     // A matrix that is far larger than the caches is better read in one direction.
-    const std::int64_t step = backward && bytes_of<T>(count * depth) <= 2 << 20 ? -lanes<T> : lanes<T>;
-    for (std::int64_t at = step > 0 ? 0 : round_up(count, lanes<T>) + step; at >= 0 && at < count;
-         at += step) {
-      simd::store(y + at, at + lanes<T> <= count ? dot_rows(x, weights.from(at, 0), depth, lanes<T>)
-                                                 : dot_rows(x, weights.from(at, 0), depth, count - at));
+    const std::int64_t step = backward && bytes_of<T>(count * depth) <= 2 << 20 ? -rows_each : rows_each;
+    for (std::int64_t at = step > 0 ? 0 : part + step; at >= 0 && at < part; at += step) {
+      const auto sums = std::bit_cast<std::array<T, lanes<T>>>(dot_rows(x, weights, depth, at, part, count));
+#pragma GCC unroll 4
+      for (int i = 0; i < streams; ++i) std::copy_n(&sums[i * rows_each], rows_each, y + i * part + at);
     }
   }
 

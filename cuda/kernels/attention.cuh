@@ -182,8 +182,8 @@ class FlashAttention {
         const bool inside = left + line < count && 8 * vector < width;
         const unsigned to = stage(left) + place(line, vector);
         constexpr Slot one = ByKey ? query_in : key_in, other = ByKey ? upstream : value_in;
-        copy_async<16>(to, slots_[one], start(one, left + line) + 8 * vector, inside);
-        copy_async<16>(to + tile_bytes, slots_[other], start(other, left + line) + 8 * vector, inside);
+        copy_async<16, true>(to, slots_[one], start(one, left + line) + 8 * vector, inside);
+        copy_async<16, true>(to + tile_bytes, slots_[other], start(other, left + line) + 8 * vector, inside);
       });
       if (!ByKey || threadIdx.x >= Span) return;
       const int query = left + threadIdx.x;
@@ -280,8 +280,8 @@ class FlashAttention {
     if constexpr (Pass::shares_own) {
       own.tile = base_ + 2 * stage_bytes + (slot > key_in ? 64 / Span * tile_bytes : 0);
       return each_vector<64, 2 * slices, 128>([&](int line, int vector) {
-        copy_async<16>(own.tile + swizzled(line, vector, 64), slots_[slot],
-                       start(slot, top + line) + 8 * vector, top + line < count && 8 * vector < width);
+        copy_async<16, true>(own.tile + swizzled(line, vector, 64), slots_[slot],
+                             start(slot, top + line) + 8 * vector, top + line < count && 8 * vector < width);
       });
     }
     UNROLL

@@ -42,13 +42,19 @@ LAMINA_INLINE void mma(float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, u
 #endif
 }
 
-/// Zeros unless `wanted`.
-template <int Bytes>
+/// Zeros unless `wanted`. A copy that `Streams` skips the first-level cache, and so leaves more of its
+/// bandwidth to shared memory.
+template <int Bytes, bool Streams = false>
 LAMINA_INLINE void copy_async(unsigned to, const void* slot, int element, bool wanted) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to),
-               "l"(static_cast<const Half*>(slot) + (wanted ? element : 0)), "n"(Bytes),
-               "r"(wanted ? Bytes : 0)
-               : "memory");
+  const Half* const from = static_cast<const Half*>(slot) + (wanted ? element : 0);
+  const int size = wanted ? Bytes : 0;
+  if constexpr (Streams) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(Bytes), "r"(size)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(Bytes), "r"(size)
+                 : "memory");
+  }
 }
 /// Lets wgmma and TMA see what this thread has written to shared memory.
 LAMINA_INLINE void publish_to_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -13,11 +13,12 @@ namespace lamina::detail::cpu::pairs {
 struct BoundPairs : Bound<float> {
   using Bound<float>::Bound;
 
+  const Half* source_halves() const { return reinterpret_cast<const Half*>(source); }
   const Half* other_halves() const { return reinterpret_cast<const Half*>(other); }
   /// It may write a vector past the end.
   void stage(Half* to, const StagedSource& staged, const StagedSource::Segment& segment,
              Range positions) const {
-    const auto* const halves = reinterpret_cast<const Half*>(source);
+    const auto* const halves = source_halves();
     staged.each_run(segment, positions, [=](std::int64_t place, std::int64_t offset, std::int64_t count) {
       copy_halves(to + place, halves, offset, count);
     });
@@ -38,8 +39,9 @@ inline double useful_share(const Contraction& op) {
          strides;
 }
 
-/// Sums that fill half of the second-level cache are about so many rows and columns.
-inline constexpr std::int64_t most_sums = 512;
+/// The rows and the columns of a block of sums. The larger fill half of the second-level cache. Many threads
+/// need smaller ones to finish together.
+inline std::int64_t most_sums(std::int64_t threads) { return threads > 4 ? 256 : 512; }
 
 inline ContractionKernel with_halves(ContractionKernel kernel) {
   return kernel.operands = DType::bf16, kernel;
@@ -61,9 +63,10 @@ class Conv {
         from_(backward_ ? layout_.filters : layout_.channels),
         to_(backward_ ? layout_.channels : layout_.filters),
         pixels_(backward_ ? layout_.input_pixels() : layout_.rows()),
-        bands_(divide_up(to_, most_sums)) {
-    const std::int64_t rows =
-        filter_leaves_cache() ? most_sums : std::clamp(buffer_elements * bands_ / to_, side, most_sums);
+        bands_(divide_up(to_, most_sums(threads))) {
+    const std::int64_t most = most_sums(threads),
+                       rows = filter_leaves_cache() ? most
+                                                    : std::clamp(buffer_elements * bands_ / to_, side, most);
     chunks_ = divide_up(staged_.rows(), rows);
     bands_ = std::max(bands_, std::min(divide_up(threads, chunks_), to_ / 64));
     chunks_ =
@@ -220,7 +223,7 @@ class Wgrad {
         staged_(staged_source(op)),
         units_(units),
         bands_(staged_.stretches()),
-        chunks_(divide_up(layout_.filters, most_sums)),
+        chunks_(divide_up(layout_.filters, most_sums(threads))),
         splits_(bands_ * chunks_ >= 2 * threads
                     ? 1
                     : std::clamp<std::int64_t>(layout_.rows() / 1024, 1, threads)),
@@ -268,8 +271,6 @@ class Wgrad {
     float *const stage = strip + side * strip_pitch, *const panels = stage + 2 * stage_size;
     const Matrix<float> sums{panels + stretch.count * segment_size, pitch};
     const Range rows{split * layout_.filters + filters.first, filters.count};
-    std::array<std::int64_t, most_words / 16> steps;
-    for (std::size_t i = 0; i < steps.size(); ++i) steps[i] = static_cast<std::int64_t>(i) * side;
 
     const Multiplier multiply(units_);
     for (std::int64_t first = all.first; first < all.end(); first += 2 * most_words) {
@@ -288,7 +289,7 @@ class Wgrad {
         const Range own{filters.first + top, std::min(side, filters.count - top)};
         transpose_upstream(bound, stage, strip, group, own);
         const Strip upstream{halves_at(strip), 2 * strip_pitch, own.count,
-                             std::span(steps).first(words / 16)};
+                             std::span(dense_steps).first(words / 16)};
         for (std::int64_t i = 0; i < stretch.count; ++i) {
           for (std::int64_t left = 0, count = panels_of(leading); left < columns; left += side) {
             const float* const panel =

@@ -48,6 +48,13 @@ struct Strip {
   std::span<const std::int64_t> steps;
 };
 
+/// The `steps` of a strip whose terms follow each other.
+inline constexpr auto dense_steps = [] {
+  std::array<std::int64_t, StagedSource::most_steps> steps{};
+  for (std::int64_t at = 0; std::int64_t& step : steps) step = side * at++;
+  return steps;
+}();
+
 /// This thread's use of the units. With `Bytes` a word holds four, unsigned in the strip and signed in the
 /// panel, and the sums are integers. That needs AMX or VNNI.
 template <bool Bytes = false>

@@ -1,5 +1,6 @@
 // Chooses the kernel for a contraction or a matmul.
 
+#include "cpu/bf16_units.hpp"
 #include "cpu/kernels/conv.hpp"
 #include "cpu/kernels/depthwise_pass.hpp"
 #include "cpu/kernels/gemm.hpp"
@@ -11,7 +12,7 @@
 #include "cpu/kernels/winograd_wgrad.hpp"
 #include "framework/plan/lowering/depthwise.hpp"
 #ifdef __AVX512BW__
-#include "cpu/kernels/pair_products.hpp"
+#include "cpu/kernels/pair_matmul.hpp"
 #endif
 
 namespace lamina::detail::cpu {
@@ -71,10 +72,26 @@ std::optional<NodeId> with_packed_filter(Lowering& out, const Node& node) {
   return out.cast(out.call(std::move(config), {data, out.in_memory(filter)}, dtype, node.shape), node.dtype);
 }
 
+Bf16Units units_for([[maybe_unused]] Precision precision) {
+#ifdef __AVX512BW__
+  if (precision == Precision::bf16) return bf16_units();
+#endif
+  return Bf16Units::none;
+}
+
+ContractionKernel matmul_kernel(const MatmulProblem& problem, double flops, DType dtype,
+                                [[maybe_unused]] Bf16Units units) {
+#ifdef __AVX512BW__
+  if (units != Bf16Units::none) return kernel_of(pairs::Matmul({problem, threads_for(flops / 4)}, units));
+#endif
+  const GemmSetup setup{problem, threads_for(flops)};
+  return dtype == DType::f64 ? matrix_kernel<double>(setup) : matrix_kernel<float>(setup);
+}
+
 /// On the units for bf16, if there are any and the rows fill half a strip.
 std::optional<ContractionKernel> pair_kernel([[maybe_unused]] const Contraction& op) {
 #ifdef __AVX512BW__
-  const Bf16Units units = op.precision == Precision::bf16 ? bf16_units() : Bf16Units::none;
+  const Bf16Units units = units_for(op.precision);
   if (units == Bf16Units::none || op.layout.groups > 1 || op.layout.rows() < 16) return std::nullopt;
   // The kernels for floats multiply no padding, and vectors of pairs are only twice as fast.
   if (!op.layout.pointwise() && pairs::useful_share(op) < (units == Bf16Units::avx512 ? 0.6 : 0.3))
@@ -126,12 +143,14 @@ NodeId lower_contraction(Lowering& out, const Node& node) {
 
 NodeId lower_matmul(Lowering& out, const Node& node) {
   if (const std::optional<NodeId> unrolled = unrolled_matmul(out, node)) return *unrolled;
-  const DType dtype = sum_type(node.as<Matmul>().precision);
-  const auto [problem, tensors] = matmul_operands(out, node, dtype);
+  const Precision precision = node.as<Matmul>().precision;
+  const DType dtype = sum_type(precision);
+  // Smaller matrices would be mostly padding.
+  const bool is_large = std::min({node.shape[-2], node.shape[-1], out.graph[node.inputs[0]].shape[-1]}) >= 24;
+  const Bf16Units units = is_large && !out.options.plain ? units_for(precision) : Bf16Units::none;
+  const auto [problem, tensors] = matmul_operands(out, node, units == Bf16Units::none ? dtype : DType::bf16);
   const double flops = out.graph.flops(node);
-  const GemmSetup setup{problem, threads_for(flops)};
-  KernelConfig config =
-      (dtype == DType::f64 ? matrix_kernel<double>(setup) : matrix_kernel<float>(setup)).config;
+  KernelConfig config = matmul_kernel(problem, flops, dtype, units).config;
   config.name = "batched " + config.name;
   config.flops = flops;
   if (out.options.plain) config.epilogue.reset();

@@ -70,8 +70,20 @@ void expect_exact(const Geometry& geometry, DType dtype) {
   }
 }
 
+using detail::cpu::bf16_units;
+using detail::cpu::Bf16Units;
+
+void on_all_units(const std::function<void()>& test) {
+  const Bf16Units found = bf16_units();
+  const std::shared_ptr<void> restore(nullptr, [&](void*) { bf16_units() = found; });
+  // Every processor with AMX also has AVX-512 BF16.
+  for (const Bf16Units each : {Bf16Units::emulated, Bf16Units::avx512, Bf16Units::amx}) {
+    bf16_units() = each;
+    if (each <= std::max(found, Bf16Units::emulated)) test();
+  }
+}
+
 TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
-  using detail::cpu::Bf16Units;
   struct Case {
     Shape input, filter;
     ConvOptions options = {};
@@ -98,13 +110,7 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
                       .dilation = 1 + up_to(4) / 4}});
   }
   cases.push_back({{7, 1, 28, 28}, {38, 1, 5, 5}, {.padding = 2}});  // mostly padding
-  Bf16Units& units = detail::cpu::bf16_units();
-  const Bf16Units found = units;
-  const std::shared_ptr<void> restore(nullptr, [&](void*) { units = found; });
-  // Every processor with AMX also has AVX-512 BF16.
-  for (const Bf16Units each : {Bf16Units::emulated, Bf16Units::avx512, Bf16Units::amx}) {
-    if (each > std::max(found, Bf16Units::emulated)) continue;
-    units = each;
+  on_all_units([&] {
     for (const Case& own : cases) {
       const auto passes = [&](Value x, Value w) {
         detail::Trace::current().precision = Precision::bf16;
@@ -120,7 +126,7 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
         const Threads threads(count);
         Step step(passes, {.device = Device::cpu()});
         // Some of the random shapes, and more on AVX-512, are left to the floats.
-        if (each == Bf16Units::emulated && step.describe(in).find("bf16 conv") == std::string::npos) {
+        if (bf16_units() == Bf16Units::emulated && step.describe(in).find("bf16 conv") == std::string::npos) {
           if (&own == cases.data()) GTEST_SKIP() << "this level has no AVX-512";
           EXPECT_GE(&own, &cases[chosen]) << own.input;
         }
@@ -130,7 +136,38 @@ TEST(Cpu, EveryCutOfAProductOfPairsIsExact) {
               << "result " << i << " of " << own.input << " on " << count;
       }
     }
-  }
+  });
+}
+
+TEST(Cpu, EveryCutOfABatchOfPairsIsExact) {
+  std::mt19937 random(0);
+  const auto pick = [&](const std::vector<int>& choices) { return choices[random() % choices.size()]; };
+  on_all_units([&] {
+    for (int turn = 0; turn < 16; ++turn) {
+      const int rows = pick({24, 33, 130, 530}), columns = pick({25, 64, 150, 513}),
+                depth = pick({27, 64, 385, 801});
+      // Both gradients transpose an operand, and so does every other product.
+      const auto passes = [&](Value a, Value b) {
+        detail::Trace::current().precision = Precision::bf16;
+        const Value y =
+            cast(matmul(slice(a, 2, 1, depth + 1), turn % 2 == 0 ? b : transpose(b, 1, 2)), DType::f32);
+        const std::vector<Value> slopes = gradients(sum(y * cast(y > 1, DType::f32)), {a, b});
+        return std::array{relu(y - 1), sum(cast(y > 0, DType::f32), {0, 1}), slopes[0] * a, slopes[1] + b};
+      };
+      const std::vector in{
+          random_integers({2, rows, depth + 2}, -2, 2, 1, DType::f32),
+          random_integers(turn % 2 == 0 ? Shape{2, depth, columns} : Shape{2, columns, depth}, -1, 1, 2,
+                          DType::f32)};
+      const Results expected = Step(passes, {.device = Device::cpu(), .plain = true})(in);
+      const Threads threads(pick({1, 3, 16}));
+      Step step(passes, {.device = Device::cpu()});
+      if (step.describe(in).find("bf16 gemm") == std::string::npos)
+        GTEST_SKIP() << "this level has no AVX-512";
+      const Results results = step(in);
+      for (std::size_t i = 0; i < results.size(); ++i)
+        EXPECT_TRUE(same(results[i], expected[i])) << "result " << i << " of " << Shape{rows, columns, depth};
+    }
+  });
 }
 
 TEST(Cpu, ANanStaysInItsSampleInBf16) {

@@ -79,8 +79,11 @@ class Gemv {
         rows[i] = weights.from(std::min(i * part + first + row, count - 1), 0).data;
       for (std::int64_t k = 0; k < depth - rest; k += lanes<T>) {
 #pragma GCC unroll 4
-        for (int i = 0; i < streams; ++i)
+        for (int i = 0; i < streams; ++i) {
+          // Rounding takes so many instructions that too few loads would be in flight.
+          if (Rounds) __builtin_prefetch(rows[i] + k + 256);
           own[i] = simd::multiply_add(weights_at(rows[i] + k), simd::load(x + k), own[i]);
+        }
       }
       if (rest > 0) {
         // The last vector overlaps the one before.

@@ -12,6 +12,13 @@ TEST(Shape, CountsAxesFromEitherEnd) {
   EXPECT_EQ(to_string(shape), "[2, 3, 4]");
 }
 
+TEST(Shape, IsARangeOfItsAxes) {
+  EXPECT_EQ(std::ranges::distance(Shape{2, 3, 4}), 3);
+  const Shape free{-1, 5};
+  EXPECT_EQ(std::span(free).size(), 2);
+  EXPECT_TRUE(std::ranges::equal(free, std::array{-1, 5}));
+}
+
 TEST(Shape, AScalarHasOneElement) {
   EXPECT_EQ(Shape{}.size(), 1);
   EXPECT_EQ((Shape{3, 0}).size(), 0);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <ranges>
 #include <string>
 
 #include <lamina/core/error.hpp>
@@ -84,3 +85,7 @@ class Shape {
 };
 
 }  // namespace lamina
+
+/// As a range a shape has `rank()` items, so the standard library must not ask its `size()`.
+template <>
+inline constexpr bool std::ranges::disable_sized_range<lamina::Shape> = true;

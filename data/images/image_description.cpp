@@ -33,13 +33,23 @@ void for_fields(Description& description, const Visit& visit) {
   visit("deviation", description.format.deviation);
 }
 
+template <class Field>
+void read_field(const json& stored, const char* name, Field& field) {
+  const json& value = stored.at(name);
+  // The JSON library would narrow any number.
+  if (std::same_as<Field, int> && std::abs(value.get<double>()) > std::numeric_limits<int>::max())
+    fail("its description of images is damaged: the {} is {}", name, value.dump());
+  value.get_to(field);
+}
+
 ImageDescription parse(const std::string& text) try {
   const json stored = json::parse(text);
-  const int found = stored.at("version");
+  int found = 0;
+  read_field(stored, "version", found);
   if (found < 1 || found > version)
     fail("its description of images has version {}, but this release reads only up to {}", found, version);
   ImageDescription description{.format = {.stb_jpeg = found == 1}};
-  for_fields(description, [&](const char* name, auto& field) { stored.at(name).get_to(field); });
+  for_fields(description, [&](const char* name, auto& field) { read_field(stored, name, field); });
   detail::check_format(description.format);
   return description;
 } catch (const json::exception& error) {

@@ -306,6 +306,8 @@ TEST(ImageDescription, OfEveryVersionOpensForGood) {
     EXPECT_EQ(model.metadata().at("lamina.images"), text);
   }
   EXPECT_TRUE(throws([&] { read(R"({"version":3})"); }, {"model", "version 3"}));
+  EXPECT_TRUE(throws([&] { read(R"({"version":4294967297})"); }, {"damaged", "version is 4294967297"}));
+  EXPECT_TRUE(throws([&] { read(R"({"version":1,"classes":[],"channels":1e99})"); }, {"channels is 1e+99"}));
   EXPECT_TRUE(throws([&] { read(R"({"version":1})"); }, {"model", "damaged", "classes"}));
   EXPECT_TRUE(throws([&] { read("", "other"); }, {"model", "no description"}));
 }

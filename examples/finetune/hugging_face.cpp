@@ -21,6 +21,10 @@ json given(const json& config, const char* key, const json& otherwise) {
   return config.value(key, json()).is_null() ? otherwise : config.at(key);
 }
 
+int size_at(const json& config, const char* key, const json& otherwise = nullptr) {
+  return whole_number(given(config, key, otherwise), key, 1);
+}
+
 /// Throws unless each of these settings is absent, or has this value.
 void expect(const json& config, const json& usual) {
   for (const auto& [key, value] : usual.items()) {
@@ -32,14 +36,14 @@ Architecture gpt2_from(const json& config) {
   expect(config, {{"activation_function", "gelu_new"},
                   {"scale_attn_weights", true},
                   {"scale_attn_by_inverse_layer_idx", false}});
-  const std::int64_t width = config.at("n_embd");
-  const int heads = std::max(1, config.at("n_head").get<int>());
+  const std::int64_t width = size_at(config, "n_embd");
+  const int heads = size_at(config, "n_head");
   return {true,
-          config.at("vocab_size"),
-          config.at("n_positions"),
+          size_at(config, "vocab_size"),
+          size_at(config, "n_positions"),
           width,
-          given(config, "n_inner", 4 * width),
-          config.at("n_layer"),
+          size_at(config, "n_inner", 4 * width),
+          size_at(config, "n_layer"),
           heads,
           heads,
           width / heads,
@@ -53,17 +57,17 @@ Architecture llama_from(const json& config) {
   expect(config,
          {{"hidden_act", "silu"}, {"attention_bias", false}, {"mlp_bias", false}, {"rope_scaling", nullptr}});
   expect(rotary, {{"rope_type", "default"}});
-  const std::int64_t width = config.at("hidden_size");
-  const int heads = std::max(1, config.at("num_attention_heads").get<int>());
+  const std::int64_t width = size_at(config, "hidden_size");
+  const int heads = size_at(config, "num_attention_heads");
   return {false,
-          config.at("vocab_size"),
-          config.at("max_position_embeddings"),
+          size_at(config, "vocab_size"),
+          size_at(config, "max_position_embeddings"),
           width,
-          config.at("intermediate_size"),
-          config.at("num_hidden_layers"),
+          size_at(config, "intermediate_size"),
+          size_at(config, "num_hidden_layers"),
           heads,
-          given(config, "num_key_value_heads", heads),
-          given(config, "head_dim", width / heads),
+          size_at(config, "num_key_value_heads", heads),
+          size_at(config, "head_dim", width / heads),
           config.at("rms_norm_eps"),
           given(rotary, "rope_theta", 1e4),
           given(config, "tie_word_embeddings", false)};

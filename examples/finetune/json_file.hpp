@@ -4,6 +4,8 @@
 
 #include <filesystem>
 #include <fstream>
+#include <limits>
+#include <string>
 
 #include <lamina/core/error.hpp>
 
@@ -17,6 +19,16 @@ auto with_json(const std::filesystem::path& path, const Use& use) try {
   return use(nlohmann::json::parse(file));
 } catch (const std::exception& error) {
   throw lamina::Error(path.string() + ": " + error.what());
+}
+
+/// The JSON library's own conversion would cut any number down to an int.
+inline int whole_number(const nlohmann::json& value, const std::string& name, int least = 0) {
+  constexpr int most = std::numeric_limits<int>::max();
+  if (!value.is_number_integer() || value < least || value > most) {
+    throw lamina::Error(name + " must be a whole number from " + std::to_string(least) + " to " +
+                        std::to_string(most) + ", not " + value.dump());
+  }
+  return value;
 }
 
 }  // namespace finetune

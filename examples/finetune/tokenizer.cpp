@@ -90,8 +90,9 @@ Tokenizer::Tokenizer(const std::filesystem::path& path) {
   of_byte_.fill(-1);
   with_json(path, [&](const json& file) {
     splits_digits_ = check_kind(file);
-    const auto vocabulary = file.at("model").at("vocab").get<std::unordered_map<std::string, int>>();
-    for (const auto& [shown, token] : vocabulary) {
+    std::unordered_map<std::string, int> vocabulary;
+    for (const auto& [shown, id] : file.at("model").at("vocab").items()) {
+      const int token = vocabulary[shown] = whole_number(id, "a token's id");
       const std::string& bytes = bytes_[token] = bytes_shown_as(shown);
       if (bytes.size() == 1) of_byte_.at(static_cast<unsigned char>(bytes[0])) = token;
     }
@@ -102,8 +103,10 @@ Tokenizer::Tokenizer(const std::filesystem::path& path) {
       const std::string left = both.substr(0, both.find(' ')), right = both.substr(both.find(' ') + 1);
       merges_[{vocabulary.at(left), vocabulary.at(right)}] = {rank++, vocabulary.at(left + right)};
     }
-    for (const json& token : file.at("added_tokens"))
-      added_[bytes_[token.at("id")] = token.at("content")] = token.at("id");
+    for (const json& added : file.at("added_tokens")) {
+      const int token = whole_number(added.at("id"), "a token's id");
+      added_[bytes_[token] = added.at("content")] = token;
+    }
   });
 }
 

@@ -106,6 +106,10 @@ class FinetuneTest(ProgramTest):
         for file, old, new, cause in [
             ("config.json", "gelu_new", "relu", "activation_function"),
             ("config.json", '"n_layer": 2', '"n_layer": 3', "transformer.h.2"),
+            ("config.json", '"n_layer": 2', '"n_layer": 4294967298', "n_layer must be a whole number"),
+            ("config.json", '"n_layer": 2', '"n_layer": 2.5', "n_layer must be a whole number"),
+            ("config.json", '"n_head": 2', '"n_head": 0', "n_head must be a whole number"),
+            ("tokenizer.json", '"id":0', '"id":1e30', "id must be a whole number"),
             ("tokenizer.json", '"add_prefix_space":false', '"add_prefix_space":true', "byte-level"),
         ]:
             shutil.copytree(MODELS / "gpt2", self.folder, dirs_exist_ok=True)
